@@ -1,0 +1,37 @@
+# Each target sets up what it needs in .venv. Only Python 3.11+ and make must be there.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
+
+.PHONY: demo test lint bench lock
+
+demo: .venv/.core
+	$(BIN)/turnfold demo
+
+test: .venv/.all
+	$(BIN)/pytest --numprocesses 2 --quiet $(ARGS)
+
+lint: .venv/.all
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+bench: .venv/.all
+	$(BIN)/python -m benchmarks.speed
+
+lock: $(BIN)/uv
+	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group dev --universal \
+		--python-version 3.11 --no-header --no-annotate --output-file requirements.lock
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv
+
+.venv/.core: pyproject.toml requirements.lock | $(BIN)/uv
+	$(INSTALL) --constraint requirements.lock --editable .
+	touch $@
+
+.venv/.all: pyproject.toml requirements.lock | $(BIN)/uv
+	$(INSTALL) --requirement requirements.lock --editable .
+	touch $@ .venv/.core

@@ -1,0 +1,31 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+pytest_plugins = ["tests.support.stores"]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"Would be skipped: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def _private_default_store(tmp_path, monkeypatch):
+    monkeypatch.setenv("TURNFOLD_STORE", str(tmp_path / "default.db"))
+    monkeypatch.delenv("TURNFOLD_TOKEN", raising=False)

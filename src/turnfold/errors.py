@@ -1,0 +1,67 @@
+"""Everything that turnfold raises or warns of."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class TurnfoldError(Exception):
+    """The base of every error that turnfold raises."""
+
+
+class InvalidInput(TurnfoldError, ValueError):
+    """An argument, a setting or a file cannot be used as given. Nothing was stored."""
+
+
+class InvalidMessage(InvalidInput):
+    """A message or a tool schema is malformed. `field` is the path to the fault."""
+
+    def __init__(self, field: str, problem: str) -> None:
+        super().__init__(field, problem)
+        self.field = field
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.problem}"
+
+
+class NotFound(TurnfoldError, LookupError):
+    """No conversation, ref, prompt, call or item goes by that name."""
+
+
+class BudgetTooSmall(TurnfoldError):
+    """Tools, system prompt and pins leave no room. A budget of `needed` would do."""
+
+    def __init__(self, needed: int, budget: int) -> None:
+        super().__init__(needed, budget)
+        self.needed = needed
+        self.budget = budget
+
+    def __str__(self) -> str:
+        return (
+            f"A budget of {self.budget} tokens leaves no room beside the tools, system prompt and "
+            f"pins. Raise it to at least {self.needed}, or shorten them."
+        )
+
+
+class StoreError(TurnfoldError):
+    """The store could not be opened, read or written."""
+
+
+class MissingExtra(TurnfoldError, ImportError):
+    """A feature needs packages that are not installed."""
+
+
+class TruncationWarning(UserWarning):
+    """A reply reported far fewer input tokens than were sent."""
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Wrap the imports of an optional feature, so that their absence names the cure."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingExtra(
+            f"This needs the package '{error.name}'. "
+            f"Install it with: pip install 'turnfold[{extra}]'"
+        ) from error

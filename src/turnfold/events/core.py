@@ -1,0 +1,180 @@
+"""The events of every conversation: its settings, its messages and the prompts built from them."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from turnfold.events.log import ContextEvent, Event
+from turnfold.messages import Format, Json
+
+
+class Created(Event, frozen=True, tag="settings.created"):
+    """Always the first event. Every ref of the conversation starts with `mark`."""
+
+    mark: str
+
+
+class Configured(Event, frozen=True, tag="settings.changed"):
+    """A field that is None keeps its value."""
+
+    budget: int | None = None
+    window: int | None = None
+    reserve: int | None = None
+    model: str | None = None
+    project: str | None = None
+
+
+class Measured(Event, frozen=True, tag="settings.measured"):
+    """A provider reported `reported` input tokens for a prompt that we counted as `counted`."""
+
+    model: str
+    counted: int = 0
+    reported: int = 0
+    counter: int = 0
+
+
+class Overflowed(Event, frozen=True, tag="settings.overflowed"):
+    """A provider refused a prompt as too long. Later ones stay within `ceiling`."""
+
+    ceiling: int
+
+
+class Pinned(Event, frozen=True, tag="settings.pinned"):
+    text: str
+
+
+class Unpinned(Event, frozen=True, tag="settings.unpinned"):
+    pin: int
+
+
+class ContextOpened(ContextEvent, frozen=True, tag="context.opened"):
+    temporary: bool = False
+
+
+class Said(ContextEvent, frozen=True):
+    """A message as it was appended. `tokens` has each part's text, as counted by `counter`."""
+
+    format: Format
+    original: Json
+    tokens: tuple[int, ...] = ()
+    counter: int = 0
+    ids: tuple[str, ...] = ()
+    """The ids of its calls and results, in order, when some came without."""
+    response: Json | None = None
+
+
+class Appended(Said, frozen=True, tag="message.appended"):
+    """The next message of a context's history."""
+
+
+class SystemSet(Said, frozen=True, tag="history.system"):
+    """The system prompt, or with `replaces` false, a further message of it."""
+
+    replaces: bool = False
+
+
+class Span(Struct, frozen=True, array_like=True):
+    """The `count` messages of a context from `first` to `last`, with none of them hidden."""
+
+    context: str
+    first: int
+    last: int
+    count: int
+
+
+class Branched(ContextEvent, frozen=True, tag="history.branched"):
+    """The context starts from another's history, which is not copied."""
+
+    parent: str
+    system: tuple[int, ...]
+    spans: tuple[Span, ...]
+    tokens: int
+    asks: tuple[tuple[int, int], ...]
+    compaction: int = 0
+
+
+class Rewound(ContextEvent, frozen=True, tag="history.rewound"):
+    """Hides every message after the one at `upto`."""
+
+    upto: int
+
+
+class CallStarted(ContextEvent, frozen=True, tag="history.call_started"):
+    """A tool is about to run. `runner` tells a live process's call from a crashed one's."""
+
+    call_id: str
+    runner: str
+
+
+class ToolsOffered(Event, frozen=True, tag="tools.offered"):
+    schemas: list[Json]
+
+
+EntryKind = Literal["system", "message", "brief", "digest", "notice", "unknown", "pause"]
+
+
+class Entry(Struct, frozen=True, array_like=True, omit_defaults=True):
+    """One item of a prompt: a recorded message (`seq`), or `text` that turnfold wrote.
+
+    "unknown" stands in for a missing result. "pause" follows an assistant turn that ended a
+    prompt, and shows only in a format that cannot end on one.
+    """
+
+    kind: EntryKind
+    tokens: int
+    seq: int = 0
+    parts: tuple[int, ...] | None = None
+    """Which of the message's parts are shown here; None for all."""
+    edits: dict[int, str] | None = None
+    """Text that stands in for a part. Empty text drops reasoning."""
+    why: str = ""
+    """Why it was edited or moved."""
+    text: str = ""
+    call_id: str = ""
+    joins: bool = False
+    """Whether this notice is sent as the end of the entry before it."""
+
+
+class Mention(Struct, frozen=True, array_like=True, omit_defaults=True):
+    """What a fold's brief or digest holds of an earlier message."""
+
+    seq: int
+    how: Literal["brief", "brief-clipped", "excerpt", "line"]
+    lines: tuple[int, ...] = ()
+    """For excerpts: the first and last line of each, counted from 1."""
+
+
+class Folded(ContextEvent, frozen=True, tag="fold.made"):
+    """A prompt built afresh, which later ones extend. A context's first may have no `reason`."""
+
+    reason: str
+    entries: tuple[Entry, ...]
+    spans: tuple[Span, ...]
+    system: tuple[int, ...] = ()
+    tools: int = 0
+    tools_tokens: int = 0
+    counter: int = 0
+    mentions: tuple[Mention, ...] = ()
+    summary: str = ""
+    focus: bool = False
+
+
+class Prompted(ContextEvent, frozen=True, tag="prompt.built"):
+    """The fold at `base`, then what each prompt since has `added`."""
+
+    number: int
+    base: int
+    upto: int
+    """The newest message of the history at the time."""
+    tokens: int
+    """The size as the provider is expected to count it. The other sizes are uncorrected."""
+    budget: int
+    sizes: tuple[int, int, int, int]
+    """Tools and system prompt; brief; digest; newest steps."""
+    cached: int
+    """The prefix shared with the prompt before."""
+    full: int
+    """The size of sending everything."""
+    added: tuple[Entry, ...] = ()
+    reason: str = ""
+    """Why this prompt was folded, if it was."""

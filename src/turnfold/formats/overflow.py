@@ -1,0 +1,55 @@
+"""Recognising a provider's "too long", in an SDK's exception, an error body or a stream event."""
+
+import re
+from typing import Any
+
+from msgspec import Struct
+
+_SIGNS = re.compile(
+    r"context_length_exceeded|exceed_context_size_error|request_too_large|prompt is too long"
+    r"|maximum context length"
+    r"|exceeds? (?:the )?(?:model's |available )?context (?:limit|window|size)"
+    r"|input token count.{0,40}exceeds the maximum|input is too long",
+    re.IGNORECASE,
+)
+_N = r"(\d[\d,]{0,14})"
+_LIMITS = (
+    rf"maximum context length (?:is|of) {_N}",
+    rf"tokens > {_N} maximum",
+    rf"\+ [\d,]+ > {_N}",
+    rf"n_ctx\W+{_N}",
+    rf"context size \({_N}",
+    rf"exceeds the maximum[^(]{{0,40}}\({_N}\)",
+    rf"configured limit of {_N}",
+)
+_COUNTS = (
+    rf"too long: {_N} tokens",
+    rf"limit: {_N} \+",
+    rf"resulted in {_N} tokens",
+    rf"\({_N} in the messages",
+    rf"n_prompt_tokens\W+{_N}",
+    rf"request \({_N} tokens",
+    rf"input token count \({_N}\)",
+)
+_REPLIES = (rf"\+ {_N} >", rf"{_N} in the completion", rf"requested {_N} output tokens")
+
+
+class Overflow(Struct, frozen=True):
+    """The model's window, the prompt's true size and the room asked for the reply; 0 if untold."""
+
+    limit: int
+    count: int
+    reply: int
+
+
+def read_overflow(error: Any) -> Overflow | None:
+    status = getattr(error, "status_code", None)
+    text = f"{str(error)[:20_000]} {str(getattr(error, 'body', ''))[:20_000]}"
+    if status != 413 and (status == 429 or not _SIGNS.search(text)):
+        return None
+
+    def number(patterns: tuple[str, ...]) -> int:
+        matches = (re.search(pattern, text) for pattern in patterns)
+        return next((int(match[1].replace(",", "")) for match in matches if match), 0)
+
+    return Overflow(number(_LIMITS), number(_COUNTS), number(_REPLIES))

@@ -1,0 +1,86 @@
+"""Tool schemas, from any provider's shape to any other."""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from turnfold.errors import InvalidMessage
+from turnfold.formats.blocks import read_name
+from turnfold.formats.plain import expect, optional, plain, safe, sendable
+from turnfold.messages import Format, Json
+
+_TEXT_INPUT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
+_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
+
+
+def read_tools(tools: Iterable[Any] | None) -> list[Json]:
+    """Checked copies, without cache markers."""
+    if tools is None:
+        return []
+    if isinstance(tools, str | dict) or not isinstance(tools, Iterable):
+        raise InvalidMessage("tools", "must be a list of tool schemas")
+    schemas = []
+    for index, tool in enumerate(tools):
+        field = f"tools[{index}]"
+        schema = expect(plain(tool, field), dict, field)
+        schema.pop("cache_control", None)
+        _function(schema, field)
+        schemas.append(schema)
+    return schemas
+
+
+def write_tools(schemas: list[Json], format: Format) -> list[Json]:
+    """The schemas in `format`. A provider's built-in tool is offered to that provider only."""
+    written = []
+    for schema in schemas:
+        if _format_of(schema) == format:
+            written.append(schema)
+        elif function := _function(schema, "tool"):
+            written.append(_translated(function, format))
+    return [safe(schema) for schema in written]
+
+
+def tools_text(schemas: list[Json]) -> str:
+    """The schemas as text to count: each in the longer of its own shape and OpenAI Chat's."""
+    shapes = ([schema, *write_tools([schema], "openai")] for schema in schemas)
+    longest = (max((json.dumps(s, ensure_ascii=False) for s in both), key=len) for both in shapes)
+    return f"[{', '.join(longest)}]" if schemas else ""
+
+
+def _format_of(schema: Json) -> Format | None:
+    kind = schema.get("type")
+    if "function" in schema or "custom" in schema:
+        return "openai" if kind in ("function", "custom") else None
+    if "input_schema" in schema or (re.search(r"_\d{8}$|_toolset$", str(kind))):
+        return "anthropic"
+    return "responses" if kind else None
+
+
+def _function(schema: Json, field: str) -> Json | None:
+    """What every format can say of a tool, or None for a built-in one."""
+    body, kind = schema, schema.get("type")
+    for key in ("function", "custom"):
+        if key in schema:
+            body, field = expect(schema[key], dict, f"{field}.{key}"), f"{field}.{key}"
+    if kind not in (None, "function", "custom"):
+        return None
+    found = (optional(body, key, dict, field) for key in _SCHEMA_KEYS)
+    default = _TEXT_INPUT if kind == "custom" else {"type": "object", "properties": {}}
+    return sendable(
+        {
+            "name": read_name(body, field),
+            "description": optional(body, "description", str, field) or None,
+            "parameters": next(filter(None, found), default),
+            "strict": body.get("strict"),
+        }
+    )
+
+
+def _translated(function: Json, format: Format) -> Json:
+    if format == "anthropic":
+        schema = {"type": "object", **function["parameters"]}
+        return {**sendable(function, "parameters", "strict"), "input_schema": schema}
+    if format == "responses":
+        return {"type": "function", "strict": False, **function}
+    return {"type": "function", "function": function}

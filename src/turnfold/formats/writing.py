@@ -1,0 +1,120 @@
+"""What the three writers share."""
+
+import base64
+import binascii
+import hashlib
+import re
+from collections import deque
+from collections.abc import Sequence
+from itertools import groupby
+from typing import ClassVar
+
+import msgspec
+
+from turnfold.formats.plain import safe
+from turnfold.messages import Format, Json, Media, Message, Opaque, Part, Text, fence
+
+_SAFE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+GO_ON = "[turnfold] Continue."
+PAUSE = Message("user", ())
+"""Follows an assistant turn that once ended a prompt."""
+
+
+class Writer:
+    """Builds one request from repaired messages, a batch of whole steps at a time.
+
+    What is written depends only on what came before, so a longer prompt extends a shorter one.
+    """
+
+    format: ClassVar[Format]
+
+    def __init__(self) -> None:
+        self._items: list[Json] = []
+        self._ids: set[str] = set()
+        self._waiting: dict[str, deque[str]] = {}
+
+    def write(self, messages: Sequence[Message]) -> None:
+        runs = [(role, list(run)) for role, run in groupby(messages, lambda m: m.role)]
+        for index, (role, run) in enumerate(runs):
+            if role == "system":
+                self._system(run)
+            elif role == "assistant":
+                self._turn(run, runs[index + 1][1] if index + 1 < len(runs) else [])
+            else:
+                for message in run:
+                    if message is PAUSE:
+                        self._pause()
+                    else:
+                        (self._result if role == "tool" else self._user)(message)
+
+    def items(self) -> list[Json]:
+        """A copy that the caller may change."""
+        items: list[Json] = msgspec.to_builtins(self._items)
+        return items
+
+    def _pause(self) -> None:
+        if not self._items:
+            self._add({"role": "user", "content": GO_ON})
+
+    def _system(self, run: list[Message]) -> None:
+        raise NotImplementedError
+
+    def _turn(self, run: list[Message], following: list[Message]) -> None:
+        raise NotImplementedError
+
+    def _result(self, message: Message) -> None:
+        raise NotImplementedError
+
+    def _user(self, message: Message) -> None:
+        raise NotImplementedError
+
+    def _add(self, item: Json) -> None:
+        self._items.append(safe(item))
+
+    def _own(self, message: Message) -> Json:
+        """The original, if it may be sent here."""
+        return message.original if message.format == self.format else {}
+
+    def _raw(self, message: Message, part: Part) -> Json:
+        return (part.raw or {}) if message.format == self.format else {}
+
+    def _call_id(self, given: str) -> str:
+        """An id that is safe everywhere and new to this request."""
+        chosen, attempt = given, len(self._ids)
+        if not _SAFE_ID.fullmatch(chosen):
+            chosen = _hashed(given)
+        while chosen in self._ids:
+            chosen, attempt = _hashed(f"{given}#{attempt}"), attempt + 1
+        self._ids.add(chosen)
+        self._waiting.setdefault(given, deque()).append(chosen)
+        return chosen
+
+    def _result_id(self, given: str) -> str:
+        return self._waiting[given].popleft()
+
+
+def _hashed(text: str) -> str:
+    return "call_" + hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:16]
+
+
+def stand_in(part: Part) -> str:
+    """Text for a part that the target cannot take as it is."""
+    if isinstance(part, Text):
+        return part.text
+    if isinstance(part, Media) and (text := document_text(part)) is not None:
+        return f"[document]\n{fence(text)}"
+    kind = part.kind if isinstance(part, Media | Opaque) else "part"
+    return f"[{re.sub('[^a-z_]', '', kind)[:24]} not shown: this API cannot take it]"
+
+
+def document_text(media: Media) -> str | None:
+    if not media.url.startswith("data:text/"):
+        return None
+    try:
+        return base64.b64decode(media.url.partition(",")[2]).decode("utf-8", "replace")
+    except (binascii.Error, ValueError):
+        return None
+
+
+def joined(parts: Sequence[Part]) -> str:
+    return "\n\n".join(filter(None, map(stand_in, parts)))

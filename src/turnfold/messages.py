@@ -1,0 +1,202 @@
+"""Messages and their parts, the same for every provider.
+
+A part's `raw` is the block that it was read from. Only the message's own format may send it.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import Any, Literal, assert_never
+
+from msgspec import Struct
+
+Json = dict[str, Any]
+Role = Literal["system", "user", "assistant", "tool"]
+Format = Literal["openai", "responses", "anthropic", "ollama"]
+
+OWN_TOOLS = ("turnfold_recall", "turnfold_search", "turnfold_plan", "turnfold_notes")
+
+_UNSAFE = re.compile("[\0\ud800-\udfff]")
+
+
+class Text(Struct, frozen=True):
+    text: str
+    raw: Json | None = None
+
+
+class Media(Struct, frozen=True):
+    """An image or a document. `url` may be a data URL, and is empty for a provider's file id."""
+
+    kind: Literal["image", "document"]
+    url: str
+    name: str = ""
+    raw: Json | None = None
+
+
+class Reasoning(Struct, frozen=True):
+    """A model's thinking. `text` is the readable share of it, which may be none."""
+
+    text: str
+    raw: Json | None = None
+
+
+class Opaque(Struct, frozen=True):
+    """A block that only its own provider understands."""
+
+    kind: str
+    raw: Json
+
+
+class ToolCall(Struct, frozen=True):
+    """A model's request to run a tool. `arguments` is text as the model wrote it, usually JSON."""
+
+    id: str
+    name: str
+    arguments: str
+    raw: Json | None = None
+
+    def __repr__(self) -> str:
+        return f"ToolCall(id={self.id!r}, name={self.name!r}, arguments={self.arguments!r})"
+
+
+Content = Text | Media | Opaque
+
+
+class ToolResult(Struct, frozen=True):
+    call_id: str
+    content: tuple[Content, ...]
+    name: str = ""
+    is_error: bool = False
+    raw: Json | None = None
+
+
+Part = Content | Reasoning | ToolCall | ToolResult
+
+
+class Message(Struct, frozen=True):
+    """One appended message. `original` is exactly what was appended, as plain data."""
+
+    role: Role
+    parts: tuple[Part, ...]
+    format: Format | None = None
+    original: Json = {}
+    ref: str = ""
+    context: str = "main"
+    timestamp: datetime | None = None
+    response: Json | None = None
+    """The rest of the provider's response, usage included, when a whole one was appended."""
+    edited: bool = False
+    """Whether this is a prompt's changed copy of the message, never one from the history."""
+
+    @property
+    def content(self) -> str:
+        """What was said or returned, without reasoning and calls."""
+        return "\n".join(text_of(p) for p in self.parts if isinstance(p, Text | ToolResult))
+
+    @property
+    def text(self) -> str:
+        """Everything readable in the message. This is what `recall` gives."""
+        return text_of_all(self.parts)
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return [part for part in self.parts if isinstance(part, ToolCall)]
+
+    @property
+    def tool_results(self) -> list[ToolResult]:
+        return [part for part in self.parts if isinstance(part, ToolResult)]
+
+    @property
+    def is_error(self) -> bool:
+        return any(result.is_error for result in self.tool_results)
+
+    def __repr__(self) -> str:
+        return f"<Message {self.ref} {self.role}: {shorten(self.text, 60)!r}>"
+
+
+def text_of(part: Part) -> str:
+    match part:
+        case Text() | Reasoning():
+            return part.text
+        case ToolResult():
+            return text_of_all(part.content)
+        case ToolCall():
+            return _call_text(part)
+        case Media():
+            name = part.name or ("" if part.url.startswith("data:") else part.url)
+            return f"[{part.kind} {shorten(name, 200)}]" if name else f"[{part.kind}]"
+        case Opaque():
+            return f"[{shorten(part.kind, 40)}]"
+        case _:
+            assert_never(part)
+
+
+def text_of_all(parts: Iterable[Part]) -> str:
+    return "\n".join(filter(None, map(text_of, parts)))
+
+
+def _call_text(call: ToolCall) -> str:
+    """A call, with its values unescaped so that they can be read and quoted."""
+    arguments = arguments_of(call) if "\\" in call.arguments else None
+    if arguments is None:
+        return f"{call.name}({call.arguments})"
+    lines = [f"{call.name}("]
+    for key, value in leaves(arguments):
+        text = value if isinstance(value, str) else json.dumps(value)
+        lines.append(f"{key}:\n{text}" if "\n" in text else f"{key}: {text}")
+    return "\n".join([*lines, ")"])
+
+
+def arguments_of(call: ToolCall) -> Json | None:
+    """The call's arguments, or None when they are not a JSON object."""
+    if not call.arguments.strip():
+        return {}
+    try:
+        value = json.loads(call.arguments)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) and _is_shallow(value) else None
+
+
+def _is_shallow(value: Json, levels: int = 100) -> bool:
+    level: list[Any] = [value]
+    for _ in range(levels):
+        children = (item.values() if isinstance(item, dict) else item for item in level)
+        level = [c for group in children for c in group if isinstance(c, dict | list)]
+        if not level:
+            return True
+    return False
+
+
+def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    """Each scalar of a JSON value, with the nearest key above it."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from leaves(item, name)
+    elif isinstance(value, list):
+        for item in value:
+            yield from leaves(item, key)
+    else:
+        yield key, value
+
+
+def safe_text(text: str) -> str:
+    """The text without NULs and lone surrogates, which providers and tokenizers refuse."""
+    if text.isascii() and "\0" not in text:
+        return text
+    return _UNSAFE.sub("\ufffd", text)
+
+
+def shorten(text: str, limit: int) -> str:
+    """The text's opening as one line of at most `limit` characters."""
+    line = " ".join(text[: limit * 8].split())
+    whole = len(line) <= limit and len(text) <= limit * 8
+    return line if whole else line[: limit - 1] + "…"
+
+
+def fence(text: str) -> str:
+    """The text, verbatim, inside a block that it cannot close."""
+    longest = max(map(len, re.findall("`+", text)), default=0)
+    mark = "`" * max(3, longest + 1)
+    return f"{mark}quoted\n{text}\n{mark}"

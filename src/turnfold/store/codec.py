@@ -1,0 +1,97 @@
+"""Events and snapshots as bytes.
+
+A body is one flag byte, then MessagePack, deflated when that pays. Extension types carry what
+MessagePack cannot (lone surrogates, huge integers), and stand for long text that is stored once.
+"""
+
+import hashlib
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+from msgspec.msgpack import Ext
+
+_DEFLATED, _EXTENDED = 1, 2
+_TEXT, _INTEGER, _BLOB = 1, 2, 3
+_WORTH_DEFLATING = 256
+_WORTH_SHARING = 8_192
+
+DAMAGE = (msgspec.MsgspecError, zlib.error, IndexError, ValueError)
+"""What decoding raises when the bytes are not what was written."""
+
+
+class _Extension:
+    """An `Ext` that can be a dict's key."""
+
+    def __init__(self, code: int, data: bytes) -> None:
+        self.ext = Ext(code, data)
+
+
+_encoder = msgspec.msgpack.Encoder(enc_hook=lambda extension: extension.ext)
+
+
+def to_bytes(text: str) -> bytes:
+    return text.encode("utf-8", "surrogatepass")
+
+
+def to_text(data: bytes | memoryview) -> str:
+    return bytes(data).decode("utf-8", "surrogatepass")
+
+
+def encode(value: Any, blobs: dict[bytes, bytes] | None = None) -> bytes:
+    """The body for `value`. Given `blobs`, long text goes there instead, under its digest."""
+    try:
+        data = _encoder.encode(value)
+        if blobs is None or len(data) < _WORTH_SHARING:
+            return _pack(data, 0)
+    except (UnicodeEncodeError, OverflowError):
+        pass
+    builtins = msgspec.to_builtins(value, builtin_types=(bytes,))
+    return _pack(_encoder.encode(_extend(builtins, blobs)), _EXTENDED)
+
+
+def decode(body: bytes, kind: Any, blob: Callable[[bytes], bytes] = bytes) -> Any:
+    """The value of type `kind`. `blob` fetches what `encode` put aside."""
+    if not body[0] & _EXTENDED:
+        return msgspec.msgpack.decode(_unpack(body), type=kind)
+
+    def restore(code: int, data: memoryview) -> str | int:
+        if code == _INTEGER:
+            return int.from_bytes(data, signed=True)
+        return to_text(_unpack(blob(bytes(data))) if code == _BLOB else data)
+
+    builtins = msgspec.msgpack.decode(_unpack(body), ext_hook=restore)
+    return msgspec.convert(builtins, kind, builtin_types=(bytes,))
+
+
+def _extend(value: Any, blobs: dict[bytes, bytes] | None) -> Any:
+    if isinstance(value, str):
+        if blobs is not None and len(value) >= _WORTH_SHARING:
+            data = to_bytes(value)
+            digest = hashlib.sha256(data).digest()
+            blobs[digest] = _pack(data, 0)
+            return _Extension(_BLOB, digest)
+        try:
+            value.encode()
+        except UnicodeEncodeError:
+            return _Extension(_TEXT, to_bytes(value))
+    elif isinstance(value, dict):
+        return {_extend(key, None): _extend(item, blobs) for key, item in value.items()}
+    elif isinstance(value, list | tuple):
+        return [_extend(item, blobs) for item in value]
+    elif isinstance(value, int) and not -(2**63) <= value < 2**64:
+        return _Extension(_INTEGER, value.to_bytes(value.bit_length() // 8 + 1, signed=True))
+    return value
+
+
+def _pack(data: bytes, flags: int) -> bytes:
+    if len(data) >= _WORTH_DEFLATING:
+        deflated = zlib.compress(data, 3)
+        if len(deflated) < len(data):
+            return bytes([flags | _DEFLATED]) + deflated
+    return bytes([flags]) + data
+
+
+def _unpack(body: bytes) -> bytes:
+    return zlib.decompress(body[1:]) if body[0] & _DEFLATED else body[1:]

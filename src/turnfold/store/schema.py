@@ -1,0 +1,91 @@
+"""The tables of the current format. A new store starts here; an older one is migrated to it."""
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+)
+
+FORMAT = "0001"
+VERSION_TABLE = "turnfold_format"
+
+metadata = MetaData()
+
+
+def _conversation() -> Column[int]:
+    owner = ForeignKey("turnfold_conversations.id", ondelete="CASCADE")
+    return Column("conversation", Integer, owner, primary_key=True, autoincrement=False)
+
+
+version = Table(VERSION_TABLE, metadata, Column("version_num", Text, primary_key=True))
+
+conversations = Table(
+    "turnfold_conversations",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("name", Text, nullable=False, unique=True),
+    Column("indexed", BigInteger, nullable=False),  # the last event that search has taken in
+    sqlite_autoincrement=True,  # an id is never used again, so a stale handle finds nothing
+)
+
+events = Table(
+    "turnfold_events",
+    metadata,
+    _conversation(),
+    Column("seq", BigInteger, primary_key=True, autoincrement=False),
+    Column("time", BigInteger, nullable=False),
+    Column("topic", Text, nullable=False),
+    Column("key", LargeBinary, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+    Index("turnfold_events_by_topic", "conversation", "topic", "key", "seq"),
+)
+
+blobs = Table(
+    "turnfold_blobs",
+    metadata,
+    _conversation(),
+    Column("digest", LargeBinary, primary_key=True),
+    Column("body", LargeBinary, nullable=False),
+)
+
+snapshots = Table(
+    "turnfold_snapshots",
+    metadata,
+    _conversation(),
+    Column("view", Text, primary_key=True),
+    Column("key", LargeBinary, primary_key=True),
+    Column("version", Integer, nullable=False),
+    Column("seq", BigInteger, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+)
+
+projects = Table(
+    "turnfold_projects",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("total_tokens", BigInteger, nullable=False),
+    Column("revision", BigInteger, nullable=False),
+)
+
+items = Table(
+    "turnfold_items",
+    metadata,
+    Column("project", Text, ForeignKey("turnfold_projects.id"), primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("position", BigInteger, nullable=False),
+    Column("revision", BigInteger, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("type", Text, nullable=False),
+    Column("tokens", BigInteger, nullable=False),
+    Column("pinned", Boolean, nullable=False),
+    Column("created", BigInteger, nullable=False),
+    Column("document", Text),
+    Column("content", LargeBinary),
+)

@@ -1,0 +1,78 @@
+"""turnfold: the context engine for LLM agents.
+
+Names are loaded on first use, so that importing the package costs next to nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from turnfold.errors import (
+    BudgetTooSmall,
+    InvalidInput,
+    InvalidMessage,
+    MissingExtra,
+    NotFound,
+    StoreError,
+    TruncationWarning,
+    TurnfoldError,
+)
+
+if TYPE_CHECKING:
+    from turnfold.conversation.context import Context
+    from turnfold.conversation.conversation import Conversation, conversations, open
+    from turnfold.conversation.explaining import Explanation
+    from turnfold.conversation.fitting import fit
+    from turnfold.conversation.prompt import Prompt
+    from turnfold.conversation.summaries import summarizer
+    from turnfold.events.sources import Hit
+    from turnfold.messages import Message, ToolCall
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BudgetTooSmall",
+    "Context",
+    "Conversation",
+    "Explanation",
+    "Hit",
+    "InvalidInput",
+    "InvalidMessage",
+    "Message",
+    "MissingExtra",
+    "NotFound",
+    "Prompt",
+    "StoreError",
+    "ToolCall",
+    "TruncationWarning",
+    "TurnfoldError",
+    "conversations",
+    "fit",
+    "open",
+    "summarizer",
+]
+
+_HOMES = {
+    "conversation.context": ["Context"],
+    "conversation.conversation": ["Conversation", "conversations", "open"],
+    "conversation.explaining": ["Explanation"],
+    "conversation.fitting": ["fit"],
+    "conversation.prompt": ["Prompt"],
+    "conversation.summaries": ["summarizer"],
+    "events.sources": ["Hit"],
+    "messages": ["Message", "ToolCall"],
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name == "projects":
+            return import_module("turnfold.projects")
+        for home, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(import_module(f"turnfold.{home}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'turnfold' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *globals()})

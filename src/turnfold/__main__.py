@@ -1,0 +1,3 @@
+from turnfold.cli import main
+
+main()

@@ -1,0 +1,42 @@
+"""The `turnfold` command, and the options that its subcommands share."""
+
+from typing import Annotated
+
+import typer
+
+import turnfold
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The conversation's name.")]
+Store = Annotated[
+    str | None,
+    typer.Option(
+        metavar="PATH|URL",
+        help="The store. Default: $TURNFOLD_STORE, else .turnfold/turnfold.db.",
+    ),
+]
+Budget = Annotated[str, typer.Option(metavar="TOKENS", help="Input tokens: 32000, 32k or 32,000.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"turnfold {turnfold.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _turnfold(
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
+    ] = False,
+) -> None:
+    """The context engine for LLM agents: one durable log in, a prompt that fits out."""

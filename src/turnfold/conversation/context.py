@@ -1,0 +1,197 @@
+"""A named stream of messages, and the prompts built from it."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+import msgspec
+
+from turnfold.conversation import own_tools
+from turnfold.conversation.core import Core
+from turnfold.conversation.dispatching import Dispatcher, tool_message
+from turnfold.conversation.messages import Messages, handed_out
+from turnfold.conversation.prompt import Prompt
+from turnfold.conversation.prompting import Prompter
+from turnfold.conversation.recording import Recorder
+from turnfold.conversation.syncing import Syncer
+from turnfold.errors import InvalidInput
+from turnfold.events.sources import Hit
+from turnfold.formats.overflow import read_overflow
+from turnfold.formats.reading import chat_calls, read, read_all
+from turnfold.formats.streams import Assembler
+from turnfold.messages import Format, Json, Message, ToolCall
+from turnfold.state.history import History, message_of
+from turnfold.state.loops import Loops
+from turnfold.state.plan import Plan
+from turnfold.state.sent import Sent
+
+if TYPE_CHECKING:
+    from turnfold.conversation.aio import Aio
+
+T = TypeVar("T")
+
+
+class Context:
+    """Get one from `turnfold.open` or `conversation.contexts`. Safe to share between threads."""
+
+    def __init__(self, core: Core, name: str) -> None:
+        self._core = core
+        self._log = core.log
+        self._context = name
+        self._recorder = Recorder(core, name)
+        self._prompter = Prompter(core, name)
+        self._syncer = Syncer(core, name, self._recorder)
+        self._dispatcher = Dispatcher(core, name, self._recorder)
+
+    @property
+    def name(self) -> str:
+        return self._context
+
+    def append(self, message: Any, *, format: Format | None = None) -> Message | None:
+        """Record a message or a whole response. Returns the last message in it, if any.
+
+        `format` is needed only to say whose unknown fields a plain text message carries.
+        """
+        return next(reversed(self._recorded(read(message, format=format))), None)
+
+    def extend(self, messages: Iterable[Any], *, format: Format | None = None) -> list[Message]:
+        """Record them all, or none."""
+        return self._recorded(read_all(messages, format))
+
+    def record(self, stream: Iterable[T]) -> Iterator[T]:
+        """Yield an SDK stream's chunks, and append the reply if the stream brings all of it."""
+        assembler = Assembler()
+        try:
+            for chunk in stream:
+                assembler.feed(chunk)
+                yield chunk
+        finally:
+            if (response := assembler.response) is not None:
+                self.append(response)
+
+    def sync(self, history: Iterable[Any], *, format: Format | None = None) -> list[Message]:
+        """Make the history match the caller's own list, and return what was new in it."""
+        return [handed_out(message) for message in self._syncer.sync(history, format)]
+
+    def rewind(self, length: int) -> None:
+        """Keep the first `length` of `messages` and hide the rest. The system prompt stays."""
+        if type(length) is not int or length < 0:
+            raise InvalidInput(f"rewind takes how many messages to keep, not {length!r}.")
+        with self._log.writing():
+            self._recorder.rewind(max(0, length - len(self._history.system)))
+
+    def system(self, content: str | list[Any]) -> Message:
+        """Before the first turn, part of the system prompt. Later, a notice in its place."""
+        return self._say({"role": "system", "content": content})
+
+    def user(self, content: str | list[Any]) -> Message:
+        return self._say({"role": "user", "content": content})
+
+    def assistant(
+        self, content: str | list[Any] | None = "", tool_calls: Iterable[Any] | None = None
+    ) -> Message:
+        """Each call is in a provider's shape, or just `{"name": ..., "arguments": ...}`."""
+        calls = {"tool_calls": chat_calls(tool_calls)} if tool_calls else {}
+        return self._say({"role": "assistant", "content": content, **calls})
+
+    def tool(
+        self,
+        content: Any,
+        name: str | None = None,
+        tool_call_id: str | None = None,
+        *,
+        is_error: bool = False,
+    ) -> Message:
+        """Without an id, this answers the first pending call, or the first of that name."""
+        return self._say(tool_message(content, name, tool_call_id, is_error))
+
+    @property
+    def messages(self) -> Sequence[Message]:
+        return Messages(self._log, self._context)
+
+    @property
+    def is_new(self) -> bool:
+        """Whether there is no message beyond the system prompt."""
+        with self._log.reading():
+            return not self._history.spans
+
+    @property
+    def finished(self) -> bool:
+        """Whether the history ends in a reply that asks for no tool."""
+        with self._log.reading():
+            return self._history.finished
+
+    @property
+    def pending_calls(self) -> list[ToolCall]:
+        """The calls of the newest turn that have no result."""
+        with self._log.reading():
+            waiting = [call for call in self._history.calls if not call.result]
+            parts = [message_of(self._log.get(call.seq)).parts[call.part] for call in waiting]
+            return cast(list[ToolCall], parts)
+
+    @property
+    def prompt_count(self) -> int:
+        with self._log.reading():
+            return self._log.view(Sent, self._context).count
+
+    def prompt(self, tools: Iterable[Any] | None = None, *, focus: bool = False) -> Prompt:
+        """The next prompt. With `focus`, only the system prompt, tools, brief and newest step."""
+        return self._prompter.prompt(tools, focus)
+
+    def prompt_at(self, n: int) -> Prompt:
+        """Prompt number `n`, exactly as it was built."""
+        return self._prompter.prompt_at(n)
+
+    def overflowed(self, error: object) -> bool:
+        """Whether this is a provider's "too long". If so, later prompts are made to fit."""
+        overflow = read_overflow(error)
+        if overflow:
+            self._recorder.overflowed(overflow)
+        return overflow is not None
+
+    def tools(self, plan: bool = False, notes: bool = False) -> list[Json]:
+        """Schemas of the tools that `dispatch` answers by itself."""
+        schemas: list[Json | None] = [own_tools.RECALL, own_tools.SEARCH]
+        schemas += [self._core.plan.tool] * bool(plan) + [self._core.notes.tool] * bool(notes)
+        return cast(list[Json], msgspec.to_builtins(schemas))
+
+    def dispatch(self, call: Any, run: Callable[[str, Json], Any] | None = None) -> Message:
+        """Guard a call, run it at most once with `run(name, arguments)`, and record the result."""
+        return handed_out(self._dispatcher.dispatch(call, run))
+
+    def recall(self, ref: str) -> str:
+        """The whole original text behind a ref."""
+        return self._core.recall(ref)
+
+    def search(self, query: str, limit: int = 10) -> list[Hit]:
+        """Matches in every context of this conversation, best first. Any text is a valid query."""
+        return self._core.search(query, limit)
+
+    @cached_property
+    def plan(self) -> Plan:
+        """The conversation's plan, with this context's active subtask."""
+        return Plan(self._log, self._context)
+
+    @cached_property
+    def loops(self) -> Loops:
+        return Loops(self._log, self._context)
+
+    @cached_property
+    def aio(self) -> "Aio":
+        """The same methods as awaitables, run off the event loop."""
+        from turnfold.conversation.aio import Aio
+
+        return Aio(self)
+
+    @property
+    def _history(self) -> History:
+        return self._log.view(History, self._context)
+
+    def _say(self, message: Json) -> Message:
+        return self._recorded(read(message))[0]
+
+    def _recorded(self, messages: list[Message]) -> list[Message]:
+        return [handed_out(message) for message in self._recorder.record(messages)]
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}>"

@@ -1,0 +1,123 @@
+"""A conversation's named streams, and the one timeline across them."""
+
+import heapq
+import re
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, cast
+
+from turnfold.conversation.context import Context
+from turnfold.conversation.core import Core, check_name
+from turnfold.conversation.messages import handed_out
+from turnfold.errors import InvalidInput, NotFound
+from turnfold.events.core import Branched, ContextOpened
+from turnfold.messages import Message
+from turnfold.state.history import History
+
+MAIN = "main"
+_NUMBERED = re.compile(r"_tmp_(\d{1,18})")
+
+
+class Contexts:
+    def __init__(self, core: Core, main: Context) -> None:
+        self._core = core
+        self._log = core.log
+        self._open = weakref.WeakValueDictionary({MAIN: main})
+        self._main = main
+
+    def get_context(
+        self, name: str = MAIN, *, branch_from: str | None = None, temporary: bool = False
+    ) -> Context:
+        """The context of that name. The options count only when this call makes it.
+
+        With `branch_from`, it starts with that context's history as it now stands, uncopied.
+        """
+        check_name(name, "A context's name")
+        with self._log.reading():
+            if self._exists(name):
+                return self._handle(name)
+        with self._log.writing():
+            if not self._exists(name):
+                self._make(name, branch_from, temporary or bool(_NUMBERED.fullmatch(name)))
+            return self._handle(name)
+
+    def no_context(self, *, branch_from: str | None = None) -> Context:
+        """A new temporary context, which is recorded like any other."""
+        with self._log.writing():
+            newest_first = (record.event.key for record in self._log.read("context", reverse=True))
+            last = next(filter(None, map(_NUMBERED.fullmatch, newest_first)), None)
+            number = int(last[1]) + 1 if last else 0
+            while self._exists(f"_tmp_{number}"):
+                number += 1
+            return self.get_context(f"_tmp_{number}", branch_from=branch_from)
+
+    @contextmanager
+    def attempt(
+        self, request: str | list[Any], *, parent: str = MAIN, name: str | None = None
+    ) -> Iterator[Context]:
+        """Work on a temporary branch that starts with `request`.
+
+        When the block ends, the parent gets the request and the branch's final reply. If it
+        raises, or the branch has no final reply, the parent gets nothing.
+        """
+        with self._log.writing():
+            if name is None:
+                branch = self.no_context(branch_from=parent)
+            elif self._exists(check_name(name, "A context's name")):
+                raise InvalidInput(f"There is already a context named '{name}'. Choose another.")
+            else:
+                branch = self.get_context(name, branch_from=parent, temporary=True)
+            asked = branch.user(request)
+        try:
+            yield branch
+        except Exception as error:
+            branch.tool(f"{type(error).__name__}: {error}", name="attempt", is_error=True)
+            raise
+        with self._log.writing():
+            if branch.finished:
+                reply = next(m for m in reversed(branch.messages) if m.role == "assistant")
+                answer = {"role": "assistant", "content": reply.content}
+                self.get_context(parent).extend([asked, answer])
+
+    def get_context_names(self) -> list[str]:
+        """Every name, in the order made."""
+        return [MAIN, *(event.context for event in self._opened())]
+
+    def get_temp_contexts(self) -> dict[str, Context]:
+        with self._log.reading():
+            return {e.context: self._handle(e.context) for e in self._opened() if e.temporary}
+
+    def get_full_context(self, names: Iterable[str] | None = None) -> list[Message]:
+        """Every message ever recorded, once each and in order, or those of some contexts."""
+        with self._log.reading():
+            keys = [None] if names is None else {*([names] if isinstance(names, str) else names)}
+            for key in keys:
+                if key is not None:
+                    self._require(key)
+            streams = [self._log.read(t, key) for key in keys for t in ("message", "history")]
+            records = heapq.merge(*streams, key=lambda record: record.seq)
+            return [handed_out(record.message) for record in records if record.message]
+
+    def _opened(self) -> list[ContextOpened]:
+        with self._log.reading():
+            return [cast(ContextOpened, record.event) for record in self._log.read("context")]
+
+    def _exists(self, name: str) -> bool:
+        return name == MAIN or any(True for _ in self._log.read("context", name))
+
+    def _require(self, name: str) -> None:
+        if not self._exists(check_name(name, "A context's name")):
+            raise NotFound(f"There is no context named '{name}'.")
+
+    def _handle(self, name: str) -> Context:
+        return self._open.get(name) or self._open.setdefault(name, Context(self._core, name))
+
+    def _make(self, name: str, parent: str | None, temporary: bool) -> None:
+        if parent is not None:
+            self._require(parent)
+        self._log.emit(ContextOpened(name, temporary))
+        if parent is not None:
+            was = self._log.view(History, parent)
+            system, spans, asks = tuple(was.system), tuple(was.spans), tuple(was.asks)
+            self._log.emit(Branched(name, parent, system, spans, was.tokens, asks, was.compaction))

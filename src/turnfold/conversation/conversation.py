@@ -1,0 +1,158 @@
+"""A conversation: its main context, and everything that its contexts share."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Self
+
+from turnfold.conversation.context import Context
+from turnfold.conversation.contexts import MAIN, Contexts
+from turnfold.conversation.core import Core, check_name
+from turnfold.errors import InvalidInput, NotFound
+from turnfold.events.core import Configured, Pinned, Unpinned
+from turnfold.formats.reading import read
+from turnfold.state.values import Values
+from turnfold.state.workspace import Workspace
+from turnfold.store import catalog
+from turnfold.store.database import Database, Location, connect
+from turnfold.store.journal import Journal
+from turnfold.tokens import as_count, parse_amount
+
+
+class Conversation(Context):
+    """Get one from `turnfold.open`."""
+
+    def __init__(self, core: Core) -> None:
+        super().__init__(core, MAIN)
+
+    @property
+    def name(self) -> str:
+        return self._log.name
+
+    @property
+    def budget(self) -> int:
+        """The most input tokens that a prompt may have, as things now stand."""
+        with self._log.reading():
+            return self._core.settings.budget
+
+    @cached_property
+    def contexts(self) -> Contexts:
+        return Contexts(self._core, self)
+
+    @cached_property
+    def values(self) -> Values:
+        return Values(self._log)
+
+    @cached_property
+    def workspace(self) -> Workspace:
+        return Workspace(self._log)
+
+    @property
+    def pins(self) -> dict[str, str]:
+        """The pinned texts by ref."""
+        with self._log.reading():
+            return {self._log.ref(seq): text for seq, text in self._core.pins.texts().items()}
+
+    def pin(self, text: str) -> str:
+        """Put text in every prompt, verbatim. Pinning the same text again gives the same ref."""
+        if not isinstance(text, str) or not text.strip():
+            raise InvalidInput("A pin must be text, and not blank.")
+        with self._log.writing():
+            known = (ref for ref, pinned in self.pins.items() if pinned == text)
+            return next(known, "") or self._log.ref(self._log.emit(Pinned(text)).seq)
+
+    def unpin(self, ref: str) -> None:
+        with self._log.writing():
+            if ref not in self.pins:
+                raise NotFound(f"No pin has the ref {ref!r}.")
+            self._log.emit(Unpinned(self._log.seq_of(ref)))
+
+    def delete(self) -> None:
+        """Erase the conversation from the store, with all its contexts and state."""
+        self._log.erase()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        """Nothing is left to do: every call has committed, and connections are shared."""
+
+
+def open(
+    name: str = "default",
+    *,
+    store: Location = None,
+    system: str | list[Any] | None = None,
+    budget: int | str | None = None,
+    window: int | str | None = None,
+    reserve: int | str | None = None,
+    model: str | None = None,
+    counter: Any = None,
+    project: str | None = None,
+    summarize: Callable[[str], str] | None = None,
+) -> Conversation:
+    """Create or resume a conversation. Settings that are left out keep their stored values.
+
+    `counter` and `summarize` are functions, which cannot be stored: give them each time.
+    """
+    check_name(name, "A conversation's name")
+    if budget is not None and window is not None:
+        raise InvalidInput("Give a budget or a window, not both.")
+    if summarize is not None and not callable(summarize):
+        raise InvalidInput("summarize must be a function from text to text.")
+    wanted = Configured(
+        budget=None if budget is None else parse_amount(budget),
+        window=None if window is None else parse_amount(window, "window", least=2),
+        reserve=None if reserve is None else parse_amount(reserve, "reserve", least=0),
+        model=model and check_name(model, "A model's name"),
+        project=project and check_name(project, "A project's id"),
+    )
+    _check_reserve(wanted.window, wanted.reserve)
+    rules = [] if system is None else read({"role": "system", "content": system}, "system")
+    count = as_count(counter)
+    conversation = Conversation(Core(Journal(_database(store), name), count, summarize))
+    if rules or wanted != Configured():
+        with conversation._log.writing():
+            _configure(conversation._core, wanted)
+            if rules:
+                conversation._recorder.set_system(rules)
+    return conversation
+
+
+def existing(name: str, store: Location | Database = None) -> Conversation:
+    """As `open`, for those who only look: it makes nothing, and raises `NotFound`."""
+    check_name(name, "A conversation's name")
+    return Conversation(Core(Journal(_database(store), name, create=False)))
+
+
+def conversations(store: Location = None, prefix: str = "") -> list[str]:
+    """The names of a store's conversations, sorted."""
+    if not isinstance(prefix, str) or not prefix.isprintable():
+        return []
+    return [name for name, _ in catalog.listing(_database(store), prefix)]
+
+
+def _database(store: Location | Database) -> Database:
+    return store if isinstance(store, Database) else connect(store)
+
+
+def _check_reserve(window: int | None, reserve: int | None) -> None:
+    if window and reserve and reserve >= window:
+        raise InvalidInput(f"A reserve of {reserve} leaves nothing of a window of {window}.")
+
+
+def _configure(core: Core, wanted: Configured) -> None:
+    now = core.settings
+
+    def changed(value: Any, current: Any) -> Any:
+        return None if value == current else value
+
+    change = Configured(
+        budget=changed(wanted.budget, None if now.window else now.given_budget),
+        window=changed(wanted.window, now.window),
+        reserve=changed(wanted.reserve, now.reserve),
+        model=changed(wanted.model, now.given_model),
+        project=changed(wanted.project, now.project),
+    )
+    if change != Configured():
+        core.log.emit(change)
+        _check_reserve(now.window, now.reserve)

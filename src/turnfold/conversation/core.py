@@ -1,0 +1,78 @@
+"""What the contexts of one open conversation share."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from turnfold import tokens
+from turnfold.errors import InvalidInput, NotFound
+from turnfold.events.core import Pinned
+from turnfold.events.sources import Hit, Source
+from turnfold.projects.source import ProjectSource
+from turnfold.state.loops import LoopSource
+from turnfold.state.plan import PlanSource
+from turnfold.state.settings import Pins, Settings
+from turnfold.state.values import ValueSource
+from turnfold.state.workspace import WorkspaceSource
+from turnfold.store import search
+from turnfold.store.journal import Journal
+
+LONGEST_NAME = 400
+MOST_HITS = 1_000
+
+
+def check_name(name: object, what: str) -> str:
+    if not isinstance(name, str) or not name.isprintable() or not 0 < len(name) <= LONGEST_NAME:
+        raise InvalidInput(
+            f"{what} must be 1 to {LONGEST_NAME} printable characters, not {ascii(name)[:80]}."
+        )
+    return name
+
+
+class Core:
+    def __init__(
+        self, log: Journal, counter: Any = None, summarize: Callable[[str], str] | None = None
+    ) -> None:
+        self.log = log
+        self.count = tokens.as_count(counter)
+        self.counter = tokens.fingerprint(self.count)
+        self.summarize = summarize
+        self.pins = Pins(log)
+        self.plan = PlanSource(log)
+        self.notes = ValueSource(log)
+        self._state = (self.pins, self.plan, self.notes, WorkspaceSource(log), LoopSource(log))
+        self._projects: dict[str, Source] = {}
+
+    @property
+    def settings(self) -> Settings:
+        return self.log.view(Settings)
+
+    def sources(self) -> Iterator[Source]:
+        yield from self._state
+        if project := self.settings.project:
+            if project not in self._projects:
+                self._projects = {project: ProjectSource(self.log, project, self.count)}
+            yield self._projects[project]
+
+    def recall(self, ref: str) -> str:
+        ref = ref.strip() if isinstance(ref, str) else repr(ref)
+        with self.log.reading():
+            if seq := self.log.seq_of(ref):
+                record = self.log.get(seq)
+                if record.message:
+                    return record.message.text
+                if isinstance(record.event, Pinned):
+                    return record.event.text
+            for source in self.sources():
+                if (text := source.recall(ref)) is not None:
+                    return text
+        raise NotFound(f"Nothing in this conversation has the ref {ascii(ref)[:60]}.")
+
+    def search(self, query: str, limit: int) -> list[Hit]:
+        if not isinstance(query, str) or type(limit) is not int or not 0 <= limit <= MOST_HITS:
+            raise InvalidInput(f"search takes text, and a limit from 0 to {MOST_HITS}.")
+        hits = search.find(self.log.database, self.log.id, self.log, query, limit)
+        with self.log.reading():
+            others = [hit for source in self.sources() for hit in source.search(query, limit)]
+        # Scores from different indexes cannot be compared, so their hits take turns.
+        ranked = sorted([*enumerate(hits), *enumerate(others)], key=lambda pair: pair[0])
+        return [hit for _, hit in ranked[:limit]]

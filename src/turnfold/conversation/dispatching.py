@@ -1,0 +1,192 @@
+"""Running a tool call at most once, and recording whatever comes of it."""
+
+import inspect
+import json
+import os
+import threading
+import uuid
+from collections.abc import Callable
+from typing import Any, cast
+
+from turnfold.conversation import own_tools
+from turnfold.conversation.core import Core
+from turnfold.conversation.recording import Recorder
+from turnfold.errors import InvalidInput, NotFound, StoreError, TurnfoldError
+from turnfold.events.core import CallStarted
+from turnfold.fold import wording
+from turnfold.formats.plain import plain
+from turnfold.formats.reading import read
+from turnfold.messages import OWN_TOOLS, Json, Message, ToolCall, arguments_of
+from turnfold.state.history import Call, History, backwards, message_of
+
+_running: dict[str, threading.Event] = {}
+"""The calls that this process is running now. Any other that has started was cut off."""
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_running.clear)
+
+
+def tool_message(content: Any, name: str | None, call_id: str | None, is_error: bool) -> Json:
+    fields = {"name": name, "tool_call_id": call_id, "is_error": is_error}
+    return {"role": "tool", "content": content, **{k: v for k, v in fields.items() if v}}
+
+
+class Started:
+    """A call that is recorded as begun. Leaving the block lets others stop waiting for it."""
+
+    def __init__(self, recorder: Recorder, call: ToolCall, arguments: Json, runner: str) -> None:
+        self.name, self.arguments = call.name, arguments
+        self._recorder, self._call, self._runner = recorder, call, runner
+
+    def finish(self, output: Any) -> Message:
+        return _answer(self._recorder, self._call, _as_content(output), False)
+
+    def fail(self, error: Exception) -> Message:
+        return _answer(self._recorder, self._call, f"{type(error).__name__}: {error}", True)
+
+    def release(self) -> None:
+        if done := _running.pop(self._runner, None):
+            done.set()
+
+
+class Dispatcher:
+    def __init__(self, core: Core, context: str, recorder: Recorder) -> None:
+        self._core = core
+        self._log = core.log
+        self._context = context
+        self._recorder = recorder
+
+    def dispatch(self, call: Any, run: Callable[[str, Json], Any] | None) -> Message:
+        started = self.begin(call, can_run=run is not None)
+        if isinstance(started, Message):
+            return started
+        try:
+            try:
+                output = cast(Callable[..., Any], run)(started.name, started.arguments)
+            except Exception as error:
+                return started.fail(error)
+            if inspect.iscoroutine(output):
+                output.close()
+                raise InvalidInput("run is async: use `await conversation.aio.dispatch(...)`.")
+            return started.finish(output)
+        finally:
+            started.release()
+
+    def begin(self, given: Any, *, can_run: bool) -> Message | Started:
+        """The result, if the call needs no running; else the call, now marked as started."""
+        runner = uuid.uuid4().hex[:12]
+        while True:
+            with self._log.writing():
+                call, state = self._find(given)
+                if state.result:
+                    return message_of(self._log.get(state.result))
+                other = _running.get(state.runner)
+                if not other:
+                    arguments = arguments_of(call)
+                    if refusal := self._objection(call, state, arguments):
+                        return _answer(self._recorder, call, refusal, True)
+                    assert arguments is not None
+                    if call.name in OWN_TOOLS[2:]:
+                        return self._own(call, arguments)
+                    if call.name in OWN_TOOLS:
+                        break
+                    if not can_run:
+                        raise InvalidInput(f"dispatch needs a function to run '{call.name}' with.")
+                    self._log.emit(CallStarted(self._context, call.id, runner))
+                    _running[runner] = threading.Event()
+                    return Started(self._recorder, call, arguments, runner)
+            other.wait()
+        return self._own(call, arguments)
+
+    def _objection(self, call: ToolCall, state: Call, arguments: Json | None) -> str:
+        if state.runner:
+            return wording.UNKNOWN
+        refusals = (source.refusal(self._context, call) for source in self._core.sources())
+        return next(filter(None, refusals), "") or ("" if arguments is not None else _BAD_JSON)
+
+    def _own(self, call: ToolCall, arguments: Json) -> Message:
+        """Answer one of turnfold's tools. Those that change state do so in the caller's block."""
+        core = self._core
+        answers: dict[str, Callable[[], str]] = {
+            "turnfold_recall": lambda: own_tools.recall(core, arguments),
+            "turnfold_search": lambda: own_tools.search(core, arguments),
+            "turnfold_plan": lambda: core.plan.answer(self._context, arguments),
+            "turnfold_notes": lambda: core.notes.answer(self._context, arguments),
+        }
+        try:
+            text, failed = answers[call.name](), False
+        except StoreError:
+            raise
+        except TurnfoldError as error:
+            text, failed = str(error), True
+        with self._log.writing():
+            if result := self._find(call)[1].result:
+                return message_of(self._log.get(result))
+            return _answer(self._recorder, call, text, failed)
+
+    def _find(self, given: Any) -> tuple[ToolCall, Call]:
+        """The recorded call that `given` names, and how it stands."""
+        call_id = _id_of(given)
+
+        def is_it(call: ToolCall) -> bool:
+            if isinstance(given, ToolCall):
+                return (call.id, call.name, call.arguments) == (
+                    call_id,
+                    given.name,
+                    given.arguments,
+                )
+            return call.id == call_id
+
+        history = self._log.view(History, self._context)
+        named = sorted((c for c in history.calls if c.id == call_id), key=lambda c: bool(c.result))
+        for state in named:
+            call = cast(ToolCall, message_of(self._log.get(state.seq)).parts[state.part])
+            if is_it(call):
+                return call, state
+        result = 0
+        for record in backwards(self._log, history.spans):
+            message = message_of(record)
+            if any(answer.call_id == call_id for answer in message.tool_results):
+                result = record.seq
+            for call in filter(is_it, message.tool_calls):
+                # The model has moved on from this call, so it is too late to run it.
+                return call, Call(call.id, call.name, record.seq, 0, result, "too late")
+        raise NotFound(f"No call has the id {call_id!r}. Append the model's reply first.")
+
+
+_BAD_JSON = "The arguments are not a valid JSON object, so the tool was not run. Call it again."
+
+
+def _answer(recorder: Recorder, call: ToolCall, content: Any, is_error: bool) -> Message:
+    try:
+        messages = read(tool_message(content, call.name, call.id, is_error))
+    except InvalidInput as error:
+        text = f"The tool ran, but its output cannot be recorded: {error}"
+        messages = read(tool_message(text, call.name, call.id, True))
+    return recorder.record(messages)[0]
+
+
+def _id_of(call: Any) -> str:
+    def get(name: str) -> Any:
+        return call.get(name) if isinstance(call, dict) else getattr(call, name, None)
+
+    call_id = call if isinstance(call, str) else get("call_id") or get("id")
+    if not isinstance(call_id, str):
+        raise InvalidInput("dispatch takes one of pending_calls, an SDK's tool call, or its id.")
+    return call_id
+
+
+def _as_content(output: Any) -> Any:
+    """Text and content blocks as they are; other data as JSON; anything else as it prints."""
+    if output is None or isinstance(output, str):
+        return output or ""
+    if isinstance(output, bytes):
+        return output.decode("utf-8", "surrogateescape")
+    try:
+        data = plain(output, "output")
+    except InvalidInput:
+        return str(output)
+    kinds = ("text", "image", "image_url", "document", "input_text", "input_image", "input_file")
+    blocks = data if isinstance(data, list) else []
+    if blocks and all(isinstance(block, dict) and block.get("type") in kinds for block in blocks):
+        return blocks
+    return json.dumps(data, ensure_ascii=False)

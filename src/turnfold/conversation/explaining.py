@@ -1,0 +1,127 @@
+"""Why a prompt is as it is, read from what was stored when it was built."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Literal
+
+from msgspec import Struct
+
+from turnfold.events.core import Entry, Folded, Mention, Prompted
+from turnfold.events.log import Log, Record
+from turnfold.fold.showing import show
+from turnfold.messages import Message, shorten
+from turnfold.state.history import forwards, message_of, size_of
+
+Fate = Literal["kept", "clipped", "excerpted", "folded"]
+
+
+class Block(Struct, frozen=True):
+    """One item of the prompt as the model read it. `ref` is empty for turnfold's own text."""
+
+    kind: str
+    role: str
+    text: str
+    tokens: int
+    ref: str
+    cached: bool
+    note: str
+
+
+class Outcome(Struct, frozen=True):
+    """What became of one message of the history. `tokens` is its whole size."""
+
+    ref: str
+    role: str
+    fate: Fate
+    reason: str
+    tokens: int
+    opening: str
+
+
+class Explanation(Struct, frozen=True):
+    """`str()` gives it as text. Sizes other than `tokens` are before any correction."""
+
+    number: int
+    tokens: int
+    budget: int
+    cached_tokens: int
+    tools_tokens: int
+    fold_reason: str | None
+    blocks: list[Block]
+    messages: list[Outcome]
+
+    def __str__(self) -> str:
+        lines = [f"Prompt {self.number}: {self.tokens} of {self.budget} tokens"]
+        if self.fold_reason:
+            lines.append(f"Folded, because {self.fold_reason}.")
+        lines += [block.note for block in self.blocks if block.note and not block.ref]
+        lines += [f"{m.ref:<8} {m.role:<9} {m.fate:<9} {m.reason}" for m in self.messages]
+        return "\n".join(lines)
+
+
+def explain(log: Log, fold: Folded, entries: Sequence[Entry], prompted: Prompted) -> Explanation:
+    sent: dict[int, list[Entry]] = {}
+    for entry in entries:
+        sent.setdefault(entry.seq, []).append(entry)
+    mentions = {mention.seq: mention for mention in reversed(fold.mentions)}
+    folded_upto = fold.spans[-1].last if fold.spans else 0
+    since = sorted(seq for seq in sent if seq > folded_upto and seq not in fold.system)
+    with log.reading():
+        history = chain(map(log.get, fold.system), forwards(log, fold.spans), map(log.get, since))
+        outcomes = [
+            _outcome(record, sent.get(record.seq, []), mentions.get(record.seq), fold)
+            for record in history
+        ]
+        blocks = list(_blocks(log, entries, fold.tools_tokens, prompted.cached))
+    return Explanation(
+        prompted.number,
+        prompted.tokens,
+        prompted.budget,
+        prompted.cached,
+        fold.tools_tokens,
+        prompted.reason or None,
+        blocks,
+        outcomes,
+    )
+
+
+def _blocks(log: Log, entries: Sequence[Entry], total: int, cached: int) -> Iterator[Block]:
+    def message_at(seq: int) -> Message:
+        return message_of(log.get(seq))
+
+    for entry in entries:
+        total += entry.tokens
+        if entry.kind != "pause":
+            shown, ref = show(entry, message_at), log.ref(entry.seq) if entry.seq else ""
+            is_cached = total <= cached
+            yield Block(entry.kind, shown.role, shown.text, entry.tokens, ref, is_cached, entry.why)
+
+
+def _outcome(record: Record, sent: list[Entry], mention: Mention | None, fold: Folded) -> Outcome:
+    message = message_of(record)
+    fate, reason = _fate(record.seq, sent, mention, fold)
+    opening = shorten(message.text, 120)
+    return Outcome(message.ref, message.role, fate, reason, size_of(record), opening)
+
+
+def _fate(seq: int, sent: list[Entry], mention: Mention | None, fold: Folded) -> tuple[Fate, str]:
+    if seq in fold.system:
+        return "kept", "the system prompt is always sent"
+    if sent:
+        clipped = next((entry.why for entry in sent if entry.why.startswith("clipped")), "")
+        why = next((entry.why for entry in sent if entry.why), "one of the newest steps")
+        return ("clipped", clipped) if clipped else ("kept", why)
+    match mention:
+        case Mention(how="brief"):
+            return "kept", "in the brief, which holds the user's own words"
+        case Mention(how="brief-clipped"):
+            return "clipped", "in the brief, beyond the share for the user's words"
+        case Mention(how="excerpt"):
+            pairs = zip(mention.lines[::2], mention.lines[1::2], strict=True)
+            lines = ", ".join(f"{first}-{last}" for first, last in pairs)
+            return "excerpted", f"lines {lines} are in the digest, as likely to be used again"
+        case Mention():
+            return "folded", "its step has a line in the digest"
+    if fold.focus:
+        return "folded", "a focus prompt sends only the newest step"
+    return "folded", "older than the newest steps, and less likely to be used than what is quoted"

@@ -1,0 +1,109 @@
+"""The fold without a store: a list in, a list out."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from turnfold.errors import BudgetTooSmall
+from turnfold.events.core import Entry
+from turnfold.fold.items import Item
+from turnfold.fold.laying import lay, size, system_entries
+from turnfold.fold.policy import CANDIDATE_BUDGETS, LEAST_ROOM, MOST_CANDIDATES, Policy
+from turnfold.fold.showing import show_all
+from turnfold.fold.steps import Step, repair
+from turnfold.formats.anthropic import AnthropicWriter
+from turnfold.formats.chat import ChatWriter
+from turnfold.formats.reading import detect, name_parts, parse, read, read_all, with_ids
+from turnfold.formats.responses import ResponsesWriter
+from turnfold.formats.tools import read_tools, tools_text
+from turnfold.formats.writing import Writer
+from turnfold.messages import Format, Json, Message, ToolCall, arguments_of
+from turnfold.tokens import as_count, parse_amount
+
+_WRITERS: dict[Format, type[Writer]] = {"responses": ResponsesWriter, "anthropic": AnthropicWriter}
+
+
+def fit(
+    messages: Iterable[Any],
+    budget: int | str,
+    *,
+    tools: Iterable[Any] | None = None,
+    system: str | list[Any] | None = None,
+    counter: Any = None,
+    format: Format | None = None,
+) -> list[Json]:
+    """The messages within `budget`, in the format that they came in. Nothing is stored.
+
+    `tools` and `system` are what you send beside the list: they take room, and are not returned.
+    A list that grows between calls keeps its prefix from one fold to the next.
+    """
+    budget, count = parse_amount(budget), as_count(counter)
+    given = read_all(messages, format)
+    found = next(filter(None, (detect(message.original) for message in given)), None)
+    format = format or found or "openai"
+    settled = (m if detect(m.original) else parse(m.original, format) for m in given)
+    items = [Item(seq, m, count) for seq, m in enumerate(_named(settled), 1)]
+    start = next((i for i, item in enumerate(items) if item.message.role != "system"), len(items))
+    beside = read({"role": "system", "content": system}, "system") if system else []
+    entries = system_entries(items[:start])
+    fixed = size(entries) + count(tools_text(read_tools(tools)))
+    fixed += sum(Item(0, message, count).size for message in beside)
+    writer = _WRITERS.get(format, ChatWriter)()
+    for batch in (entries, *_batches(repair(items[start:]), Policy(budget - fixed, count), budget)):
+        writer.write(show_all(batch, lambda seq: items[seq - 1].message))
+    if format == "anthropic":
+        return [item.message.original for item in items[:start]] + writer.items()
+    return _as_ollama(writer.items()) if format == "ollama" else writer.items()
+
+
+def _named(messages: Iterable[Message]) -> Iterable[Message]:
+    waiting: dict[str, str] = {}
+    role = ""
+    for seq, message in enumerate(messages):
+        message = with_ids(message, name_parts(message, str(seq), waiting.items()))
+        if message.role == "assistant" and role != "assistant":
+            waiting = {}
+        waiting |= {call.id: call.name for call in message.tool_calls}
+        for result in message.tool_results:
+            waiting.pop(result.call_id, None)
+        role = message.role
+        yield message
+
+
+def _batches(steps: list[Step], rules: Policy, budget: int) -> list[list[Entry]]:
+    """The last fold and each step since. Earlier folds are foreseen from sizes, and not made."""
+    laid = [step for each in steps if (step := lay(each, rules.count))]
+    used, folded = 0, -1
+    for index, step in enumerate(laid):
+        used += step.size
+        if used > rules.room:
+            used, folded = rules.allowance(steps[index], rules.room), index
+    if rules.room < (LEAST_ROOM if folded >= 0 else 0):
+        raise BudgetTooSmall(budget - rules.room + LEAST_ROOM, budget)
+    if folded < 0:
+        return [step.entries for step in laid]
+    first, total = folded, 0
+    while first and folded - first < MOST_CANDIDATES // 2 and total < CANDIDATE_BUDGETS * budget:
+        first, total = first - 1, total + min(laid[first - 1].size, budget)
+    said = (step.said[0].item for step in steps[: folded + 1] if step.kind != "turn")
+    asks = [item for item in said if item.message.role in ("user", "system")]
+    entries = rules.fold(steps[first : folded + 1], list(dict.fromkeys(asks))).entries
+    # Signed thinking after a fold is valid only if it was made under this very prefix, as it is
+    # when each prompt came from here.
+    return [[e for e in entries if e.kind != "pause"], *(s.entries for s in laid[folded + 1 :])]
+
+
+def _as_ollama(items: list[Json]) -> list[Json]:
+    names: dict[str, str] = {}
+    for item in items:
+        if isinstance(blocks := item["content"], list):
+            urls = (block["image_url"]["url"] for block in blocks if "image_url" in block)
+            item["images"] = [url.rpartition(";base64,")[2] for url in urls]
+            item["content"] = "\n\n".join(block["text"] for block in blocks if "text" in block)
+        item["content"] = item["content"] or ""
+        for call in item.get("tool_calls", ()):
+            function = call["function"]
+            names[call["id"]] = function["name"]
+            function["arguments"] = arguments_of(ToolCall("", "", function["arguments"])) or {}
+        if item["role"] == "tool":
+            item["tool_name"] = names[item["tool_call_id"]]
+    return items

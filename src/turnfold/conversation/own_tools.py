@@ -1,0 +1,102 @@
+"""The recall and search tools, whose answers always fit."""
+
+from turnfold.conversation.core import Core
+from turnfold.errors import InvalidInput
+from turnfold.fold.clip import shrink
+from turnfold.messages import Json, shorten
+from turnfold.tokens import Count
+
+ANSWER_SHARE = 0.2
+MOST_TOKENS = 8_000
+
+
+def _schema(name: str, description: str, required: str, **properties: str) -> Json:
+    parameters = {
+        "type": "object",
+        "properties": {key: {"type": kind} for key, kind in properties.items()},
+        "required": [required],
+    }
+    function = {"name": name, "description": description, "parameters": parameters}
+    return {"type": "function", "function": function}
+
+
+RECALL = _schema(
+    "turnfold_recall",
+    "Read an earlier message that was folded or clipped, by its ref. Long text comes in pages.",
+    "ref",
+    ref="string",
+    first_line="integer",
+    last_line="integer",
+    page="integer",
+)
+SEARCH = _schema(
+    "turnfold_search",
+    "Search everything earlier in this conversation by keywords. Gives refs to recall.",
+    "query",
+    query="string",
+)
+
+
+def answer_room(core: Core) -> int:
+    with core.log.reading():
+        room = core.settings.correction(core.counter).room(core.settings.budget)
+    return max(60, min(MOST_TOKENS, int(room * ANSWER_SHARE)))
+
+
+def recall(core: Core, arguments: Json) -> str:
+    ref = _text(arguments, "ref")
+    text = core.recall(ref)
+    total = text.count("\n") + 1
+    first, page = _number(arguments, "first_line", 1), _number(arguments, "page", 1)
+    last = min(total, _number(arguments, "last_line", total))
+    if first > last:
+        raise InvalidInput(f"There are no such lines: {ref} has lines 1 to {total}.")
+    if (first, last) != (1, total):
+        text = "\n".join(text.split("\n")[first - 1 : last])
+    room, start, shown = answer_room(core) - 40, 0, ""
+    for number in range(1, page + 1):
+        start += len(shown)
+        if start >= len(text) and number > 1:
+            raise InvalidInput(f"There is no page {page}: the last is page {number - 1}.")
+        shown = _page(text, start, room, core.count)
+    if shown == text and (first, last) == (1, total):
+        return text
+    begins = first + text.count("\n", 0, start)
+    ends = begins + shown.removesuffix("\n").count("\n")
+    more = start + len(shown) < len(text)
+    ending = f"For more, repeat this call with page={page + 1}." if more else "That is all."
+    body = shown.removesuffix("\n") if more else shown
+    return f"{body}\n[{ref}: lines {begins}-{ends} of {total}. {ending}]"
+
+
+def search(core: Core, arguments: Json) -> str:
+    hits = core.search(_text(arguments, "query"), 10)
+    lines = [
+        f"{hit.ref} ({hit.role}, line {hit.line}): {shorten(hit.snippet, 300)}" for hit in hits
+    ]
+    room = answer_room(core)
+    while len(lines) > 1 and core.count("\n".join(lines)) > room:
+        lines.pop()
+    return _page("\n".join(lines), 0, room, core.count) or "Nothing matches. Try other words."
+
+
+def _page(text: str, start: int, tokens: int, count: Count) -> str:
+    def cut(length: int) -> str:
+        end = start + max(1, length)
+        line_end = text.rfind("\n", start + length // 2, end) if end < len(text) else -1
+        return text[start : end if line_end < 0 else line_end + 1]
+
+    return shrink(cut, len(text) - start, tokens, count) or cut(1)
+
+
+def _text(arguments: Json, name: str) -> str:
+    if not isinstance(value := arguments.get(name), str):
+        raise InvalidInput(f"Give '{name}' as text.")
+    return value
+
+
+def _number(arguments: Json, name: str, default: int) -> int:
+    value = str(arguments.get(name) or default)
+    if not value.isascii() or not value.isdigit() or len(value) > 12:
+        raise InvalidInput(f"Give '{name}' as a whole number, from 1.")
+    return max(1, int(value))

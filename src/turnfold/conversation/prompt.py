@@ -1,0 +1,172 @@
+"""A built prompt, and the frame from which it and its neighbours are rebuilt."""
+
+import threading
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Literal, TypeVar, cast
+
+import msgspec
+
+from turnfold.conversation.explaining import Explanation, explain
+from turnfold.errors import InvalidInput
+from turnfold.events.core import Entry, Folded, Prompted, ToolsOffered
+from turnfold.events.log import Log, Record
+from turnfold.fold.showing import show_all
+from turnfold.formats.anthropic import AnthropicWriter
+from turnfold.formats.chat import ChatWriter
+from turnfold.formats.responses import ResponsesWriter
+from turnfold.formats.tools import write_tools
+from turnfold.formats.writing import Writer
+from turnfold.messages import Json, Message
+from turnfold.state.history import message_of
+
+W = TypeVar("W", bound=Writer)
+_SHARES = {"system": 0, "brief": 1, "digest": 2}
+
+
+class Frame:
+    """A fold and the prompts that have extended it. It only grows, so its prompts can share it."""
+
+    last: Prompted
+    seq: int
+
+    def __init__(self, log: Log, record: Record) -> None:
+        self.log = log
+        self.base = record.seq
+        self.fold = cast(Folded, record.event)
+        offered = self.fold.tools and cast(ToolsOffered, log.get(self.fold.tools).event)
+        self.tools: list[Json] = offered.schemas if offered else []
+        self.entries: list[Entry] = []
+        self.messages: list[Message] = []
+        self.lock = threading.Lock()
+        self._ends = [0]
+        self._sizes = [self.fold.tools_tokens, 0, 0, 0]
+        self._writers: dict[type[Writer], tuple[Writer, int, list[Json]]] = {}
+        self._add(self.fold.entries)
+
+    @classmethod
+    def ending_at(cls, log: Log, record: Record, known: "Frame | None" = None) -> "Frame":
+        prompted = cast(Prompted, record.event)
+        if known and known.base == prompted.base:
+            frame, after = known, known.seq
+        else:
+            frame, after = cls(log, log.get(prompted.base)), prompted.base
+        for each in log.read("prompt", prompted.context, after=after, upto=record.seq):
+            frame.extend(each)
+        return frame
+
+    @property
+    def kept_from(self) -> int:
+        return next((e.seq for e in self.entries if e.kind == "message"), self.base)
+
+    def extend(self, record: Record) -> None:
+        self.last, self.seq = cast(Prompted, record.event), record.seq
+        self._add(self.last.added)
+
+    def prompt(self) -> "Prompt":
+        return Prompt(self, self.last, len(self.entries), len(self._ends))
+
+    def sizes_with(self, added: Sequence[Entry]) -> tuple[int, int, int, int]:
+        fixed, brief, digest, steps = self._sizes
+        return fixed, brief, digest, steps + sum(entry.tokens for entry in added)
+
+    def shared_with(self, fold: Folded) -> int:
+        """The size of the prefix that a new fold has in common with this frame."""
+        if fold.tools != self.fold.tools:
+            return 0
+        shared = fold.tools_tokens
+        for old, new in zip(self.entries, fold.entries, strict=False):
+            if old != new:
+                break
+            shared += new.tokens
+        return shared
+
+    def written(self, kind: type[W], batches: int) -> tuple[W, list[Json]]:
+        """A writer that has written the first `batches`, and the tools. Call it under `lock`."""
+        writer, done, tools = self._writers.get(kind) or (None, 1, [])
+        if writer is None or done > batches:
+            writer, done, tools = kind(), 1, write_tools(self.tools, kind.format)
+        self._writers.pop(kind, None)
+        for start, end in pairwise(self._ends[done - 1 : batches]):
+            writer.write(self.messages[start:end])
+        self._writers[kind] = writer, batches, tools
+        return cast(W, writer), msgspec.to_builtins(tools)
+
+    def _add(self, entries: Sequence[Entry]) -> None:
+        shown = show_all(entries, lambda seq: message_of(self.log.get(seq)))
+        with self.lock:
+            self.entries += entries
+            self.messages += shown
+            self._ends.append(len(self.messages))
+        for entry in entries:
+            self._sizes[_SHARES.get(entry.kind, 3)] += entry.tokens
+
+
+class Prompt:
+    """What to send for one model call. Each `to_…` gives that SDK call's keyword arguments."""
+
+    def __init__(self, frame: Frame, prompted: Prompted, entries: int, batches: int) -> None:
+        self._frame = frame
+        self._prompted = prompted
+        self._entries = entries
+        self._batches = batches
+
+    @property
+    def number(self) -> int:
+        return self._prompted.number
+
+    @property
+    def tokens(self) -> int:
+        """The input tokens that the provider is expected to count, tools included."""
+        return self._prompted.tokens
+
+    @property
+    def budget(self) -> int:
+        return self._prompted.budget
+
+    @property
+    def full_tokens(self) -> int:
+        """The size of sending the whole history instead."""
+        return self._prompted.full
+
+    @property
+    def fold_reason(self) -> str | None:
+        """Why this prompt was folded, or None if it was not."""
+        return self._prompted.reason or None
+
+    def to_openai(self) -> Json:
+        return self._request(ChatWriter, "messages")
+
+    def to_responses(self) -> Json:
+        return self._request(ResponsesWriter, "input")
+
+    def to_anthropic(self, *, cache: Literal["5m", "1h"] | None = "5m") -> Json:
+        """`cache` is how long Anthropic keeps the prefix. None sends no cache markers."""
+        if cache not in ("5m", "1h", None):
+            raise InvalidInput(f"cache must be '5m', '1h' or None, not {cache!r}.")
+        with self._frame.lock:
+            writer, tools = self._frame.written(AnthropicWriter, self._batches)
+            return writer.request(tools, cache)
+
+    def explain(self) -> Explanation:
+        """What was sent, and what became of each message of the history. It reads them all."""
+        frame = self._frame
+        return explain(frame.log, frame.fold, frame.entries[: self._entries], self._prompted)
+
+    def _request(self, kind: type[Writer], key: str) -> Json:
+        with self._frame.lock:
+            writer, tools = self._frame.written(kind, self._batches)
+            return {key: writer.items(), "tools": tools} if tools else {key: writer.items()}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Prompt) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    @property
+    def _identity(self) -> tuple[str, int]:
+        return self._frame.log.ref(self._frame.base), self.number
+
+    def __repr__(self) -> str:
+        return f"<Prompt {self.number}: {self.tokens} of {self.budget} tokens>"

@@ -1,0 +1,115 @@
+"""Writing messages to a context's history, and learning from the usage that comes with them."""
+
+import warnings
+from collections.abc import Sequence
+
+from turnfold.conversation.core import Core
+from turnfold.errors import TruncationWarning
+from turnfold.events.core import Appended, Measured, Overflowed, Prompted, Rewound, SystemSet
+from turnfold.formats.overflow import Overflow
+from turnfold.formats.reading import name_parts, reported_usage
+from turnfold.messages import Message, Opaque
+from turnfold.state.history import History, between, message_of
+from turnfold.state.sent import Sent
+from turnfold.tokens import FAR_BELOW, text_tokens
+
+_WORTH_A_WARNING = 100
+_DEEPER = 0.7
+
+
+class Recorder:
+    def __init__(self, core: Core, context: str) -> None:
+        self._core = core
+        self._log = core.log
+        self._context = context
+
+    def record(self, messages: Sequence[Message]) -> list[Message]:
+        """Append them all or none, and return them as recorded."""
+        counts = [self._counted(message) for message in messages]
+        recorded, doubts = [], []
+        with self._log.writing():
+            asked = self._open_prompt()
+            for message, counted in zip(messages, counts, strict=True):
+                recorded.append(self._emit(message, counted))
+                if message.response is not None:
+                    doubts += self._measure(message, recorded, asked)
+                    asked = None
+        for doubt in doubts:
+            warnings.warn(doubt, TruncationWarning, stacklevel=4)
+        return recorded
+
+    def set_system(self, messages: Sequence[Message]) -> None:
+        """Replace the system prompt, unless it already says the same."""
+        with self._log.writing():
+            system = self._log.view(History, self._context).system
+            current = [message_of(self._log.get(seq)).text for seq in system]
+            if current != [message.text for message in messages]:
+                for place, message in enumerate(messages):
+                    self._emit(message, self._counted(message), system=True, replaces=not place)
+
+    def rewind(self, length: int) -> None:
+        """Hide all but the first `length` messages after the system prompt."""
+        with self._log.writing():
+            history = self._log.view(History, self._context)
+            if length < history.length:
+                last = between(self._log, history.spans, length - 1, length) if length else []
+                self._log.emit(Rewound(self._context, last[0].seq if last else 0))
+
+    def overflowed(self, overflow: Overflow) -> None:
+        with self._log.writing():
+            settings, last = self._core.settings, self._last_prompt()
+            refused = last.tokens if last else settings.budget
+            if last and overflow.count > last.tokens:
+                refused = overflow.count
+                self._log.emit(Measured("", sum(last.sizes), refused, self._core.counter))
+            ceiling = int(refused * _DEEPER)
+            if overflow.limit:
+                reply = overflow.reply or settings.reserve_in(overflow.limit)
+                fitting = overflow.limit - min(reply + overflow.limit // 50, overflow.limit // 2)
+                ceiling = fitting if fitting < refused else ceiling
+            self._log.emit(Overflowed(max(1, min(ceiling, settings.budget))))
+
+    def _counted(self, message: Message) -> tuple[int, ...]:
+        return tuple(text_tokens(part, self._core.count) for part in message.parts)
+
+    def _emit(
+        self,
+        message: Message,
+        counted: tuple[int, ...],
+        *,
+        system: bool = False,
+        replaces: bool = False,
+    ) -> Message:
+        history = self._log.view(History, self._context)
+        waiting = ((call.id, call.name) for call in history.calls if not call.result)
+        ids = name_parts(message, self._log.ref(self._log.head + 1), waiting)
+        format = message.format or "openai"
+        fields = (self._context, format, message.original, counted, self._core.counter, ids)
+        if system or (message.role == "system" and not history.spans):
+            return message_of(self._log.emit(SystemSet(*fields, replaces=replaces)))
+        return message_of(self._log.emit(Appended(*fields, message.response)))
+
+    def _last_prompt(self) -> Prompted | None:
+        seq = self._log.view(Sent, self._context).last
+        event = self._log.get(seq).event if seq else None
+        return event if isinstance(event, Prompted) else None
+
+    def _open_prompt(self) -> Prompted | None:
+        return None if self._log.view(Sent, self._context).answered else self._last_prompt()
+
+    def _measure(self, reply: Message, turn: list[Message], asked: Prompted | None) -> list[str]:
+        response = reply.response or {}
+        model = response["model"] if isinstance(response.get("model"), str) else ""
+        reported = reported_usage(response)
+        # With the provider's own tools, usage adds up several prompts that we never saw.
+        if asked and reported and not any(isinstance(p, Opaque) for m in turn for p in m.parts):
+            counted = sum(asked.sizes)
+            self._log.emit(Measured(model, counted, reported, self._core.counter))
+            if reported < min(counted * FAR_BELOW, counted - _WORTH_A_WARNING):
+                return [
+                    f"The reply reports {reported} input tokens for a prompt of about {counted}. "
+                    "The server may be cutting prompts silently: check its context window."
+                ]
+        elif model and model != self._core.settings.replying_model:
+            self._log.emit(Measured(model))
+        return []

@@ -1,0 +1,94 @@
+"""The brief: pins, the user's own words, and the sections that state contributes."""
+
+from collections.abc import Sequence
+
+from turnfold.events.core import Entry, Mention
+from turnfold.events.sources import Section
+from turnfold.fold import wording
+from turnfold.fold.clip import shares
+from turnfold.fold.items import Item
+from turnfold.fold.laying import shortened
+from turnfold.messages import Media, Text, text_of_all
+from turnfold.tokens import JOIN_OVERHEAD, MESSAGE_OVERHEAD, Count
+
+_LEAST_ASK = 90
+"""Enough for a title and a message's opening."""
+
+
+def least_brief(sections: Sequence[Section], count: Count) -> int:
+    """The size of a brief that holds only what it must."""
+    required = [wording.section(section) for section in sections if section.required]
+    return _entry(required, count).tokens if required else 0
+
+
+def write_brief(
+    sections: Sequence[Section],
+    asks: Sequence[Item],
+    count: Count,
+    *,
+    for_sections: int,
+    for_main_asks: int = 0,
+    for_other_asks: int = 0,
+    latest: int = 0,
+) -> tuple[list[Entry], list[Mention]]:
+    """`asks` are the user's folded messages, oldest first. `latest` is the `seq` of the newest."""
+    pins = [wording.section(section) for section in sections if section.required]
+    words, mentions = _words(asks, latest, for_main_asks, for_other_asks, count)
+    optional = [section for section in sections if not section.required]
+    wanted = [count(wording.section(section)) + JOIN_OVERHEAD for section in optional]
+    state, notes = [], [section.note for section in sections if section.note]
+    for section, want, share in zip(optional, wanted, shares(wanted, for_sections), strict=True):
+        if text := shortened(section, share - JOIN_OVERHEAD, count):
+            state.append(text)
+        if share < want:
+            notes.append(f"{section.title} was {'shortened' if text else 'left out'} to fit.")
+    blocks = [*pins, *words, *state]
+    return [_entry(blocks, count, " ".join(notes))] if blocks else [], mentions
+
+
+def _entry(blocks: list[str], count: Count, why: str = "") -> Entry:
+    text = "\n\n".join([wording.BRIEF, *blocks])
+    return Entry("brief", MESSAGE_OVERHEAD + count(text), text=text, why=why)
+
+
+def _words(
+    asks: Sequence[Item], latest: int, for_main: int, for_others: int, count: Count
+) -> tuple[list[str], list[Mention]]:
+    """The first and the latest message, clipped if need be, then the others, shortest first."""
+    users = [ask for ask in asks if ask.message.role == "user"]
+    systems = [ask for ask in asks if ask.message.role == "system"]
+    places = dict.fromkeys(systems[:1] + systems[-1:], "earlier")
+    places |= {ask: "latest" for ask in users[-1:] if ask.seq == latest}
+    places |= dict.fromkeys(users[:1], "first")
+    chosen: dict[Item, tuple[str, bool]] = {}
+
+    def wish(ask: Item) -> tuple[Section, int]:
+        message = ask.message
+        parts = [i for i, part in enumerate(message.parts) if isinstance(part, Text | Media)]
+        title = wording.ask_title(message.role, message.ref, places.get(ask, "earlier"))
+        text = text_of_all(message.parts[i] for i in parts)
+        return Section(title, text, quoted=False), ask.size_of(parts) + 16
+
+    def take(ask: Item, room: int) -> int:
+        section, _ = wish(ask)
+        text = shortened(section, room - JOIN_OVERHEAD, count, ask.message.ref)
+        if text:
+            chosen[ask] = text, text == wording.section(section)
+        return count(text) + JOIN_OVERHEAD if text else 0
+
+    wanted = [wish(ask)[1] for ask in places]
+    used = sum(map(take, places, shares(wanted, for_main)))
+    room = min(for_others + (for_main - used) // 3, for_main + for_others - used)
+    others = sorted((ask for ask in asks if ask not in places), key=lambda a: (a.size, -a.seq))
+    for place, ask in enumerate(others):
+        want = wish(ask)[1]
+        if room < min(want, _LEAST_ASK):
+            break
+        room -= take(ask, want if want <= room else max(_LEAST_ASK, room // (len(others) - place)))
+    blocks = [chosen[ask][0] for ask in asks if ask in chosen]
+    if blocks and len(blocks) < len(asks):
+        blocks.append(wording.ASKS_LEFT_OUT)
+    return blocks, [
+        Mention(ask.seq, "brief" if whole else "brief-clipped")
+        for ask, (_, whole) in chosen.items()
+    ]

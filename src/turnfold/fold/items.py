@@ -1,0 +1,101 @@
+"""A message as the fold sees it: measured, and with any rewriting done."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from turnfold.fold.passages import Reading, read
+from turnfold.messages import (
+    Media,
+    Message,
+    Opaque,
+    Part,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+    text_of,
+)
+from turnfold.tokens import JOIN_OVERHEAD, MESSAGE_OVERHEAD, Count, image_tokens, text_tokens
+
+
+class Item:
+    """`tokens` has each part's size. `edits` are the changes that `message` already shows."""
+
+    def __init__(
+        self,
+        seq: int,
+        message: Message,
+        count: Count,
+        *,
+        counted: Sequence[int] | None = None,
+        model: str = "",
+        rewrite: Callable[[str], str] | None = None,
+    ) -> None:
+        self.seq = seq
+        self.edits = _rewritten(message, rewrite) if rewrite else {}
+        self.message = edited(message, self.edits)
+        parts = self.message.parts
+        if counted is None or self.edits:
+            counted = [text_tokens(part, count) for part in parts]
+        self.tokens = [n + image_tokens(p, model) for n, p in zip(counted, parts, strict=True)]
+        self.size = self.size_of(range(len(parts)))
+
+    def size_of(self, parts: Sequence[int], tokens: Mapping[int, int] | None = None) -> int:
+        """The size of a message made of these parts, some with other sizes than their own."""
+        sizes = ((tokens or {}).get(index, self.tokens[index]) for index in parts)
+        texts = sum(isinstance(self.message.parts[i], Text | Media | Opaque) for i in parts)
+        return MESSAGE_OVERHEAD + sum(sizes) + JOIN_OVERHEAD * max(0, texts - 1)
+
+    def first_line(self, part: int) -> int:
+        """Where a part starts in the message's whole text."""
+        return self._first_lines[part]
+
+    @cached_property
+    def _first_lines(self) -> list[int]:
+        starts = [1]
+        for text in map(text_of, self.message.parts[:-1]):
+            starts.append(starts[-1] + (text.count("\n") + 1 if text else 0))
+        return starts
+
+    @cached_property
+    def reading(self) -> Reading:
+        return read(self.message, self.size)
+
+    @property
+    def has_bound_thinking(self) -> bool:
+        return self.message.format == "anthropic" and any(
+            isinstance(part, Reasoning) for part in self.message.parts
+        )
+
+
+def edited(message: Message, edits: Mapping[int, str]) -> Message:
+    if not edits:
+        return message
+    parts = (_edit(p, edits[i]) if i in edits else p for i, p in enumerate(message.parts))
+    return replace(message, parts=tuple(parts), edited=True)
+
+
+def _edit(part: Part, text: str) -> Part:
+    match part:
+        case Text():
+            # Citations and the like describe the text as it was.
+            return Text(text)
+        case Reasoning():
+            return Reasoning(text)
+        case ToolCall():
+            return replace(part, arguments=text)
+        case ToolResult():
+            return replace(part, content=(Text(text),))
+    return Text(text)
+
+
+def _rewritten(message: Message, rewrite: Callable[[str], str]) -> dict[int, str]:
+    edits = {}
+    for index, part in enumerate(message.parts):
+        if isinstance(part, Text | ToolResult):
+            text = text_of(part)
+            if (changed := rewrite(text)) != text:
+                edits[index] = changed
+    return edits

@@ -1,0 +1,177 @@
+"""Laying steps and notices out as a prompt's entries, whole or clipped."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from turnfold.events.core import Entry
+from turnfold.events.sources import Section
+from turnfold.fold import wording
+from turnfold.fold.clip import clip, clip_arguments, shares, shrink
+from turnfold.fold.items import Item
+from turnfold.fold.steps import Piece, Step
+from turnfold.messages import Media, Opaque, Reasoning, ToolCall, ToolResult, text_of, text_of_all
+from turnfold.tokens import MESSAGE_OVERHEAD, Count
+
+PAUSE = Entry("pause", 12)
+OPENING = 400
+_JOINABLE_ITEMS = (None, "message", "function_call_output", "custom_tool_call_output")
+
+
+def size(entries: Iterable[Entry]) -> int:
+    return sum(entry.tokens for entry in entries)
+
+
+@dataclass(slots=True)
+class Laid:
+    entries: list[Entry]
+    open_ended: bool
+    """Whether a notice may join its last entry."""
+    ends_in_reply: bool = False
+
+    @property
+    def size(self) -> int:
+        return size(self.entries)
+
+
+def lay(step: Step, count: Count, *, room: int | None = None, moved: bool = False) -> Laid | None:
+    """A step's entries, within `room` if that is given and can be done.
+
+    A step is `moved` when what stood before it has changed, which voids its signed thinking.
+    """
+    if step.kind == "aside":
+        entry = notice(_aside(step.said[0]), count, room, step.said[0].item.message.ref)
+        return Laid([replace(entry, seq=step.seq, why=_why_aside(step))], True) if entry else None
+    pieces = list(step.pieces)
+    edits = [_dropped_thinking(piece) if moved else {} for piece in pieces]
+    sizes = [dict.fromkeys(changes, 0) for changes in edits]
+    unknown = sum(not exchange.result for exchange in step.exchanges)
+    unknown_size = MESSAGE_OVERHEAD + count(wording.UNKNOWN) if unknown else 0
+    if room is not None and not _clip(pieces, edits, sizes, room - unknown * unknown_size, count):
+        return None
+    made = iter(map(_entry, pieces, edits, sizes))
+    entries = [next(made) for _ in step.said]
+    for exchange in step.exchanges:
+        missing = Entry("unknown", unknown_size, text=wording.UNKNOWN, call_id=exchange.call.id)
+        entries.append(next(made) if exchange.result else missing)
+    if step.kind == "turn" and not step.exchanges:
+        return Laid(entries, False, True)
+    return Laid(entries, pieces[-1].item.message.original.get("type") in _JOINABLE_ITEMS)
+
+
+def system_entries(items: Iterable[Item]) -> list[Entry]:
+    """The system prompt, with a message that only repeats an earlier one left out."""
+    distinct: dict[str, Item] = {}
+    for item in items:
+        distinct.setdefault(item.message.text, item)
+    return [Entry("system", i.size, i.seq, edits=i.edits or None) for i in distinct.values()]
+
+
+def notice(section: Section, count: Count, room: int | None = None, ref: str = "") -> Entry | None:
+    text: str | None = wording.notice(section)
+    if room is not None and not section.required:
+        text = shortened(section, room - MESSAGE_OVERHEAD, count, ref, wording.NOTICE + " ")
+    if text is None:
+        return None
+    return Entry("notice", MESSAGE_OVERHEAD + count(text), text=text, why=section.note)
+
+
+def shortened(
+    section: Section, tokens: int, count: Count, ref: str = "", label: str = ""
+) -> str | None:
+    """The section within `tokens`, with at least some of its text."""
+
+    def made(characters: int) -> str:
+        text = clip(section.text, max(characters, 80), len, ref, opening=OPENING)
+        return label + wording.section(replace(section, text=text or ""))
+
+    whole = label + wording.section(section)
+    if len(whole) <= tokens * 16 and count(whole) <= tokens:
+        return whole
+    return shrink(made, len(section.text), tokens, count)
+
+
+def finish(laid: Sequence[Laid], notices: Iterable[Entry] = ()) -> list[Entry]:
+    """The entries in order, with notices joined where they may be, and never ending on a reply."""
+    entries: list[Entry] = []
+    open_ended, ends_in_reply = False, False
+    for step in (*laid, *(Laid([entry], True) for entry in notices)):
+        joins = open_ended and step.entries[0].kind == "notice"
+        entries += [replace(step.entries[0], joins=True)] if joins else step.entries
+        open_ended, ends_in_reply = step.open_ended, step.ends_in_reply
+    return [*entries, PAUSE] if ends_in_reply else entries
+
+
+def _aside(piece: Piece) -> Section:
+    message = piece.item.message
+    text = text_of_all(message.parts[index] for index in piece.parts)
+    if message.role == "system":
+        return Section(wording.SYSTEM, text, quoted=False)
+    return Section(wording.stray_title(message.ref), text)
+
+
+def _why_aside(step: Step) -> str:
+    if step.said[0].item.message.role == "system":
+        return "sent as a notice, because it came after the first turn"
+    return "quoted in a notice, because no call was waiting for it"
+
+
+def _dropped_thinking(piece: Piece) -> dict[int, str]:
+    message = piece.item.message
+    # Responses ties reasoning to its item, and DeepSeek wants it back on turns with calls.
+    if message.format == "responses" or (message.format == "openai" and message.tool_calls):
+        return {}
+    return {index: "" for index in piece.parts if isinstance(message.parts[index], Reasoning)}
+
+
+def _entry(piece: Piece, edits: dict[int, str], sizes: dict[int, int]) -> Entry:
+    item = piece.item
+    why = ""
+    if any(edits.values()):
+        why = "clipped, because it is too large for the budget"
+    elif edits:
+        why = "kept, without its reasoning"
+    rewritten = {index: item.edits[index] for index in piece.parts if index in item.edits}
+    if rewritten and not why:
+        why = "kept, with internal ids replaced"
+    tokens = item.size_of(piece.parts, sizes) if sizes else piece.size
+    parts = None if piece.is_whole else piece.parts
+    return Entry("message", tokens, item.seq, parts, rewritten | edits or None, why)
+
+
+def _clip(
+    pieces: list[Piece],
+    edits: list[dict[int, str]],
+    sizes: list[dict[int, int]],
+    room: int,
+    count: Count,
+) -> bool:
+    """Fills in edits and sizes so that the parts share `room`, and says whether they can."""
+    places = [(n, i) for n, piece in enumerate(pieces) for i in piece.parts if i not in edits[n]]
+    wanted = [pieces[n].item.tokens[i] for n, i in places]
+    overhead = sum(p.item.size_of(p.parts, dict.fromkeys(p.parts, 0)) for p in pieces)
+    if room < overhead:
+        return False
+    for (n, index), want, share in zip(
+        places, wanted, shares(wanted, room - overhead), strict=True
+    ):
+        if share >= want:
+            continue
+        item = pieces[n].item
+        part, ref, name = item.message.parts[index], item.message.ref, 0
+        if isinstance(part, ToolCall):
+            name = count(part.name)
+            text = clip_arguments(part, share - name, count, ref)
+        elif isinstance(part, Reasoning) and (part.raw or item.message.format != "openai"):
+            text = ""
+        else:
+            whole, line = text_of(part), item.first_line(index)
+            inner = part.content if isinstance(part, ToolResult) else (part,)
+            if any(isinstance(piece, Media | Opaque) for piece in inner):
+                whole += "\n" + wording.TOO_LARGE
+            text = clip(whole, share, count, ref, line=line, opening=OPENING)
+        if text is None:
+            return False
+        edits[n][index], sizes[n][index] = text, name + count(text)
+    return True

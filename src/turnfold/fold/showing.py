@@ -1,0 +1,45 @@
+"""From entries to the messages that the model reads."""
+
+from collections.abc import Callable, Iterable
+
+from msgspec.structs import replace
+
+from turnfold.events.core import Entry
+from turnfold.fold.items import edited
+from turnfold.formats.writing import PAUSE
+from turnfold.messages import Message, Role, Text, ToolResult
+
+
+def show(entry: Entry, message_at: Callable[[int], Message]) -> Message:
+    if entry.kind == "pause":
+        return PAUSE
+    if entry.kind == "unknown":
+        return Message("tool", (ToolResult(entry.call_id, (Text(entry.text),)),))
+    if entry.kind not in ("system", "message"):
+        return Message("user", (Text(entry.text),))
+    message = edited(message_at(entry.seq), entry.edits or {})
+    if entry.parts is None:
+        return message
+    parts = tuple(message.parts[index] for index in entry.parts)
+    role: Role = "tool" if parts and isinstance(parts[0], ToolResult) else message.role
+    return replace(message, parts=parts, role=role)
+
+
+def show_all(entries: Iterable[Entry], message_at: Callable[[int], Message]) -> list[Message]:
+    """As `show`, with each notice that joins, and a digest after a brief, merged in."""
+    messages: list[Message] = []
+    previous = ""
+    for entry in entries:
+        if entry.joins or (previous, entry.kind) == ("brief", "digest"):
+            messages[-1] = _with(messages[-1], Text(entry.text))
+        else:
+            messages.append(show(entry, message_at))
+        previous = entry.kind
+    return messages
+
+
+def _with(message: Message, text: Text) -> Message:
+    if message.role != "tool":
+        return replace(message, parts=(*message.parts, text))
+    (result,) = message.tool_results
+    return replace(message, parts=(replace(result, content=(*result.content, text)),))

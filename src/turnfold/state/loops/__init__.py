@@ -1,0 +1,14 @@
+"""Loop detection."""
+
+from turnfold.events.log import Log
+from turnfold.events.sources import Source
+
+
+class Loops:
+    def __init__(self, log: Log, context: str) -> None:
+        self._log = log
+
+
+class LoopSource(Source):
+    def __init__(self, log: Log) -> None:
+        self._log = log

@@ -1,0 +1,101 @@
+"""A conversation's settings and pins, and what its replies have taught about counting."""
+
+from collections.abc import Iterable, Sequence
+
+from turnfold import tokens
+from turnfold.events.core import Configured, Measured, Overflowed, Pinned, Unpinned
+from turnfold.events.log import Log, Record, View
+from turnfold.events.sources import Section, Source
+from turnfold.tokens import Correction
+
+DEFAULT_BUDGET = 32_000
+
+
+def default_reserve(window: int) -> int:
+    return min(window // 4, max(4_096, window // 8), 32_000)
+
+
+class Settings(View):
+    given_budget: int = DEFAULT_BUDGET
+    window: int = 0
+    reserve: int | None = None
+    given_model: str = ""
+    project: str = ""
+    replying_model: str = ""
+    ceiling: int = 0
+    measured: Correction | None = None
+    measured_by: int = 0
+    pins: list[int] = []
+    last_unpinned: int = 0
+
+    def follows(self) -> Iterable[tuple[str, str | None]]:
+        return [("settings", "")]
+
+    def apply(self, record: Record, log: Log) -> None:
+        match event := record.event:
+            case Configured():
+                self._configure(event)
+            case Measured():
+                if self.replying_model not in ("", event.model) and event.model:
+                    self.measured = None
+                self.replying_model = event.model or self.replying_model
+                if correction := Correction.from_usage(event.counted, event.reported):
+                    self.measured, self.measured_by = correction, event.counter
+            case Overflowed():
+                self.ceiling = event.ceiling
+            case Pinned():
+                self.pins.append(record.seq)
+            case Unpinned():
+                self.pins.remove(event.pin)
+                self.last_unpinned = record.seq
+
+    def _configure(self, event: Configured) -> None:
+        if event.budget is not None:
+            self.given_budget, self.window, self.ceiling = event.budget, 0, 0
+        if event.window is not None:
+            self.window, self.ceiling = event.window, 0
+        if event.reserve is not None:
+            self.reserve = event.reserve
+        if event.model is not None:
+            self.given_model, self.measured, self.ceiling = event.model, None, 0
+        if event.project is not None:
+            self.project = event.project
+
+    @property
+    def budget(self) -> int:
+        budget = self.window - self.reserve_in(self.window) if self.window else self.given_budget
+        return min(budget, self.ceiling or budget)
+
+    @property
+    def model(self) -> str:
+        return (self.given_model or self.replying_model).lower()
+
+    def reserve_in(self, window: int) -> int:
+        return default_reserve(window) if self.reserve is None else self.reserve
+
+    def correction(self, counter: int) -> Correction:
+        """How to correct counts made by the counter with this fingerprint."""
+        if self.measured and self.measured_by == counter:
+            return self.measured
+        return Correction(1.0 if counter else tokens.margin(self.model))
+
+
+class Pins(Source):
+    def __init__(self, log: Log) -> None:
+        self._log = log
+
+    def texts(self) -> dict[int, str]:
+        events = ((seq, self._log.get(seq).event) for seq in self._log.view(Settings).pins)
+        return {seq: event.text for seq, event in events if isinstance(event, Pinned)}
+
+    def sections(self, context: str, tokens: int) -> list[Section]:
+        return self.notices(context, 0, (), tokens)
+
+    def notices(
+        self, context: str, since: int, unsent: Sequence[Record], tokens: int
+    ) -> list[Section]:
+        text = "\n\n".join(text for seq, text in self.texts().items() if seq > since)
+        return [Section("Pinned", text, quoted=False, required=True)] if text else []
+
+    def withdrawn(self, context: str, since: int) -> str:
+        return "a pin was removed" if self._log.view(Settings).last_unpinned > since else ""

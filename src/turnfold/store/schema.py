@@ -72,6 +72,7 @@ projects = Table(
     Column("id", Text, primary_key=True),
     Column("total_tokens", BigInteger, nullable=False),
     Column("revision", BigInteger, nullable=False),
+    Column("withdrawn", BigInteger, nullable=False),  # the last revision that took something back
 )
 
 items = Table(

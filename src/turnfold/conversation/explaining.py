@@ -1,16 +1,16 @@
 """Why a prompt is as it is, read from what was stored when it was built."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain
 from typing import Literal
 
 from msgspec import Struct
 
+from turnfold.conversation.messages import Lazy
 from turnfold.events.core import Entry, Folded, Mention, Prompted
 from turnfold.events.log import Log, Record
 from turnfold.fold.showing import show
 from turnfold.messages import Message, shorten
-from turnfold.state.history import forwards, message_of, size_of
+from turnfold.state.history import between, message_of, size_of
 
 Fate = Literal["kept", "clipped", "excerpted", "folded"]
 
@@ -36,6 +36,51 @@ class Outcome(Struct, frozen=True):
     reason: str
     tokens: int
     opening: str
+    lines: tuple[tuple[int, int], ...] = ()
+    """The first and last line of each excerpt, counted from 1."""
+
+
+class Outcomes(Lazy[Outcome]):
+    """An outcome for each message that the history held when the prompt was built."""
+
+    def __init__(self, log: Log, fold: Folded, entries: Sequence[Entry]) -> None:
+        self._log = log
+        self._fold = fold
+        self._sent: dict[int, list[Entry]] = {}
+        for entry in entries:
+            if entry.seq:
+                self._sent.setdefault(entry.seq, []).append(entry)
+        self._mentions = {mention.seq: mention for mention in reversed(fold.mentions)}
+        upto = fold.spans[-1].last if fold.spans else 0
+        self._since = sorted(seq for seq in self._sent if seq > upto and seq not in fold.system)
+        self._spanned = sum(span.count for span in fold.spans)
+        self._length = len(fold.system) + self._spanned + len(self._since)
+
+    def surviving(self) -> list[Outcome]:
+        """Those that are not folded, found without reading the others."""
+        named = dict.fromkeys([*self._fold.system, *sorted({*self._sent, *self._mentions})])
+        with self._log.reading():
+            return [self._of(self._log.get(s)) for s in named if self._fate(s)[0] != "folded"]
+
+    def _between(self, start: int, stop: int) -> list[Outcome]:
+        log, system = self._log, self._fold.system
+        low, high = max(0, start - len(system)), max(0, stop - len(system))
+        late = self._since[max(0, low - self._spanned) : max(0, high - self._spanned)]
+        with log.reading():
+            records = [log.get(seq) for seq in system[start:stop]]
+            if low < min(high, self._spanned):
+                records += between(log, self._fold.spans, low, min(high, self._spanned))
+            return [self._of(record) for record in (*records, *map(log.get, late))]
+
+    def _of(self, record: Record) -> Outcome:
+        message = message_of(record)
+        fate, reason = self._fate(record.seq)
+        lines = _ranges(self._mentions[record.seq]) if fate == "excerpted" else ()
+        opening = shorten(message.text, 120)
+        return Outcome(message.ref, message.role, fate, reason, size_of(record), opening, lines)
+
+    def _fate(self, seq: int) -> tuple[Fate, str]:
+        return _fate(seq, self._sent.get(seq, []), self._mentions.get(seq), self._fold)
 
 
 class Explanation(Struct, frozen=True):
@@ -48,7 +93,7 @@ class Explanation(Struct, frozen=True):
     tools_tokens: int
     fold_reason: str | None
     blocks: list[Block]
-    messages: list[Outcome]
+    messages: Outcomes
 
     def __str__(self) -> str:
         lines = [f"Prompt {self.number}: {self.tokens} of {self.budget} tokens"]
@@ -60,18 +105,7 @@ class Explanation(Struct, frozen=True):
 
 
 def explain(log: Log, fold: Folded, entries: Sequence[Entry], prompted: Prompted) -> Explanation:
-    sent: dict[int, list[Entry]] = {}
-    for entry in entries:
-        sent.setdefault(entry.seq, []).append(entry)
-    mentions = {mention.seq: mention for mention in reversed(fold.mentions)}
-    folded_upto = fold.spans[-1].last if fold.spans else 0
-    since = sorted(seq for seq in sent if seq > folded_upto and seq not in fold.system)
     with log.reading():
-        history = chain(map(log.get, fold.system), forwards(log, fold.spans), map(log.get, since))
-        outcomes = [
-            _outcome(record, sent.get(record.seq, []), mentions.get(record.seq), fold)
-            for record in history
-        ]
         blocks = list(_blocks(log, entries, fold.tools_tokens, prompted.cached))
     return Explanation(
         prompted.number,
@@ -81,7 +115,7 @@ def explain(log: Log, fold: Folded, entries: Sequence[Entry], prompted: Prompted
         fold.tools_tokens,
         prompted.reason or None,
         blocks,
-        outcomes,
+        Outcomes(log, fold, entries),
     )
 
 
@@ -97,11 +131,8 @@ def _blocks(log: Log, entries: Sequence[Entry], total: int, cached: int) -> Iter
             yield Block(entry.kind, shown.role, shown.text, entry.tokens, ref, is_cached, entry.why)
 
 
-def _outcome(record: Record, sent: list[Entry], mention: Mention | None, fold: Folded) -> Outcome:
-    message = message_of(record)
-    fate, reason = _fate(record.seq, sent, mention, fold)
-    opening = shorten(message.text, 120)
-    return Outcome(message.ref, message.role, fate, reason, size_of(record), opening)
+def _ranges(mention: Mention) -> tuple[tuple[int, int], ...]:
+    return tuple(zip(mention.lines[::2], mention.lines[1::2], strict=True))
 
 
 def _fate(seq: int, sent: list[Entry], mention: Mention | None, fold: Folded) -> tuple[Fate, str]:
@@ -117,8 +148,7 @@ def _fate(seq: int, sent: list[Entry], mention: Mention | None, fold: Folded) ->
         case Mention(how="brief-clipped"):
             return "clipped", "in the brief, beyond the share for the user's words"
         case Mention(how="excerpt"):
-            pairs = zip(mention.lines[::2], mention.lines[1::2], strict=True)
-            lines = ", ".join(f"{first}-{last}" for first, last in pairs)
+            lines = ", ".join(f"{first}-{last}" for first, last in _ranges(mention))
             return "excerpted", f"lines {lines} are in the digest, as likely to be used again"
         case Mention():
             return "folded", "its step has a line in the digest"

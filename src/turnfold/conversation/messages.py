@@ -1,7 +1,7 @@
 """A context's history as a sequence that reads only what is asked for."""
 
 from collections.abc import Iterator, Sequence
-from typing import overload
+from typing import TypeVar, overload
 
 import msgspec
 from msgspec.structs import replace
@@ -10,6 +10,7 @@ from turnfold.events.log import Log
 from turnfold.messages import Message
 from turnfold.state.history import History, between, message_of
 
+T = TypeVar("T")
 _PAGE = 256
 
 
@@ -19,24 +20,19 @@ def handed_out(message: Message) -> Message:
     return replace(message, original=original, response=response)
 
 
-class Messages(Sequence[Message]):
-    """The system prompt and the history, as they stood when this was made."""
+class Lazy(Sequence[T]):
+    """A sequence with an element for each message, read from the log a range at a time."""
 
-    def __init__(self, log: Log, context: str) -> None:
-        self._log = log
-        with log.reading():
-            history = log.view(History, context)
-            self._system, self._spans = tuple(history.system), tuple(history.spans)
-            self._length = len(self._system) + history.length
+    _length: int
 
     def __len__(self) -> int:
         return self._length
 
     @overload
-    def __getitem__(self, index: int) -> Message: ...
+    def __getitem__(self, index: int) -> T: ...
     @overload
-    def __getitem__(self, index: slice) -> list[Message]: ...
-    def __getitem__(self, index: int | slice) -> Message | list[Message]:
+    def __getitem__(self, index: slice) -> list[T]: ...
+    def __getitem__(self, index: int | slice) -> T | list[T]:
         places = range(self._length)[index]
         if isinstance(places, int):
             return self._between(places, places + 1)[0]
@@ -45,7 +41,7 @@ class Messages(Sequence[Message]):
         low, high = sorted((places[0], places[-1]))
         return self._between(low, high + 1)[:: places.step]
 
-    def __iter__(self) -> Iterator[Message]:
+    def __iter__(self) -> Iterator[T]:
         for start in range(0, self._length, _PAGE):
             yield from self[start : start + _PAGE]
 
@@ -54,6 +50,20 @@ class Messages(Sequence[Message]):
 
     def __repr__(self) -> str:
         return f"<{self._length} messages>"
+
+    def _between(self, start: int, stop: int) -> list[T]:
+        raise NotImplementedError
+
+
+class Messages(Lazy[Message]):
+    """The system prompt and the history, as they stood when this was made."""
+
+    def __init__(self, log: Log, context: str) -> None:
+        self._log = log
+        with log.reading():
+            history = log.view(History, context)
+            self._system, self._spans = tuple(history.system), tuple(history.spans)
+            self._length = len(self._system) + history.length
 
     def _between(self, start: int, stop: int) -> list[Message]:
         lead = len(self._system)

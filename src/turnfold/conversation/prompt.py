@@ -149,7 +149,7 @@ class Prompt:
             return writer.request(tools, cache)
 
     def explain(self) -> Explanation:
-        """What was sent, and what became of each message of the history. It reads them all."""
+        """What was sent, and what became of each message of the history."""
         frame = self._frame
         return explain(frame.log, frame.fold, frame.entries[: self._entries], self._prompted)
 

@@ -1,0 +1,287 @@
+"""The providers' rules for a request, and its size, written without any of turnfold's code.
+
+Each check takes the keyword arguments of an SDK call and raises AssertionError naming the rule.
+"""
+
+import functools
+import json
+import re
+
+import toktok
+
+SAFE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,128}")
+THINKING = ("thinking", "redacted_thinking")
+CACHE_MARKERS = ("cache_control", "prompt_cache_breakpoint")
+IMAGE_TOKENS = 85  # the least that any provider charges
+
+_OPENAI_ONLY = {"image_url", "input_text", "output_text", "input_image", "input_file", "file"}
+_CHAT_PARTS = {
+    "user": {"text", "image_url", "input_audio", "file"},
+    "assistant": {"text", "refusal"},
+    **{role: {"text"} for role in ("system", "developer", "tool")},
+}
+_INPUT_PARTS = {"input_text", "input_image", "input_file", "input_audio"}
+
+
+def require(holds, rule, where=""):
+    if not holds:
+        raise AssertionError(f"{rule}: {str(where)[:300]}" if where != "" else rule)
+
+
+def check_openai(request):
+    messages = _listed(request, "messages")
+    _check_tools(request, _chat_tool)
+    waiting = set()
+    for at, message in enumerate(messages):
+        role, content = message.get("role"), message.get("content")
+        require(role in _CHAT_PARTS, "Unknown role", message)
+        require(at == 0 or role not in ("system", "developer"), "One system message, first", at)
+        require(message.get("type") is None, "A chat message has no type", message)
+        if role == "tool":
+            id = message.get("tool_call_id")
+            require(id in waiting, "A result must directly follow its call, once", id)
+            waiting.remove(id)
+        else:
+            require(not waiting, "Every call needs a result directly after it", waiting)
+        calls = message.get("tool_calls")
+        if calls is not None:
+            require(role == "assistant", "Only the assistant makes calls", message)
+            require(calls, "No empty tool_calls list", at)
+            for call in calls:
+                _check_id(call.get("id"), waiting)
+                require(call.get("type") in ("function", "custom"), "A call needs a type", call)
+                body = call.get(call["type"]) or {}
+                text = body.get("arguments" if call["type"] == "function" else "input")
+                require(body.get("name"), "A call needs a name", call)
+                require(isinstance(text, str), "A call's arguments are a string", call)
+        if content is None:
+            stands_in = calls or any(map(message.get, ("refusal", "audio", "function_call")))
+            require(role == "assistant" and stands_in, "A message needs content", message)
+        else:
+            _check_parts(content, _CHAT_PARTS[role], role)
+    require(not waiting, "Every call needs a result directly after it", waiting)
+
+
+def check_responses(request):
+    require(isinstance(request.get("instructions") or "", str), "instructions is a string")
+    _check_tools(request, _responses_tool)
+    items = response_items(request)
+    _listed({**request, "input": items}, "input")
+    waiting, answering, ids = set(), False, set()
+    for item, after in zip(items, [*items[1:], {}], strict=True):
+        kind = item.get("type") or "message"
+        if item.get("id"):
+            require(item["id"] not in ids, "An item's id is sent once", item["id"])
+            ids.add(item["id"])
+        if kind.endswith("_call_output") and item.get("call_id"):
+            require(item["call_id"] in waiting, "An output must follow its call, once", item)
+            waiting.remove(item["call_id"])
+            answering = bool(waiting)
+            if kind == "function_call_output":
+                _check_parts(item.get("output"), _INPUT_PARTS, "output")
+            continue
+        if answering or not _from_model(item):
+            require(not waiting, "Every call needs an output directly after it", waiting)
+        if kind == "function_call" or (kind.endswith("_call") and item.get("call_id")):
+            _check_id(item.get("call_id"), waiting)
+        if kind == "function_call":
+            require(item.get("name"), "A call needs a name", item)
+            require(isinstance(item.get("arguments"), str), "A call's arguments are a string", item)
+        elif kind == "function_call_output":
+            require(False, "An output needs a call_id", item)
+        elif kind == "reasoning":
+            require(isinstance(item.get("summary"), list), "Reasoning needs a summary list", item)
+            require(_from_model(after), "Reasoning needs the item that followed it", item)
+        elif kind == "message":
+            role = item.get("role")
+            require(role in ("user", "assistant", "system", "developer"), "Unknown role", item)
+            require(not {"tool_calls", "tool_call_id"} & set(item), "A Chat field", item)
+            kinds = {"output_text", "refusal"} if role == "assistant" else _INPUT_PARTS
+            _check_parts(item.get("content"), kinds, role)
+    require(not waiting, "Every call needs an output directly after it", waiting)
+
+
+def check_anthropic(request):
+    messages = _listed(request, "messages")
+    _check_tools(request, _anthropic_tool)
+    for block in blocks(request.get("system") or []):
+        require(block.get("type") == "text", "system holds only text", block)
+        _check_block(block)
+    require(messages[0].get("role") == "user", "The first turn is the user's")
+    require(messages[-1].get("role") == "user", "A prompt must not end with an assistant turn")
+    ids, waiting, served, before = set(), set(), set(), None
+    for message in messages:
+        role = message.get("role")
+        require(role in ("user", "assistant"), "A turn is the user's or the assistant's", role)
+        require(role != before, "Neighbouring turns of one role are merged", message)
+        require(set(message) <= {"role", "content"}, "A turn has only role and content", message)
+        require(message.get("content"), "A turn needs content", message)
+        before = role
+        for block in blocks(message["content"]):
+            _check_block(block)
+            kind = block["type"]
+            if kind == "tool_result":
+                id = block.get("tool_use_id")
+                require(role == "user", "Results are in a user turn", block)
+                require(id in waiting, "A result must directly follow its call, once", id)
+                waiting.remove(id)
+                for inner in blocks(block.get("content") or []):
+                    _check_block(inner)
+            elif role == "user":
+                require(not waiting, "Results come first in their user turn", waiting)
+                require(kind not in (*THINKING, "tool_use"), "Not in a user turn", block)
+            elif kind.endswith("tool_use"):
+                require(block.get("name"), "A call needs a name", block)
+                require(isinstance(block.get("input"), dict), "A call's input is an object", block)
+                _check_id(block.get("id"), ids)
+                (waiting if kind == "tool_use" else served).add(block["id"])
+            elif kind.endswith("_tool_result"):
+                require(block.get("tool_use_id") in served, "A server result needs its use", block)
+            else:
+                require(kind not in ("image", "document"), "Not in an assistant turn", kind)
+        require(role == "assistant" or not waiting, "Every call needs a result after it", waiting)
+    marks = json.dumps(request).count('"cache_control": {')
+    require(marks <= 4, "At most four cache breakpoints", marks)
+
+
+CHECKS = {"openai": check_openai, "responses": check_responses, "anthropic": check_anthropic}
+
+
+def count_tokens(request):
+    """A request's size in o200k, in any format: its words, 3 for each message, and its tools."""
+    turns = request.get("messages") or response_items(request)
+    system = request.get("system") or request.get("instructions")
+    said = sum(3 * _is_turn(turn) + _words(turn) for turn in turns)
+    tools = sum(
+        count_text(json.dumps(tool.get("function", tool), separators=(",", ":")))
+        for tool in without_markers(request.get("tools") or [])
+    )
+    return said + tools + (3 + _words(system) if system else 0)
+
+
+@functools.lru_cache(maxsize=8_192)
+def count_text(text):
+    text = text.encode("utf-8", "replace").decode()
+    return int(toktok.batch_count([text], "o200k_base", threads=1)[0]) if text else 0
+
+
+def extends(later, earlier):
+    """Whether a request starts with all of an earlier one, cache markers aside."""
+    old, new = _pieces(earlier), _pieces(later)
+    return new[: len(old)] == old
+
+
+def without_markers(value):
+    if isinstance(value, dict):
+        return {k: without_markers(v) for k, v in value.items() if k not in CACHE_MARKERS}
+    return [without_markers(item) for item in value] if isinstance(value, list) else value
+
+
+def blocks(content):
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def response_items(request):
+    items = request.get("input") or []
+    return [{"role": "user", "content": items}] if isinstance(items, str) else items
+
+
+def _pieces(request):
+    """A request in cache order, block by block, as Anthropic's last turn may grow."""
+    request = without_markers(request)
+    pieces = [request.get("tools"), blocks(request.get("system")), request.get("instructions")]
+    for turn in request.get("messages") or response_items(request):
+        rest = {key: value for key, value in turn.items() if key != "content"}
+        pieces += [(rest, block) for block in blocks(turn.get("content") or [None])]
+    return pieces
+
+
+def _is_turn(item):
+    return "role" in item or str(item.get("type")).endswith("_output")
+
+
+def _words(value):
+    if isinstance(value, str):
+        return count_text(value)
+    if isinstance(value, list):
+        return sum(map(_words, value))
+    if not isinstance(value, dict):
+        return 0
+    if value.get("type") in ("image", "image_url", "input_image"):
+        return IMAGE_TOKENS
+    if isinstance(value.get("input"), dict):
+        arguments = json.dumps(value["input"], ensure_ascii=False, separators=(",", ":"))
+        return _words(value.get("name")) + count_text(arguments)
+    spoken = ("content", "text", "thinking", "reasoning_content", "summary", "refusal", "output")
+    called = ("tool_calls", "function", "custom", "name", "arguments", "input")
+    return sum(_words(value.get(key)) for key in spoken + called)
+
+
+def _listed(request, key):
+    try:
+        json.dumps(request, ensure_ascii=False, allow_nan=False).encode()
+    except (TypeError, ValueError) as error:
+        raise AssertionError(f"A request is JSON in UTF-8: {error}") from None
+    items = request.get(key)
+    require(isinstance(items, list) and items, f"{key} is a list that is not empty", items)
+    require(all(isinstance(item, dict) for item in items), f"{key} holds objects", items)
+    return items
+
+
+def _from_model(item):
+    kind = item.get("type") or ""
+    return item.get("role") == "assistant" or kind == "reasoning" or kind.endswith("_call")
+
+
+def _check_id(id, taken):
+    require(isinstance(id, str) and SAFE_ID.fullmatch(id), "An id is 1 to 40 safe characters", id)
+    require(id not in taken, "Ids are unique", id)
+    taken.add(id)
+
+
+def _check_parts(content, kinds, role):
+    if isinstance(content, str):
+        return
+    require(isinstance(content, list) and content, "Content is a string or parts", content)
+    for part in content:
+        require(isinstance(part, dict) and part.get("type") in kinds, f"Not a {role} part", part)
+        if part["type"].endswith("text"):
+            require(isinstance(part.get("text"), str), "A text part needs text", part)
+
+
+def _check_block(block):
+    require(isinstance(block, dict) and block.get("type"), "A block needs a type", block)
+    require(block["type"] not in _OPENAI_ONLY, "An OpenAI part", block)
+    if block["type"] == "text":
+        require(str(block.get("text") or "").strip(), "No empty or blank text blocks", block)
+    elif block["type"] in ("image", "document"):
+        require(isinstance(block.get("source"), dict), "Media needs a source", block)
+    elif block["type"] in THINKING:
+        require(block.get("signature") or block.get("data"), "Thinking needs its signature", block)
+        require("cache_control" not in block, "Thinking goes back exactly", block)
+
+
+def _check_tools(request, name_of):
+    names = [name for tool in request.get("tools") or [] if (name := name_of(tool)) is not None]
+    require(all(TOOL_NAME.fullmatch(name) for name in names), "A tool needs a plain name", names)
+    require(len(set(names)) == len(names), "Tool names are unique", names)
+
+
+def _chat_tool(tool):
+    require(tool.get("type") in ("function", "custom"), "A Chat tool needs a type", tool)
+    return (tool.get(tool["type"]) or {}).get("name", "")
+
+
+def _responses_tool(tool):
+    require(tool.get("type") and "function" not in tool, "A Responses tool is flat", tool)
+    return tool.get("name", "") if tool["type"] in ("function", "custom") else None
+
+
+def _anthropic_tool(tool):
+    require(tool.get("type") != "function", "An OpenAI tool", tool)
+    if tool.get("type") in (None, "custom"):
+        schema = tool.get("input_schema") or {}
+        require(schema.get("type") == "object", "A tool's input_schema is an object", tool)
+        return tool.get("name", "")
+    return tool.get("name")

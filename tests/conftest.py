@@ -10,7 +10,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-pytest_plugins = ["tests.support.stores"]
+pytest_plugins = ["tests.support.server", "tests.support.stores"]
 
 
 def pytest_addoption(parser):

@@ -1,0 +1,80 @@
+"""`turnfold serve`, and opening the inspector for other commands."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from turnfold.cli.app import Store, app
+from turnfold.errors import InvalidInput, needs_extra
+
+if TYPE_CHECKING:
+    from socket import socket
+
+    from starlette.types import ASGIApp
+
+    from turnfold.store.database import Location
+
+HOST, PORT = "127.0.0.1", 8787
+
+
+def _amount(help: str) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(metavar="TOKENS", help=help)
+    return option
+
+
+@app.command()
+def serve(
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Beyond loopback, $TURNFOLD_TOKEN must be set.")
+    ] = HOST,
+    port: Annotated[
+        int, typer.Option(metavar="NUMBER", min=0, max=65_535, help="0 takes a free one.")
+    ] = PORT,
+    store: Store = None,
+    upstream: Annotated[
+        str | None, typer.Option(metavar="URL", help="Also be a proxy for this model provider.")
+    ] = None,
+    budget: Annotated[str | None, _amount("The proxy's input tokens. Default: 32k.")] = None,
+    window: Annotated[str | None, _amount("The model's window, in place of --budget.")] = None,
+    reserve: Annotated[str | None, _amount("The part of --window kept for the reply.")] = None,
+) -> None:
+    """Serve the HTTP API and the web inspector, and with --upstream, the proxy."""
+    with needs_extra("server"):
+        from turnfold.server.app import create_app
+        from turnfold.server.listening import listen, url_of
+
+    application = create_app(
+        store, host=host, upstream=upstream, budget=budget, window=window, reserve=reserve
+    )
+    listener = listen(host, port)
+    _run(application, listener, f"turnfold is serving on {url_of(listener)}")
+
+
+def open_inspector(store: "Location", name: str) -> None:
+    """Serve on loopback until interrupted, and show that conversation in the browser."""
+    import threading
+    import webbrowser
+    from urllib.parse import quote
+
+    with needs_extra("server"):
+        from turnfold.server.app import create_app
+        from turnfold.server.listening import listen, url_of
+
+    application = create_app(store)
+    try:
+        listener = listen(HOST, PORT)
+    except InvalidInput:
+        listener = listen(HOST, 0)
+    url = f"{url_of(listener)}/conversations/{quote(name, safe='')}"
+    # A text browser does not return until it is closed, and it needs the server meanwhile.
+    threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+    _run(application, listener, f"The inspector is at {url}")
+
+
+def _run(application: "ASGIApp", listener: "socket", greeting: str) -> None:
+    from turnfold.server.listening import server_for
+
+    with listener, suppress(KeyboardInterrupt):
+        print(f"{greeting} (Ctrl+C stops it)", flush=True)
+        server_for(application).run([listener])

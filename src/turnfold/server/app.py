@@ -1,0 +1,69 @@
+"""The application: every route, behind the guard."""
+
+import os
+from typing import cast
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from starlette.responses import Response
+
+import turnfold
+from turnfold.errors import InvalidInput, TurnfoldError
+from turnfold.server.guard import HEALTH, Guard, is_loopback
+from turnfold.server.opened import Opened
+from turnfold.server.replies import JsonReply, refusal, status_of
+from turnfold.store import catalog
+from turnfold.store.database import Location
+
+
+def create_app(
+    store: Location = None,
+    *,
+    token: str | None = None,
+    host: str = "127.0.0.1",
+    upstream: str | None = None,
+    budget: int | str | None = None,
+    window: int | str | None = None,
+    reserve: int | str | None = None,
+) -> FastAPI:
+    """`host` is where it will listen. `token` defaults to `$TURNFOLD_TOKEN`.
+
+    With `upstream` it is also a proxy for that provider, whose prompts keep to the other options.
+    """
+    token = _checked_token(token, host)
+    if upstream is None and (budget, window, reserve) != (None, None, None):
+        raise InvalidInput("A budget, window or reserve is for the proxy. Give --upstream too.")
+    app = FastAPI(title="turnfold", version=turnfold.__version__, docs_url=None, redoc_url=None)
+    app.state.opened = opened = Opened(store)
+    app.state.token = token
+    app.add_middleware(Guard, token=token, loopback=is_loopback(host))
+    app.add_exception_handler(TurnfoldError, _refused)
+    app.add_exception_handler(RequestValidationError, _malformed)
+
+    @app.get(HEALTH)
+    def healthz() -> Response:
+        catalog.listing(opened.database, "healthz")
+        return JsonReply({"status": "ok"})
+
+    return app
+
+
+def _checked_token(token: str | None, host: str) -> str | None:
+    token = (token or os.environ.get("TURNFOLD_TOKEN", "")).strip() or None
+    if token is None and not is_loopback(host):
+        raise InvalidInput(
+            f"Listening on {host!r} would open every conversation to the network. "
+            "Set TURNFOLD_TOKEN to a long secret first, or listen on 127.0.0.1."
+        )
+    if token and not (token.isascii() and token.isprintable()):
+        raise InvalidInput("TURNFOLD_TOKEN must be printable ASCII, since it is sent in a header.")
+    return token
+
+
+async def _refused(request: Request, error: Exception) -> Response:
+    return refusal(status_of(cast(TurnfoldError, error)), str(error))
+
+
+async def _malformed(request: Request, error: Exception) -> Response:
+    faults = cast(RequestValidationError, error).errors()
+    return refusal(422, "; ".join(f"{fault['loc'][-1]}: {fault['msg']}" for fault in faults))

@@ -1,0 +1,149 @@
+"""Recognising the runs in a file, and checking their messages."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from turnfold.errors import InvalidInput, InvalidMessage
+from turnfold.formats.reading import detect, read
+from turnfold.formats.tools import read_tools
+from turnfold.messages import Format, Json, Message
+from turnfold.replay import agents
+from turnfold.replay.agents import Found
+from turnfold.replay.files import Node, NoTranscript, load, stem
+
+_LABELS = {
+    "openai": "OpenAI Chat",
+    "responses": "OpenAI Responses",
+    "anthropic": "Anthropic",
+    "ollama": "Ollama",
+}
+_MESSAGE_KEYS = {"role", "choices", "call_id", "content"}
+
+
+@dataclass(frozen=True, slots=True)
+class Transcript:
+    """One recorded run. Its messages carry no usage, which described other prompts than ours."""
+
+    source: str
+    name: str
+    kind: str
+    format: Format
+    messages: list[Message]
+    """All of them, the system prompt first. Each one's `original` is the provider's shape."""
+    tools: list[Json] = field(default_factory=list)
+    request: Json | None = None
+    """The request body, when that is what the file held."""
+    left_out: dict[str, int] = field(default_factory=dict)
+    """What the file held besides messages, and how many of each."""
+
+
+def read_transcript(path: str | os.PathLike[str]) -> Transcript:
+    """The one run in a file."""
+    first, *others = read_transcripts(path)
+    if others:
+        raise InvalidInput(f"{path} holds {len(others) + 1} runs. Give a file that holds one.")
+    return first
+
+
+def read_transcripts(path: str | os.PathLike[str]) -> list[Transcript]:
+    """Every run in a file, and at least one. "-" is standard input."""
+    return transcripts_in(load(path))
+
+
+def transcripts_in(values: list[Node]) -> list[Transcript]:
+    source = values[0].file.name
+    is_list = len(values) == 1 and isinstance(values[0].value, list)
+    runs = [run for run in _runs(values[0].items() if is_list else values) if run.messages]
+    if not runs:
+        raise NoTranscript(
+            f"{source} holds no messages. Give a list of messages, a request body, or a "
+            "transcript of Claude Code, Codex, SWE-agent or mini-swe-agent."
+        )
+    if len(runs) == 1:
+        return [_checked(runs[0], source, stem(source))]
+    numbered = enumerate(runs, 1)
+    return [_checked(run, f"{source}, run {n}", f"{stem(source)}-{n}") for n, run in numbered]
+
+
+def _runs(records: list[Node]) -> list[Found]:
+    if found := agents.claude_code(records) or agents.codex(records):
+        return [found]
+    if any(isinstance(r.value, dict) and _MESSAGE_KEYS & r.value.keys() for r in records):
+        return [Found("messages", records)]
+    whole = [agents.swe_agent(r) or agents.mini_swe_agent(r) or _body(r) for r in records]
+    if not any(whole):
+        return []
+    runs: list[Found] = []
+    for record, run in zip(records, whole, strict=True):
+        if run is None:
+            raise record.error("this is not a request or a list of messages, as the others are.")
+        if runs and _continues(run, runs[-1]):
+            run.left_out["request repeated in a later one"] += runs.pop().left_out.total() + 1
+        runs.append(run)
+    return runs
+
+
+def _continues(run: Found, earlier: Found) -> bool:
+    """Whether these are two requests of one run, as a log of every call has them."""
+    start = [node.value for node in earlier.messages if node.path[-1:] != ("response",)]
+    asked = [node.value for node in run.messages if node.path[-1:] != ("response",)]
+    return len(start) < len(asked) and start == asked[: len(start)]
+
+
+def _body(record: Node) -> Found | None:
+    """A list of messages, a request body, or a log entry that holds a request and its response."""
+    if isinstance(record.value, list):
+        return Found("messages", record.items())
+    wrapped = (record.at(key) for key in ("request", "body") if isinstance(record.get(key), dict))
+    body = next(wrapped, record)
+    found = Found("request", tools=body.at("tools"), request=body.value)
+    if body.get("messages") is not None:
+        rules, found.messages = body.at("system"), body.at("messages").items()
+        tools = body.get("tools") if isinstance(body.get("tools"), list) else []
+        if rules.value or any(isinstance(tool, dict) and "input_schema" in tool for tool in tools):
+            found.format = "anthropic"
+    elif isinstance(text := body.get("input"), str | list):
+        rules, given, found.format = body.at("instructions"), body.at("input"), "responses"
+        asked = given.holding({"role": "user", "content": text})
+        found.messages = [asked] if isinstance(text, str) else given.items()
+    else:
+        return None
+    if rules.value:
+        found.messages.insert(0, rules.holding({"role": "system", "content": rules.value}))
+    if isinstance(response := record.get("response"), dict):
+        if {"choices", "output", "role", "message"} & response.keys():
+            found.kind, found.request = "log", None
+            found.messages.append(record.at("response"))
+        else:
+            found.left_out["response without a reply"] += 1
+    return found
+
+
+def _checked(found: Found, source: str, name: str) -> Transcript:
+    shapes = (detect(node.value) for node in found.messages if isinstance(node.value, dict))
+    format = next(filter(None, shapes), None) if found.format is None else found.format
+    format = format or "openai"
+    messages: list[Message] = []
+    for node in found.messages:
+        with _at(node):
+            messages += read(node.value, node.field, format)
+    tools: list[Json] = []
+    if found.tools:
+        with _at(found.tools):
+            tools = read_tools(found.tools.value)
+    is_plain = found.kind in ("messages", "request", "log")
+    kind = f"{_LABELS[format]} {found.kind}" if is_plain else found.kind
+    if not messages:
+        raise NoTranscript(f"{source} holds no messages.")
+    bare = [Message(m.role, m.parts, m.format, m.original) for m in messages]
+    return Transcript(source, name, kind, format, bare, tools, found.request, dict(+found.left_out))
+
+
+@contextmanager
+def _at(node: Node) -> Iterator[None]:
+    try:
+        yield
+    except InvalidMessage as error:
+        raise node.error(f"{error.field} {error.problem}.") from error

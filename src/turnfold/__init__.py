@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from turnfold.conversation.summaries import summarizer
     from turnfold.events.sources import Hit
     from turnfold.messages import Message, ToolCall
+    from turnfold.state.loops import LoopDetector, Verdict
 
 __version__ = "0.1.0"
 
@@ -37,6 +38,7 @@ __all__ = [
     "Hit",
     "InvalidInput",
     "InvalidMessage",
+    "LoopDetector",
     "Message",
     "MissingExtra",
     "NotFound",
@@ -45,6 +47,7 @@ __all__ = [
     "ToolCall",
     "TruncationWarning",
     "TurnfoldError",
+    "Verdict",
     "conversations",
     "fit",
     "open",
@@ -60,6 +63,7 @@ _HOMES = {
     "conversation.summaries": ["summarizer"],
     "events.sources": ["Hit"],
     "messages": ["Message", "ToolCall"],
+    "state.loops": ["LoopDetector", "Verdict"],
 }
 
 if not TYPE_CHECKING:

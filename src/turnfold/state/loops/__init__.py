@@ -1,14 +1,11 @@
-"""Loop detection."""
+"""Loop detection.
 
-from turnfold.events.log import Log
-from turnfold.events.sources import Source
+`signs` reads one call or result, and `watch` finds the patterns in a stream of them. `detector`
+is the public face: on its own, or in `watched`, over a context's log.
+"""
 
+from turnfold.state.loops.detector import LoopDetector
+from turnfold.state.loops.watch import Verdict
+from turnfold.state.loops.watched import Loops, LoopSource, Watched
 
-class Loops:
-    def __init__(self, log: Log, context: str) -> None:
-        self._log = log
-
-
-class LoopSource(Source):
-    def __init__(self, log: Log) -> None:
-        self._log = log
+__all__ = ["LoopDetector", "LoopSource", "Loops", "Verdict", "Watched"]

@@ -13,7 +13,7 @@ from typing import Any, cast
 from msgspec.structs import replace
 from sqlalchemy import ClauseElement, Integer, bindparam, delete, insert, select
 
-from turnfold.errors import NotFound, StoreError
+from turnfold.errors import InvalidInput, NotFound, StoreError
 from turnfold.events.core import Created, Said
 from turnfold.events.log import Event, Record, V, View, as_datetime
 from turnfold.formats.reading import parse, with_ids
@@ -87,7 +87,10 @@ def event_type(topic: str) -> Any:
 class Journal:
     """The `Log` of one conversation."""
 
-    def __init__(self, database: Database, name: str, *, create: bool = True) -> None:
+    def __init__(
+        self, database: Database, name: str, *, create: bool = True, first: Record | None = None
+    ) -> None:
+        """With `first`, the conversation must be new, and starts with that imported event."""
         self.database = database
         self.name = name
         self.in_memory = database.in_memory
@@ -103,13 +106,18 @@ class Journal:
             found = database.run(_FIND, name=name)
         if not found and not create:
             raise NotFound(f"There is no conversation named '{name}' in {database.place}.")
-        self.id: int = found[0][0] if found else self._create()
+        self.id: int = found[0][0] if found and not first else self._create(first)
         with self.reading():
             self._mark = cast(Created, self.get(1).event).mark
 
-    def _create(self) -> int:
+    def _create(self, imported: Record | None) -> int:
         with self.database.session(write=True):
             if found := self.database.run(_FIND, name=self.name):
+                if imported:
+                    raise InvalidInput(
+                        f"There is already a conversation named '{self.name}' in "
+                        f"{self.database.place}. Choose another name, or delete that one."
+                    )
                 return int(found[0][0])
             self.database.run(_CREATE, name=self.name)
             self.id = self.database.run(_FIND, name=self.name)[0][0]
@@ -117,7 +125,10 @@ class Journal:
             number = self.id + zlib.crc32(codec.to_bytes(self.name))
             first, second = divmod(number % len(_LETTERS) ** 2, len(_LETTERS))
             with self.writing():
-                self.emit(Created(_LETTERS[first] + _LETTERS[second]))
+                if imported:
+                    self.emit(imported.event, at=imported.time)
+                else:
+                    self.emit(Created(_LETTERS[first] + _LETTERS[second]))
             return int(self.id)
 
     @property

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+LONGEST_NAME = 400
+
 
 class TurnfoldError(Exception):
     """The base of every error that turnfold raises."""
@@ -53,6 +55,14 @@ class MissingExtra(TurnfoldError, ImportError):
 
 class TruncationWarning(UserWarning):
     """A reply reported far fewer input tokens than were sent."""
+
+
+def check_name(name: object, what: str) -> str:
+    if not isinstance(name, str) or not name.isprintable() or not 0 < len(name) <= LONGEST_NAME:
+        raise InvalidInput(
+            f"{what} must be 1 to {LONGEST_NAME} printable characters, not {ascii(name)[:80]}."
+        )
+    return name
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from typing import Any
 
 from turnfold import tokens
 from turnfold.errors import InvalidInput, NotFound
+from turnfold.errors import check_name as check_name
 from turnfold.events.core import Pinned
 from turnfold.events.sources import Hit, Source
 from turnfold.projects.source import ProjectSource
@@ -16,16 +17,7 @@ from turnfold.state.workspace import WorkspaceSource
 from turnfold.store import search
 from turnfold.store.journal import Journal
 
-LONGEST_NAME = 400
 MOST_HITS = 1_000
-
-
-def check_name(name: object, what: str) -> str:
-    if not isinstance(name, str) or not name.isprintable() or not 0 < len(name) <= LONGEST_NAME:
-        raise InvalidInput(
-            f"{what} must be 1 to {LONGEST_NAME} printable characters, not {ascii(name)[:80]}."
-        )
-    return name
 
 
 class Core:
@@ -48,10 +40,10 @@ class Core:
 
     def sources(self) -> Iterator[Source]:
         yield from self._state
-        if project := self.settings.project:
-            if project not in self._projects:
-                self._projects = {project: ProjectSource(self.log, project, self.count)}
-            yield self._projects[project]
+        project = self.settings.project  # with none, an earlier one may need taking back
+        if project not in self._projects:
+            self._projects = {project: ProjectSource(self.log, project, self.count)}
+        yield self._projects[project]
 
     def recall(self, ref: str) -> str:
         ref = ref.strip() if isinstance(ref, str) else repr(ref)

@@ -178,3 +178,15 @@ class Prompted(ContextEvent, frozen=True, tag="prompt.built"):
     added: tuple[Entry, ...] = ()
     reason: str = ""
     """Why this prompt was folded, if it was."""
+
+
+class Served(Event, frozen=True, tag="request.served"):
+    """A request with this idempotency key has recorded `messages`, and must not again."""
+
+    idempotency_key: str
+    digest: str
+    messages: tuple[int, ...] = ()
+
+    @property
+    def key(self) -> str:
+        return self.idempotency_key

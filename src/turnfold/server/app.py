@@ -9,10 +9,10 @@ from starlette.responses import Response
 
 import turnfold
 from turnfold.errors import InvalidInput, TurnfoldError
-from turnfold.server.guard import HEALTH, Guard, is_loopback
+from turnfold.server.api import add_api
+from turnfold.server.guard import Guard, is_loopback
 from turnfold.server.opened import Opened
-from turnfold.server.replies import JsonReply, refusal, status_of
-from turnfold.store import catalog
+from turnfold.server.replies import refusal, status_of
 from turnfold.store.database import Location
 
 
@@ -33,18 +33,19 @@ def create_app(
     token = _checked_token(token, host)
     if upstream is None and (budget, window, reserve) != (None, None, None):
         raise InvalidInput("A budget, window or reserve is for the proxy. Give --upstream too.")
-    app = FastAPI(title="turnfold", version=turnfold.__version__, docs_url=None, redoc_url=None)
-    app.state.opened = opened = Opened(store)
+    app = FastAPI(
+        title="turnfold",
+        version=turnfold.__version__,
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+    )
+    app.state.opened = Opened(store)
     app.state.token = token
     app.add_middleware(Guard, token=token, loopback=is_loopback(host))
     app.add_exception_handler(TurnfoldError, _refused)
     app.add_exception_handler(RequestValidationError, _malformed)
-
-    @app.get(HEALTH)
-    def healthz() -> Response:
-        catalog.listing(opened.database, "healthz")
-        return JsonReply({"status": "ok"})
-
+    add_api(app)
     return app
 
 

@@ -7,14 +7,17 @@ from typing import Any
 import msgspec
 from starlette.responses import Response
 
-from turnfold.errors import BudgetTooSmall, InvalidInput, NotFound, StoreError, TurnfoldError
+from turnfold.errors import InvalidInput, NotFound, StoreError, TurnfoldError
+from turnfold.projects.items import DuplicateItemError, OutOfRange
 
 _STATUSES: dict[type[TurnfoldError], int] = {
     NotFound: 404,
-    BudgetTooSmall: 400,
+    DuplicateItemError: 409,
+    OutOfRange: 400,
     InvalidInput: 422,
     StoreError: 503,
 }
+"""Any other, such as a budget that is exceeded or too small, is 400."""
 
 
 class JsonReply(Response):

@@ -1,0 +1,35 @@
+"""The JSON API. Each module has the routes of one subject, as thin functions over the library."""
+
+from typing import Any
+
+from fastapi import FastAPI
+
+from turnfold.server.api import conversations, health, messages, projects, prompts
+from turnfold.server.api.routing import WholeSegments
+from turnfold.server.guard import HEALTH, TOKEN_HEADER
+
+_SUBJECTS = (projects, conversations, messages, prompts, health)
+
+
+def add_api(app: FastAPI) -> None:
+    """Add the routes, and the OpenAPI document that describes them."""
+    schemas: dict[str, Any] = {}
+    for subject in _SUBJECTS:
+        subject.route.add_to(app.router, schemas)
+    app.add_middleware(WholeSegments)
+    generate = app.openapi
+
+    def document() -> dict[str, Any]:
+        found = generate()
+        components = found.setdefault("components", {})
+        components.setdefault("schemas", {}).update(schemas)
+        components["securitySchemes"] = {
+            "bearer": {"type": "http", "scheme": "bearer"},
+            "header": {"type": "apiKey", "in": "header", "name": TOKEN_HEADER},
+        }
+        optional: list[dict[str, Any]] = [] if app.state.token else [{}]
+        found["security"] = [*optional, {"bearer": []}, {"header": []}]
+        found["paths"][HEALTH]["get"]["security"] = []
+        return found
+
+    app.openapi = document  # type: ignore[method-assign]

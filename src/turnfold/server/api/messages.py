@@ -1,0 +1,207 @@
+"""Recording messages, and finding them again."""
+
+import hashlib
+import heapq
+import json
+from itertools import islice
+from typing import Annotated, Any, cast
+
+from fastapi import Header, Path, Query
+from msgspec import Meta
+from starlette.exceptions import HTTPException
+
+from turnfold import messages
+from turnfold.conversation.context import Context
+from turnfold.conversation.conversation import Conversation
+from turnfold.errors import NotFound, check_name
+from turnfold.events.core import Served
+from turnfold.formats.reading import read_all
+from turnfold.messages import Format, Json
+from turnfold.server.api.routing import (
+    PAGE,
+    Body,
+    Limit,
+    Offset,
+    Page,
+    Reply,
+    Routes,
+    Segment,
+    page,
+)
+from turnfold.server.api.scope import CONVERSATION, ContextName, Name, context_of
+from turnfold.server.api.shapes import Call, Message
+from turnfold.server.opened import Opened
+from turnfold.state.history import message_of
+
+route = Routes(CONVERSATION, "messages")
+
+IdempotencyKey = Annotated[
+    str | None,
+    Header(min_length=1, max_length=255, description="The same key again records nothing more."),
+]
+_EXAMPLES = [[{"role": "user", "content": "Fix the login bug"}]]
+
+
+class NewMessages(Body):
+    """Messages or whole responses, of OpenAI Chat, OpenAI Responses, Anthropic or Ollama.
+
+    `format` is needed only to say whose unknown fields a plain text message carries.
+    """
+
+    messages: Annotated[list[Json], Meta(examples=_EXAMPLES)]
+    format: Format | None = None
+
+
+class Recorded(Reply):
+    """What the request recorded, and where the context now stands."""
+
+    messages: list[Message]
+    finished: bool
+    pending_calls: list[Call]
+
+
+class Rewind(Body):
+    """How many messages to keep."""
+
+    length: Annotated[int, Meta(ge=0)]
+
+
+class Timeline(Reply):
+    """`nextAfter` is null on the last page."""
+
+    items: list[Message]
+    next_after: str | None
+
+
+class Hit(Reply):
+    """`line` is where the snippet starts in the recalled text."""
+
+    ref: str
+    snippet: str
+    role: str
+    context: str
+    line: int
+
+
+class Hits(Reply):
+    items: list[Hit]
+
+
+class Recalled(Reply):
+    ref: str
+    text: str
+
+
+@route("GET", "/messages")
+def list_messages(
+    opened: Opened,
+    name: Name,
+    context: ContextName = "main",
+    offset: Offset = 0,
+    limit: Limit = PAGE,
+) -> Page[Message]:
+    """List a context's history, oldest first"""
+    some = context_of(opened, name, context).messages[offset : offset + limit + 1]
+    return page(list(map(Message.of, some)), offset, limit)
+
+
+@route("POST", "/messages", 409)
+def append_messages(
+    opened: Opened,
+    name: Name,
+    body: NewMessages,
+    context: ContextName = "main",
+    idempotency_key: IdempotencyKey = None,
+) -> Recorded:
+    """Append messages, all or none
+
+    The conversation and the context are made if need be.
+    """
+    conversation = _to_record_in(opened, name, context, body)
+    log = conversation._log
+    digest = _digest([context, body.format, body.messages]) if idempotency_key else ""
+    with log.writing():
+        stream = conversation.contexts.get_context(context)
+        if idempotency_key and (first := next(log.read("request", idempotency_key), None)):
+            served = cast(Served, first.event)
+            if served.digest != digest:
+                detail = "That Idempotency-Key was used for other messages. Choose a new one."
+                raise HTTPException(409, detail)
+            return _recorded(stream, [message_of(log.get(seq)) for seq in served.messages])
+        new = stream.extend(body.messages, format=body.format)
+        if idempotency_key:
+            log.emit(Served(idempotency_key, digest, tuple(log.seq_of(m.ref) for m in new)))
+        return _recorded(stream, new)
+
+
+@route("PUT", "/messages")
+def sync_messages(
+    opened: Opened, name: Name, body: NewMessages, context: ContextName = "main"
+) -> Recorded:
+    """Make the history match the caller's own list
+
+    What is new in it is recorded. An edit or a rewind hides messages, and loses none.
+    """
+    conversation = _to_record_in(opened, name, context, body)
+    with conversation._log.writing():
+        stream = conversation.contexts.get_context(context)
+        return _recorded(stream, stream.sync(body.messages, format=body.format))
+
+
+@route("POST", "/rewind")
+def rewind(opened: Opened, name: Name, body: Rewind, context: ContextName = "main") -> Recorded:
+    """Keep the first messages, and hide the rest"""
+    stream = context_of(opened, name, context)
+    stream.rewind(body.length)
+    return _recorded(stream, [])
+
+
+@route("GET", "/timeline")
+def get_timeline(
+    opened: Opened,
+    name: Name,
+    after: Annotated[str, Query(description="The ref of the last message seen.")] = "",
+    limit: Limit = PAGE,
+) -> Timeline:
+    """List every message ever recorded, in every context, in order"""
+    log = opened.existing(name)._log
+    with log.reading():
+        if after and not log.seq_of(after):
+            raise NotFound(f"Nothing in this conversation has the ref {ascii(after)[:60]}.")
+        streams = [log.read(topic, after=log.seq_of(after)) for topic in ("message", "history")]
+        records = heapq.merge(*streams, key=lambda record: record.seq)
+        some = list(islice((record.message for record in records if record.message), limit + 1))
+    last = some[limit - 1].ref if len(some) > limit else None
+    return Timeline(list(map(Message.of, some[:limit])), last)
+
+
+@route("GET", "/search")
+def search(opened: Opened, name: Name, query: str, limit: Limit = 10) -> Hits:
+    """Search the conversation and its project, best first"""
+    hits = opened.existing(name).search(query, limit)
+    return Hits([Hit(hit.ref, hit.snippet, hit.role, hit.context, hit.line) for hit in hits])
+
+
+@route("GET", "/recall/{ref}")
+def recall(opened: Opened, name: Name, ref: Annotated[Segment, Path()]) -> Recalled:
+    """Get the whole original text behind a ref"""
+    return Recalled(ref, opened.existing(name).recall(ref))
+
+
+def _to_record_in(opened: Opened, name: str, context: str, body: NewMessages) -> Conversation:
+    try:
+        return opened.existing(name)
+    except NotFound:
+        # A request that is refused must not leave an empty conversation behind.
+        check_name(context, "A context's name")
+        read_all(body.messages, body.format)
+        return opened.open(name)
+
+
+def _recorded(stream: Context, new: list[messages.Message]) -> Recorded:
+    calls = list(map(Call.of, stream.pending_calls))
+    return Recorded(list(map(Message.of, new)), stream.finished, calls)
+
+
+def _digest(request: list[Any]) -> str:
+    return hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()

@@ -1,23 +1,26 @@
 """Recognising the runs in a file, and checking their messages."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
+from turnfold.conversation.conversation import Conversation
 from turnfold.errors import InvalidInput, InvalidMessage
 from turnfold.formats.reading import detect, read
 from turnfold.formats.tools import read_tools
 from turnfold.messages import Format, Json, Message
-from turnfold.replay import agents
+from turnfold.replay import agents, exports
 from turnfold.replay.agents import Found
 from turnfold.replay.files import Node, NoTranscript, load, stem
 
-_LABELS = {
-    "openai": "OpenAI Chat",
-    "responses": "OpenAI Responses",
-    "anthropic": "Anthropic",
+# In a mixed list the earliest decides: Chat messages often carry Anthropic's cache markers.
+_LABELS: dict[Format, str] = {
     "ollama": "Ollama",
+    "responses": "OpenAI Responses",
+    "openai": "OpenAI Chat",
+    "anthropic": "Anthropic",
 }
 _MESSAGE_KEYS = {"role", "choices", "call_id", "content"}
 
@@ -54,6 +57,8 @@ def read_transcripts(path: str | os.PathLike[str]) -> list[Transcript]:
 
 def transcripts_in(values: list[Node]) -> list[Transcript]:
     source = values[0].file.name
+    if exports.is_export(values):
+        return [_exported(exports.read_export(values), source)]
     is_list = len(values) == 1 and isinstance(values[0].value, list)
     runs = [run for run in _runs(values[0].items() if is_list else values) if run.messages]
     if not runs:
@@ -65,6 +70,28 @@ def transcripts_in(values: list[Node]) -> list[Transcript]:
         return [_checked(runs[0], source, stem(source))]
     numbered = enumerate(runs, 1)
     return [_checked(run, f"{source}, run {n}", f"{stem(source)}-{n}") for n, run in numbered]
+
+
+def _exported(conversation: Conversation, source: str) -> Transcript:
+    messages = [_bare(message) for message in conversation.messages]
+    if not messages:
+        raise NoTranscript(f"{source} holds no messages.")
+    count = conversation.prompt_count
+    tools = conversation.prompt_at(count)._frame.tools if count else []
+    others = len(conversation.contexts.get_full_context()) - len(messages)
+    left_out = {"hidden or side message": others} if others else {}
+    format = _format(message.original for message in messages) or "openai"
+    kind = "turnfold export"
+    return Transcript(source, conversation.name, kind, format, messages, tools, None, left_out)
+
+
+def _format(messages: Iterable[Any]) -> Format | None:
+    shapes = {detect(message) for message in messages if isinstance(message, dict)}
+    return next((format for format in _LABELS if format in shapes), None)
+
+
+def _bare(message: Message) -> Message:
+    return Message(message.role, message.parts, message.format, message.original)
 
 
 def _runs(records: list[Node]) -> list[Found]:
@@ -80,7 +107,7 @@ def _runs(records: list[Node]) -> list[Found]:
         if run is None:
             raise record.error("this is not a request or a list of messages, as the others are.")
         if runs and _continues(run, runs[-1]):
-            run.left_out["request repeated in a later one"] += runs.pop().left_out.total() + 1
+            run.left_out["superseded request"] += runs.pop().left_out.total() + 1
         runs.append(run)
     return runs
 
@@ -117,14 +144,12 @@ def _body(record: Node) -> Found | None:
             found.kind, found.request = "log", None
             found.messages.append(record.at("response"))
         else:
-            found.left_out["response without a reply"] += 1
+            found.left_out["failed response"] += 1
     return found
 
 
 def _checked(found: Found, source: str, name: str) -> Transcript:
-    shapes = (detect(node.value) for node in found.messages if isinstance(node.value, dict))
-    format = next(filter(None, shapes), None) if found.format is None else found.format
-    format = format or "openai"
+    format = _format(node.value for node in found.messages) or found.format or "openai"
     messages: list[Message] = []
     for node in found.messages:
         with _at(node):
@@ -137,7 +162,7 @@ def _checked(found: Found, source: str, name: str) -> Transcript:
     kind = f"{_LABELS[format]} {found.kind}" if is_plain else found.kind
     if not messages:
         raise NoTranscript(f"{source} holds no messages.")
-    bare = [Message(m.role, m.parts, m.format, m.original) for m in messages]
+    bare = [_bare(message) for message in messages]
     return Transcript(source, name, kind, format, bare, tools, found.request, dict(+found.left_out))
 
 

@@ -1,0 +1,104 @@
+"""`turnfold replay` and `turnfold fit`: the commands that work on a file, with no store."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+import typer
+
+from turnfold.cli.app import AsJson, Budget, Store, app
+from turnfold.cli.terminal import complain, counted, print_json
+from turnfold.errors import InvalidInput
+
+Open = Annotated[bool, typer.Option("--open", help="Open the result in the web inspector.")]
+
+
+def _price(what: str) -> typer.models.OptionInfo:
+    text = f"The price of {what}, against the plain price."
+    option: typer.models.OptionInfo = typer.Option(metavar="FACTOR", help=text)
+    return option
+
+
+@app.command()
+def replay(
+    paths: Annotated[
+        list[str],
+        typer.Argument(metavar="PATH...", help="Transcripts or folders; - is standard input."),
+    ],
+    budget: Budget = "32k",
+    cache_read: Annotated[float | None, _price("a cached token (0.1)")] = None,
+    cache_write: Annotated[float | None, _price("any other token (1.25)")] = None,
+    save: Annotated[bool, typer.Option("--save", help="Keep each run as a conversation.")] = False,
+    name: Annotated[
+        str | None,
+        typer.Option("--name", metavar="NAME", help="Save under this name, not the file's."),
+    ] = None,
+    open_: Open = False,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Measure what turnfold would have done for recorded runs. No model is called.
+
+    It reads message lists and request bodies of OpenAI Chat, OpenAI Responses and Anthropic, and
+    the transcripts of Claude Code, Codex, SWE-agent and mini-swe-agent, gzipped or not.
+    """
+    from turnfold.cli.replaying import Replayer
+    from turnfold.cli.report import Prices, print_report, report_json
+    from turnfold.state.sent import CACHE_READ, CACHE_WRITE
+    from turnfold.tokens import parse_amount
+
+    prices = Prices(
+        CACHE_READ if cache_read is None else cache_read,
+        CACHE_WRITE if cache_write is None else cache_write,
+    )
+    if not all(0 <= price <= 1_000 for price in prices):
+        raise InvalidInput("A price must be a factor from 0 to 1000, as in 0.1.")
+    if open_:
+        require_inspector()
+    tokens = parse_amount(budget)
+    replayer = Replayer(tokens, save=save or open_ or name is not None, store=store, name=name)
+    runs = replayer.replay_all(paths)
+    tell_left_out(replayer.left_out)
+    if runs and as_json:
+        print_json(report_json(runs, replayer.skipped, tokens, prices))
+    elif runs:
+        print_report(runs, tokens, prices, store, offer=not open_)
+    if runs and open_:
+        from turnfold.cli.serve import open_inspector
+
+        open_inspector(store, max(runs, key=lambda run: len(run.calls)).saved_as or "")
+    if replayer.failed or not runs:
+        raise typer.Exit(1)
+
+
+@app.command()
+def fit(
+    file: Annotated[
+        str, typer.Argument(metavar="FILE", help="Messages or a request; - is standard input.")
+    ],
+    budget: Budget = "32k",
+) -> None:
+    """Print the messages, fitted to a budget, as JSON in their own format."""
+    from turnfold.replay.requests import fitted
+    from turnfold.replay.transcripts import read_transcript
+    from turnfold.tokens import parse_amount
+
+    tokens = parse_amount(budget)
+    transcript = read_transcript(file)
+    print_json(fitted(transcript, tokens))
+    tell_left_out(transcript.left_out)
+
+
+def tell_left_out(left_out: Mapping[str, int]) -> None:
+    if left_out:
+        kinds = (counted(number, kind) for kind, number in left_out.items())
+        complain(f"Left out: {', '.join(kinds)}.")
+
+
+def require_inspector() -> None:
+    """Say that the server's packages are missing before the work, and not after it."""
+    from importlib import import_module
+
+    from turnfold.errors import needs_extra
+
+    with needs_extra("server"):
+        import_module("turnfold.server.app")

@@ -1,0 +1,174 @@
+"""A conversation's whole log as JSON Lines, and back.
+
+The first line is a header, and each other line an event. What JSON cannot hold exactly is written
+as an object whose only key is one of `_TAGS`.
+"""
+
+import base64
+import json
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator
+from itertools import repeat
+from typing import Any
+
+import msgspec
+
+from turnfold.conversation.conversation import Conversation, existing
+from turnfold.conversation.core import check_name
+from turnfold.errors import InvalidInput, InvalidMessage, StoreError
+from turnfold.events.core import Created, Said
+from turnfold.events.log import Event, Record
+from turnfold.formats.plain import MAX_DEPTH
+from turnfold.formats.reading import parse
+from turnfold.replay.files import Node
+from turnfold.store.database import MEMORY, Database, connect
+from turnfold.store.journal import Journal, event_type
+
+FORMAT, VERSION = "turnfold-export", 1
+
+# Two lone surrogates side by side would be read back as one character.
+_BETWEEN_HALVES = re.compile("(?<=[\ud800-\udbff])(?=[\udc00-\udfff])")
+_LAST_TIME = 253_402_300_799_000_000  # the end of the year 9999
+_TAGS: dict[str, Callable[[Any], Any]] = {
+    "$bytes": lambda text: base64.b64decode(text, validate=True),
+    "$float": float,
+    "$int": lambda digits: int(digits, 16),
+    "$text": "".join,
+    "$pairs": dict,
+}
+
+
+def export_lines(conversation: Conversation) -> Iterator[str]:
+    """The log as it stood at the first line, also while others append."""
+    log = conversation._log
+    with log.reading():
+        head = log.head
+        yield json.dumps({"format": FORMAT, "version": VERSION, "name": log.name, "events": head})
+        for record in log.read(None, upto=head):
+            event = _tagged(msgspec.to_builtins(record.event, builtin_types=(bytes,)))
+            yield json.dumps({"seq": record.seq, "time": record.time, "event": event})
+
+
+def is_export(values: list[Node]) -> bool:
+    return bool(values[0].get("format") == FORMAT)
+
+
+def read_export(values: list[Node]) -> Conversation:
+    """The exported conversation, in memory and under its own name."""
+    header, *lines = values
+    version, count = header.get("version"), header.get("events")
+    if type(version) is not int or type(count) is not int:
+        raise header.error("an export's header needs a version and a count of events.")
+    if version > VERSION:
+        raise header.error(f"this export has version {version}. Upgrade turnfold to read it.")
+    records = [_record(line, seq) for seq, line in enumerate(lines, 1)]
+    if not records or len(records) != count:
+        problem = f"the export ends after {len(records)} events, but its header says {count}."
+        raise values[-1].error(f"{problem} Export it again.")
+    try:
+        name = check_name(header.get("name"), "A conversation's name")
+    except InvalidInput as error:
+        raise header.error(str(error)) from error
+    conversation = _restored(records, connect(MEMORY), name)
+    try:
+        _exercise(conversation)
+    except Exception as error:  # any of the views can trip over events that were edited by hand
+        problem = "its events do not fit together, so it was changed or damaged. Export it again."
+        raise InvalidInput(f"{header.file.name}: {problem}") from error
+    return conversation
+
+
+def copy(conversation: Conversation, database: Database, name: str) -> None:
+    """Store a conversation whole under a new name, with its refs and times, or not at all."""
+    with conversation._log.reading():
+        _restored(conversation._log.read(None), database, name)
+
+
+def _restored(records: Iterable[Record], database: Database, name: str) -> Conversation:
+    check_name(name, "A conversation's name")
+    records = iter(records)
+    with database.session(write=True):
+        log = Journal(database, name, first=next(records))
+        with log.writing():
+            for record in records:
+                log.emit(record.event, at=record.time)
+    return existing(name, database)
+
+
+def _exercise(conversation: Conversation) -> None:
+    """Derive every kind of state once, and rebuild the newest prompts."""
+    log, core = conversation._log, conversation._core
+    for name in conversation.contexts.get_context_names():
+        context = conversation.contexts.get_context(name)
+        list(context.messages)
+        if context.prompt_count:
+            context.prompt_at(context.prompt_count).to_openai()
+        with log.reading():
+            for source in core._state:
+                source.sections(name, conversation.budget)
+
+
+def _record(line: Node, seq: int) -> Record:
+    time, kind = line.get("time"), line.at("event").get("type")
+    if line.get("seq") != seq:
+        raise line.error(f"event {seq} should be here. Lines were removed, added or reordered.")
+    if type(time) is not int or not 0 <= time <= _LAST_TIME or not isinstance(kind, str):
+        raise line.error("an event needs a time in microseconds and a type.")
+    try:
+        fields = _untagged(line.get("event"))
+        event: Event = msgspec.convert(
+            fields, event_type(kind.partition(".")[0]), builtin_types=(bytes,)
+        )
+        if isinstance(event, Said):
+            _check_message(event)
+    except (StoreError, TypeError, ValueError, OverflowError, msgspec.MsgspecError) as error:
+        raise line.error(f"this event is damaged, or from a newer turnfold: {error}") from error
+    if isinstance(event, Created) != (seq == 1):
+        raise line.error("the first event, and no other, must be 'settings.created'.")
+    return Record(seq, time, event)
+
+
+def _check_message(event: Said) -> None:
+    message = parse(event.original, event.format, "original")
+    if len(event.tokens) != len(message.parts):
+        raise InvalidMessage("tokens", "must have a count for each part of the message")
+    if event.ids and len(event.ids) != len(message.tool_calls) + len(message.tool_results):
+        raise InvalidMessage("ids", "must have one for each call and result")
+
+
+def _is_tagged(value: dict[Any, Any]) -> bool:
+    return len(value) == 1 and next(iter(value)) in _TAGS
+
+
+def _tagged(value: Any) -> Any:
+    match value:
+        case str() if not value.isascii() and _BETWEEN_HALVES.search(value):
+            return {"$text": _BETWEEN_HALVES.split(value)}
+        case bytes():
+            return {"$bytes": base64.b64encode(value).decode()}
+        case float() if not math.isfinite(value):
+            return {"$float": str(value)}
+        case int() if value.bit_length() > 64:
+            return {"$int": hex(value)}
+        case list() | tuple():
+            return [_tagged(item) for item in value]
+        case dict():
+            pairs = [(_tagged(key), _tagged(item)) for key, item in value.items()]
+            is_plain = all(isinstance(key, str) for key, _ in pairs) and not _is_tagged(value)
+            return dict(pairs) if is_plain else {"$pairs": pairs}
+    return value
+
+
+def _untagged(value: Any, depth: int = 0) -> Any:
+    # A level that is written as pairs takes three.
+    if depth > 4 * MAX_DEPTH:
+        raise ValueError(f"it is nested deeper than the limit of {MAX_DEPTH} levels")
+    if isinstance(value, list):
+        return list(map(_untagged, value, repeat(depth + 1)))
+    if not isinstance(value, dict):
+        return value
+    items = list(map(_untagged, value.values(), repeat(depth + 1)))
+    if _is_tagged(value):
+        return _TAGS[next(iter(value))](items[0])
+    return dict(zip(value, items, strict=True))

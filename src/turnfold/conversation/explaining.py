@@ -1,6 +1,6 @@
 """Why a prompt is as it is, read from what was stored when it was built."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -59,8 +59,16 @@ class Outcomes(Lazy[Outcome]):
     def surviving(self) -> list[Outcome]:
         """Those that are not folded, found without reading the others."""
         named = dict.fromkeys([*self._fold.system, *sorted({*self._sent, *self._mentions})])
+        return self.at(seq for seq in named if self._fate(seq)[0] != "folded")
+
+    def at(self, seqs: Iterable[int]) -> list[Outcome]:
+        """Those of the messages at these places in the log, but for any that a rewind hid."""
         with self._log.reading():
-            return [self._of(self._log.get(s)) for s in named if self._fate(s)[0] != "folded"]
+            return [self._of(self._log.get(seq)) for seq in seqs if self._holds(seq)]
+
+    def _holds(self, seq: int) -> bool:
+        spanned = any(span.first <= seq <= span.last for span in self._fold.spans)
+        return spanned or seq in self._sent or seq in self._fold.system
 
     def _between(self, start: int, stop: int) -> list[Outcome]:
         log, system = self._log, self._fold.system

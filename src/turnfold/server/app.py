@@ -9,6 +9,7 @@ from starlette.responses import Response
 
 import turnfold
 from turnfold.errors import InvalidInput, TurnfoldError
+from turnfold.server import prism
 from turnfold.server.api import add_api
 from turnfold.server.guard import Guard, is_loopback
 from turnfold.server.opened import Opened
@@ -46,6 +47,7 @@ def create_app(
     app.add_exception_handler(TurnfoldError, _refused)
     app.add_exception_handler(RequestValidationError, _malformed)
     add_api(app)
+    app.include_router(prism.router())
     return app
 
 

@@ -1,0 +1,40 @@
+// Changes go through the HTTP API, and its refusals are shown where they were caused.
+
+import { on, refresh } from "./page.js";
+
+export async function api(method, url, body) {
+  const sent = body && { body: JSON.stringify(body), headers: { "Content-Type": "application/json" } };
+  const reply = await fetch(url, { method, ...sent }).catch(() => {
+    throw new Error("The server did not answer. Try again.");
+  });
+  const answer = await reply.json().catch(() => ({}));
+  if (reply.status === 401) throw new Error("You are signed out. Sign in in a new tab, and try again.");
+  if (!reply.ok) throw new Error(answer.detail ?? `The server answered ${reply.status}.`);
+  return answer;
+}
+
+export async function report(note, work) {
+  if (note.busy) return;
+  note.busy = true;
+  note.textContent = "";
+  try {
+    note.textContent = (await work()) ?? "";
+    note.classList.remove("bad");
+  } catch (error) {
+    note.textContent = error.message;
+    note.classList.add("bad");
+  } finally {
+    note.busy = false;
+  }
+}
+
+export const noteOf = (element) => element.closest("[data-reports]").querySelector(".note");
+
+on("click", "button[data-method]", (button) => {
+  const { method, url, body, sure } = button.dataset;
+  if (sure && !confirm(sure)) return;
+  report(noteOf(button), async () => {
+    await api(method, url, body && JSON.parse(body));
+    await refresh();
+  });
+});

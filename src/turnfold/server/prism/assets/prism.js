@@ -1,0 +1,3 @@
+import "./call.js";
+import "./chart.js";
+import "./project.js";

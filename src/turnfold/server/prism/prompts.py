@@ -1,0 +1,92 @@
+"""One call, laid out for reading: its prompt, what changed, and the fate of each message."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from turnfold.conversation.context import Context
+from turnfold.conversation.explaining import Block, Fate, Outcome
+from turnfold.messages import Json, safe_text
+from turnfold.server.prism.paging import Page, page_of, sliced
+
+Filter = Literal[Fate, "left"]
+
+_MOST_LISTED, _STILL_LISTED = 8, 3
+"""A longer run of cached steps is gathered under one line, but for its last few."""
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    block: Block
+    key: str
+    new: bool
+    """Whether the call before did not have it."""
+    found: bool
+
+
+class Inspection:
+    def __init__(self, context: Context, number: int, pattern: re.Pattern[str] | None) -> None:
+        prompt = context.prompt_at(number)
+        self.explanation = prompt.explain()
+        self.tools: list[Json] = prompt.to_openai().get("tools", [])
+        before = context.prompt_at(number - 1).explain().blocks if number > 1 else []
+        blocks = self.explanation.blocks
+        refs = {block.ref for block in blocks}
+        self.left = [block for block in before if block.ref and block.ref not in refs]
+        self.left_refs = {block.ref for block in self.left}
+        self.rows = _rows(blocks, before, bool(prompt.fold_reason), pattern)
+        self.added = [
+            r.block for r in self.rows if r.new and r.block.kind not in ("brief", "digest")
+        ]
+        left = sorted(map(context._log.seq_of, self.left_refs))
+        self.just_folded = self.explanation.messages.at(left)
+        self._surviving = self.explanation.messages.surviving()
+        fates = Counter(outcome.fate for outcome in self._surviving)
+        fates["folded"] = len(self.explanation.messages) - len(self._surviving)
+        self.fates = {fate: fates[fate] for fate in get_args(Fate)}
+
+    @property
+    def cached(self) -> tuple[list[Row], list[Row], list[Row]]:
+        """The cached prefix: its lead, the steps that are gathered, and the rest."""
+        rows = [row for row in self.rows if row.block.cached]
+        lead = sum(row.block.kind in ("system", "brief", "digest") for row in rows)
+        rest = len(rows) - _STILL_LISTED if len(rows) - lead > _MOST_LISTED else lead
+        return rows[:lead], rows[lead:rest], rows[rest:]
+
+    @property
+    def uncached(self) -> list[Row]:
+        return [row for row in self.rows if not row.block.cached]
+
+    def history(self, fate: Filter | None, page: int) -> Page[Outcome]:
+        outcomes = self.explanation.messages
+        match fate:
+            case None:
+                return sliced(outcomes, page)
+            case "folded":
+                return page_of(self.fates["folded"], page, self._folded)
+            case "left":
+                return sliced(self.just_folded, page)
+        return sliced([outcome for outcome in self._surviving if outcome.fate == fate], page)
+
+    def _folded(self, start: int, stop: int) -> list[Outcome]:
+        """Read from the nearer end. Only the survivors can shift a folded message's place."""
+        outcomes, later = self.explanation.messages, self.fates["folded"] - start
+        reach = outcomes[: stop + len(self._surviving)] if start < later else outcomes[start:]
+        folded = [outcome for outcome in reach if outcome.fate == "folded"]
+        return folded[start:stop] if start < later else folded[-later:][: stop - start]
+
+
+def _rows(
+    blocks: list[Block], before: list[Block], folded: bool, pattern: re.Pattern[str] | None
+) -> list[Row]:
+    known = {block.ref or block.text for block in before}
+    seen: Counter[str] = Counter()
+    rows = []
+    for block in blocks:
+        name = block.ref or block.kind
+        seen[name] += 1
+        new = not block.cached and not (folded and (block.ref or block.text) in known)
+        found = bool(pattern and pattern.search(safe_text(block.text)))
+        rows.append(Row(block, f"{name}-{seen[name]}", new, found))
+    return rows

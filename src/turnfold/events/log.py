@@ -112,3 +112,6 @@ class Log(Protocol):
         """Records with `after < seq <= upto`, fetched as they are consumed."""
 
     def ref(self, seq: int) -> str: ...
+
+    def seq_of(self, ref: str) -> int:
+        """The event that a ref names, or 0."""

@@ -1,14 +1,11 @@
-"""Values with their history."""
+"""Values with their history, and the notes that a model keeps.
 
-from turnfold.events.log import Log
-from turnfold.events.sources import Source
+`events` says what is recorded, `stored` how a value is written down, and `source` what the model
+sees.
+"""
 
+from turnfold.state.values.source import ValueSource
+from turnfold.state.values.stored import as_json
+from turnfold.state.values.values import TimedValue, Values, storable
 
-class Values:
-    def __init__(self, log: Log) -> None:
-        self._log = log
-
-
-class ValueSource(Source):
-    def __init__(self, log: Log) -> None:
-        self._log = log
+__all__ = ["TimedValue", "ValueSource", "Values", "as_json", "storable"]

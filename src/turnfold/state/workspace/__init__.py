@@ -1,14 +1,10 @@
-"""The workspace."""
+"""The workspace: the files, sandbox and services that a model would otherwise have to guess.
 
-from turnfold.events.log import Log
-from turnfold.events.sources import Source
+`facts` is what is recorded. `uploads`, `sniffing`, `tables` and `entries` make facts of what the
+caller gives. `describing` and `recovery` put them into words, and `ids` keeps internal ids out.
+"""
 
+from turnfold.state.workspace.source import WorkspaceSource
+from turnfold.state.workspace.workspace import Workspace
 
-class Workspace:
-    def __init__(self, log: Log) -> None:
-        self._log = log
-
-
-class WorkspaceSource(Source):
-    def __init__(self, log: Log) -> None:
-        self._log = log
+__all__ = ["Workspace", "WorkspaceSource"]

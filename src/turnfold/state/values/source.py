@@ -1,0 +1,124 @@
+"""Shown values in the brief, and the notes tool."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import cast
+
+from turnfold.errors import InvalidInput
+from turnfold.events.log import Log, Record
+from turnfold.events.sources import Section, Source
+from turnfold.messages import Json, shorten
+from turnfold.state.values.events import Added, Choices, Hidden, Shown
+from turnfold.state.values.stored import as_json
+from turnfold.state.values.values import append, latest, value_of
+from turnfold.tokens import o200k
+
+LONGEST_NOTE = 2_000
+LONGEST_NOTE_KEY = 100
+
+_TITLE = "Saved values"
+_FRAME_TOKENS = 40
+_LEAST_TOKENS = 60
+_TOOL: Json = {
+    "type": "function",
+    "function": {
+        "name": "turnfold_notes",
+        "description": (
+            "Save a short fact under a key. It stays in view when earlier steps are folded. "
+            "The same key replaces it; empty text removes it."
+        ),
+        "parameters": {
+            "type": "object",
+            "properties": {"key": {"type": "string"}, "text": {"type": "string"}},
+            "required": ["key", "text"],
+        },
+    },
+}
+
+
+class ValueSource(Source):
+    tool = _TOOL
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+
+    def sections(self, context: str, tokens: int) -> list[Section]:
+        return self._section(list(self._log.view(Choices).shown), tokens)
+
+    def notices(
+        self, context: str, since: int, unsent: Sequence[Record], tokens: int
+    ) -> list[Section]:
+        choices = self._log.view(Choices)
+        if choices.last_shown <= since:
+            return []
+        news = [key for key, (seq, to) in choices.shown.items() if seq > since and to != context]
+        return self._section(news, tokens)
+
+    def withdrawn(self, context: str, since: int) -> str:
+        return "a value was hidden" if self._log.view(Choices).last_withdrawn > since else ""
+
+    def answer(self, context: str, arguments: Json) -> str:
+        key, text = arguments.get("key"), arguments.get("text")
+        if not isinstance(key, str) or not 0 < len(key := key.strip()) <= LONGEST_NOTE_KEY:
+            raise InvalidInput(f"Give 'key' as a name of up to {LONGEST_NOTE_KEY} characters.")
+        if text is None:
+            raise InvalidInput("Give 'text': the fact to save.")
+        if len(text := _as_text(text)) > LONGEST_NOTE:
+            raise InvalidInput(f"A note can have {LONGEST_NOTE} characters. Save a shorter one.")
+        last = latest(self._log, key)
+        shown = key in self._log.view(Choices).shown
+        if not cast(Added, last.event).note if last else shown:
+            raise InvalidInput("That key belongs to the application. Use another.")
+        if text.strip():
+            append(self._log, Added(key, 1, value=text, note=True))
+            self._log.emit(Shown(key, known_to=context))
+            return "Saved."
+        if not shown:
+            raise InvalidInput("There is no such note to remove. To save one, give its 'text'.")
+        self._log.emit(Hidden(key))
+        return "Removed."
+
+    def recall(self, ref: str) -> str | None:
+        seq = self._log.seq_of(ref)
+        if not seq or not isinstance(self._log.get(seq).event, Shown):
+            return None
+        return "\n".join(self._lines(list(self._log.view(Choices).shown)))
+
+    def _lines(self, keys: Sequence[str]) -> Iterator[str]:
+        for key in keys:
+            if record := latest(self._log, key):
+                text = _as_text(value_of(self._log, record))
+                yield f"{key}: {text}".replace("\n", "\n  ")
+
+    def _section(self, keys: list[str], tokens: int) -> list[Section]:
+        """The most recent values that fit. Only when room is short is a long one cut."""
+        room = max(tokens - _FRAME_TOKENS, _LEAST_TOKENS)
+        lines: list[str] = []
+        whole = True
+        for place, line in enumerate(self._lines(keys[::-1])):
+            share = max(_LEAST_TOKENS, room // min(3, len(keys) - place))
+            if len(line) > share * 16 or o200k(line) > share:
+                line, whole = _opening(line, share), False
+            if (room := room - o200k(line) - 1) < 0 and lines:
+                whole = False
+                break
+            lines.append(line)
+        if not lines:
+            return []
+        ref = self._log.ref(self._log.view(Choices).last_shown)
+        advice = "" if whole else f"Some are cut or left out. Recall ref {ref} for all of them."
+        return [Section(_TITLE, "\n".join(reversed(lines)), advice)]
+
+
+def _opening(line: str, tokens: int) -> str:
+    length = tokens * 4
+    while o200k(cut := shorten(line, length)) > tokens:
+        length = length * 3 // 4
+    # Half a word could be half an internal id, which nothing would then recognise.
+    words, _, last = cut.rpartition(" ")
+    return f"{words} …" if words and last.endswith("…") and len(last) < 80 else cut
+
+
+def _as_text(value: object) -> str:
+    shown = as_json(value)
+    return shown if isinstance(shown, str) else json.dumps(shown, ensure_ascii=False)

@@ -1,0 +1,215 @@
+"""`conversation.values`."""
+
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
+from itertools import islice
+from typing import Any, NamedTuple, cast
+
+from msgspec.structs import replace
+
+from turnfold.errors import InvalidInput
+from turnfold.events.log import Event, Log, Record
+from turnfold.state.values.events import (
+    Added,
+    AllLimited,
+    Choices,
+    Hidden,
+    KeyEvent,
+    KeyLimited,
+    Keys,
+    Shown,
+)
+from turnfold.state.values.stored import Unstorable, pack, unpack
+
+LONGEST_KEY = 400
+
+
+class TimedValue(NamedTuple):
+    value: Any
+    timestamp: datetime
+
+
+class Values:
+    """Keys whose values keep their history. They belong to the whole conversation."""
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+
+    def add(self, key: str, value: Any) -> None:
+        """Append a value to the key's history."""
+        self._write({_checked(key): value}, replaces=False)
+
+    def set(self, key: str, value: Any) -> None:
+        """Replace the key's history with this one value."""
+        self._write({_checked(key): value}, replaces=True)
+
+    def update(self, mapping: Mapping[str, Any] | Iterable[tuple[str, Any]]) -> None:
+        """Set every pair, or none."""
+        try:
+            pairs = dict(mapping)
+        except (TypeError, ValueError):
+            raise InvalidInput(f"update takes a mapping, not {type(mapping).__name__}.") from None
+        self._write({_checked(key): value for key, value in pairs.items()}, replaces=True)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        """The key's latest value."""
+        with self._log.reading():
+            record = latest(self._log, _checked(key))
+            return value_of(self._log, record) if record else default
+
+    def get_history(self, key: str) -> list[Any]:
+        """The key's values, oldest first, in a new list."""
+        return [timed.value for timed in self.get_timed_history(key)]
+
+    def get_timed_history(self, key: str) -> list[TimedValue]:
+        """As `get_history`, each value with the time when it was added."""
+        with self._log.reading():
+            length, _ = _standing(self._log, _checked(key))
+            records = list(islice(_newest_first(self._log, key), length))
+            return [TimedValue(value_of(self._log, r), r.timestamp) for r in reversed(records)]
+
+    def keys(self) -> list[str]:
+        """Every key that has a value, in the order of first use."""
+        with self._log.reading():
+            return list(self._log.view(Keys).names)
+
+    def limit_history(self, limit: int | None, key: str | None = None) -> None:
+        """Keep only the last `limit` values of every key, or of one, whose own limit then wins.
+
+        None lifts the limit. Values that were dropped do not come back.
+        """
+        if limit is not None and (type(limit) is not int or not 0 < limit < 2**63):
+            raise InvalidInput(f"A limit is a whole number from 1, or None, not {limit!r}.")
+        log, wanted = self._log, limit or 0
+        with log.writing():
+            for_all = log.view(Choices).limit
+            if key is not None:
+                length, own = _standing(log, _checked(key))
+                if wanted != own:
+                    log.emit(KeyLimited(key, _capped(length, wanted or for_all), wanted))
+            elif wanted != for_all:
+                log.emit(AllLimited(wanted))
+            for name in _objects(log) if key is None else [key]:
+                _release(log, name, _standing(log, name)[0])
+
+    def show_in_brief(self, *keys: str) -> None:
+        """Show the model the latest value of these keys, now and whenever it changes."""
+        with self._log.writing():
+            for key in _each(keys):
+                if key not in self._log.view(Choices).shown:
+                    self._log.emit(Shown(key))
+
+    def hide_from_brief(self, *keys: str) -> None:
+        """Take these keys out of the next prompt, which forces a fold. Their values stay."""
+        with self._log.writing():
+            for key in _each(keys):
+                if key in self._log.view(Choices).shown:
+                    self._log.emit(Hidden(key, withdrawn=key in self))
+
+    def __contains__(self, key: object) -> bool:
+        with self._log.reading():
+            return _is_key(key) and latest(self._log, cast(str, key)) is not None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.keys())
+
+    def _write(self, pairs: dict[str, Any], *, replaces: bool) -> None:
+        log = self._log
+        events = [_event(key, value, log.in_memory) for key, value in pairs.items()]
+        with log.writing():
+            records = [append(log, event, replaces=replaces) for event in events]
+            for record, (key, value) in zip(records, pairs.items(), strict=True):
+                if log.in_memory:
+                    _objects(log).setdefault(key, OrderedDict())[record.seq] = value
+                    _release(log, key, cast(Added, record.event).length)
+                if key in log.view(Choices).shown:
+                    log.emit(Shown(key))
+
+
+def append(log: Log, event: Added, *, replaces: bool = False) -> Record:
+    """Emit the event with its key's new standing."""
+    length, own = _standing(log, event.name)
+    length = 1 if replaces else _capped(length + 1, own or log.view(Choices).limit)
+    return log.emit(replace(event, length=length, limit=own))
+
+
+def latest(log: Log, key: str) -> Record | None:
+    return next(_newest_first(log, key), None)
+
+
+def value_of(log: Log, record: Record) -> Any:
+    event = cast(Added, record.event)
+    held = _objects(log).get(event.name)
+    if held and record.seq in held:
+        return held[record.seq]
+    return f"<{event.unstorable}>" if event.unstorable else unpack(event.value)
+
+
+def storable(log: Log, record: Record) -> Event:
+    """A log's event, fit to be copied from memory to a disk. Raises if its value is not."""
+    event = record.event
+    if not isinstance(event, Added) or record.seq not in _objects(log).get(event.name, {}):
+        return event
+    return replace(event, value=_event(event.name, value_of(log, record), False).value)
+
+
+def _event(key: str, value: Any, in_memory: bool) -> Added:
+    try:
+        return Added(key, 1, value=pack(value))
+    except Unstorable as kind:
+        if in_memory:
+            return Added(key, 1, unstorable=type(value).__qualname__)
+        raise InvalidInput(
+            f"The value for {key!r} cannot be stored: it is or holds a {kind}. Convert it to "
+            "JSON-like data, bytes, dates, tuples or sets, or use store=':memory:'."
+        ) from None
+
+
+def _newest_first(log: Log, key: str) -> Iterator[Record]:
+    return (r for r in log.read("value", key, reverse=True) if isinstance(r.event, Added))
+
+
+def _standing(log: Log, key: str) -> tuple[int, int]:
+    """The length of the key's history, and its own limit."""
+    record = next(log.read("value", key, reverse=True), None)
+    if record is None:
+        return 0, 0
+    event = cast(KeyEvent, record.event)
+    length = event.length
+    for seq, limit in () if event.limit else reversed(log.view(Choices).limits):
+        if seq < record.seq:
+            break
+        length = _capped(length, limit)
+    return length, event.limit
+
+
+def _capped(length: int, limit: int) -> int:
+    return min(length, limit or length)
+
+
+def _objects(log: Log) -> dict[str, OrderedDict[int, Any]]:
+    """The very objects that an in-memory conversation was given, by key and `seq`."""
+    return cast(dict[str, OrderedDict[int, Any]], log.local.setdefault("values", {}))
+
+
+def _release(log: Log, key: str, length: int) -> None:
+    held = _objects(log).get(key)
+    while held and len(held) > length:
+        held.popitem(last=False)
+
+
+def _is_key(key: object) -> bool:
+    return isinstance(key, str) and len(key) <= LONGEST_KEY
+
+
+def _checked(key: str) -> str:
+    if not _is_key(key):
+        raise InvalidInput(f"A key is text of up to {LONGEST_KEY} characters, not {key!a:.80}.")
+    return str.__str__(key)
+
+
+def _each(keys: Iterable[Any]) -> list[str]:
+    """The keys, also when they come as one list."""
+    groups = (key if isinstance(key, list | tuple | set) else [key] for key in keys)
+    return [_checked(key) for group in groups for key in group]

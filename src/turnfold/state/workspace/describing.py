@@ -1,0 +1,180 @@
+"""The workspace in words, within a number of tokens."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from turnfold.messages import Json, safe_text, shorten
+from turnfold.state.workspace.facts import Facts, File, Kind
+from turnfold.state.workspace.loading import LABELS, load_line
+from turnfold.tokens import o200k
+
+MOST_TOKENS = 2_000
+EXACTLY = "Use these paths exactly."
+
+_HEADINGS: dict[Kind, str] = {
+    "database": "Databases",
+    "api": "APIs",
+    "model": "Trained models",
+    "analysis": "Analyses done",
+    "artifact": "Generated files",
+}
+_LEADS = {
+    "database": ("name", "type", "connection"),
+    "api": ("service", "", "endpoint"),
+    "model": ("model_type", "", ""),
+    "analysis": ("type", "", "summary"),
+    "artifact": ("name", "type", "description"),
+}
+_LABELS = {
+    "env_var": "credential in environment variable",
+    "python_version": "Python",
+    "saved_path": "saved at",
+}
+_PATHS = ("path", "saved_path", "folder")
+_OVERHEAD = 20
+"""A group's heading, and its line that says how many are left out."""
+_WHOLE = 10**9
+
+
+class Describer:
+    """With no `tokens`, nothing is left out. `rewrite` hides ids before any is cut in two."""
+
+    def __init__(self, facts: Facts, rewrite: Callable[[str], str], tokens: int | None) -> None:
+        self._facts, self._rewrite = facts, rewrite
+        self._tokens = _WHOLE if tokens is None else tokens
+        self._width = _WHOLE if tokens is None else max(80, min(400, tokens // 2))
+        self.left_out = False
+
+    def text(self, since: int = 0) -> str:
+        """All that has changed after the event `since`."""
+        facts = self._facts
+        since = 0 if facts.folder_changed > since else since
+        files = [file for seq, file in facts.uploads.values() if seq > since]
+        groups = {
+            kind: entries
+            for kind in _HEADINGS
+            if (entries := [f for seq, f in facts.entries.get(kind, {}).values() if seq > since])
+        }
+        lines = []
+        if facts.sandbox and facts.sandbox_changed > since:
+            lines.append(f"Sandbox: {self._details({'folder': facts.folder} | facts.sandbox)}")
+        room = self._tokens - self._size(lines) - _OVERHEAD * (len(groups) + bool(files))
+        # Files come first in importance, but last in the text, which ends on their paths.
+        _, for_files = self._newest(map(self._file, reversed(files)), room * 2 // 3)
+        crowded = files and self._newest(map(self._file, reversed(files)), room)[1] > for_files
+        spare = room // 3 if crowded else room - for_files
+        texts: dict[Kind, list[str]] = {}
+        for place, kind in enumerate(sorted(groups, key=lambda kind: len(groups[kind]))):
+            written = (self._entry(kind, fields) for fields in reversed(groups[kind]))
+            texts[kind], used = self._newest(written, spare // (len(groups) - place))
+            spare, room = spare - used, room - used
+        for kind, listed in groups.items():
+            total = facts.analyses if kind == "analysis" and not since else len(listed)
+            lines += [f"{_HEADINGS[kind]}:", *self._more(total - len(texts[kind])), *texts[kind]]
+        if files:
+            lines += ["Uploaded files:", *self._files(files, room)]
+        if files or any("path" in fields for fields in groups.get("artifact", ())):
+            lines.append(EXACTLY)
+        return safe_text("\n".join(lines))
+
+    def _files(self, files: Sequence[File], room: int) -> list[str]:
+        """The newest in full, then the paths of as many others as fit."""
+        full, used = self._newest(map(self._file, reversed(files)), room)
+        if len(full) == len(files):
+            return full
+        full, used = self._newest(map(self._file, reversed(files)), room * 2 // 3)
+        if not full:
+            full, used = self._newest([self._file(files[-1], columns=False)], room)
+        rest = files[: len(files) - len(full)]
+        paths, _ = self._newest((f"- {self._facts.path_of(f)}" for f in rest[::-1]), room - used)
+        self.left_out = True
+        return [*self._more(len(rest) - len(paths)), *paths, *full]
+
+    def _more(self, number: int) -> list[str]:
+        self.left_out = self.left_out or number > 0
+        return [f"- ({number} more, not listed)"] if number > 0 else []
+
+    def _newest(self, newest_first: Iterable[str], room: int) -> tuple[list[str], int]:
+        taken, used = [], 0
+        for text in newest_first:
+            if used + (size := self._size([text])) > room:
+                break
+            taken.append(text)
+            used += size
+        return taken[::-1], used
+
+    def _size(self, lines: Iterable[str]) -> int:
+        return 0 if self._tokens == _WHOLE else sum(o200k(line) + 1 for line in lines)
+
+    def _file(self, file: File, *, columns: bool = True) -> str:
+        path, layout = self._facts.path_of(file), file.layout
+        about = [LABELS[layout.type], *([] if file.size is None else [size_text(file.size)])]
+        lines = [
+            f"- {file.name} ({', '.join(about)})",
+            f"  path: {path}",
+            f"  load: {load_line(path, layout)}",
+        ]
+        if len(layout.sheets) > 1 and columns:
+            lines.append(f"  sheets: {self._listed(map(repr, layout.sheets), 1)}")
+        if layout.columns and columns:
+            lines.append(f"  columns: {self._listed(map(repr, layout.columns), 2)}")
+        return "\n".join(lines)
+
+    def _entry(self, kind: Kind, fields: Json) -> str:
+        name, sort, main = (self._value(fields.get(lead, "")) for lead in _LEADS[kind])
+        head = ": ".join(filter(None, [f"{name} ({sort})".strip() if sort else name, main]))
+        rest = {key: value for key, value in fields.items() if key not in _LEADS[kind]}
+        return "- " + "; ".join(filter(None, [head, self._details(rest)]))
+
+    def _details(self, fields: Json) -> str:
+        details = (
+            f"{_LABELS.get(key) or shorten(key, 60)}: "
+            + (self._path(str(value), key) if key in _PATHS else self._value(value))
+            for key, value in sorted(fields.items(), key=lambda pair: pair[0] not in _PATHS)
+            if key not in ("id", "file_id") and value not in ([], {})
+        )
+        return self._listed(details, 4, "; ")
+
+    def _path(self, path: str, key: str) -> str:
+        path = path if key == "folder" else self._facts.resolve(path)
+        return shorten(path, 1_000) if len(path) > 1_000 or not path.isprintable() else path
+
+    def _value(self, value: Any) -> str:
+        if isinstance(value, dict):
+            return self._listed((f"{key} {self._nested(item)}" for key, item in value.items()), 1)
+        if isinstance(value, list):
+            return self._listed(map(self._nested, value), 1)
+        if isinstance(value, float):
+            return f"{value:.6g}" if abs(value) < 1e5 else str(round(value, 2))
+        text = self._rewrite(str(value))
+        self.left_out = self.left_out or len(text) > self._width
+        return shorten(text, self._width)
+
+    def _nested(self, value: Any) -> str:
+        return f"({self._value(value)})" if isinstance(value, list | dict) else self._value(value)
+
+    def _listed(self, items: Iterable[str], widths: int, joint: str = ", ") -> str:
+        items = list(items)
+        text = listed(map(self._rewrite, items), self._width * widths, joint)
+        self.left_out = self.left_out or len(joint.join(items)) > len(text) + 1
+        return text
+
+
+def listed(items: Iterable[str], width: int, joint: str = ", ") -> str:
+    """As many as fit in `width` characters, and the number of the others."""
+    taken: list[str] = []
+    remaining, room = iter(items), width
+    for item in remaining:
+        if taken and len(item) > room:
+            return joint.join([*taken, f"and {1 + sum(1 for _ in remaining)} more"])
+        taken.append(item if len(item) <= room else shorten(item, width))
+        room -= len(item) + len(joint)
+    return joint.join(taken)
+
+
+def size_text(size: float) -> str:
+    for unit in ("bytes", "KB", "MB", "GB"):
+        if size < 1024:
+            return f"{size:.0f} {unit}" if unit == "bytes" else f"{size:.1f} {unit}"
+        size /= 1024
+    return f"{size:.1f} TB"

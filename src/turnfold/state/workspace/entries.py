@@ -1,0 +1,122 @@
+"""Checking what a caller says of artifacts, analyses, services, models and the sandbox."""
+
+import logging
+import math
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from turnfold.errors import InvalidInput
+from turnfold.messages import Json, safe_text
+from turnfold.state.workspace.facts import Kind, Noted, basename
+from turnfold.state.workspace.secrets import HIDDEN, SECRET_NAME, without_passwords, without_secrets
+
+_DEEPEST = 8
+_NEEDED: dict[Kind, tuple[str, ...]] = {
+    "artifact": ("path", "name"),
+    "analysis": ("summary", "type"),
+    "database": ("name", "connection"),
+    "api": ("service", "endpoint"),
+    "model": ("model_type", "saved_path"),
+}
+_SPELLINGS = {
+    "env": "env_var",
+    "env_variable": "env_var",
+    "environment_variable": "env_var",
+    "python": "python_version",
+    "cwd": "folder",
+    "working_dir": "folder",
+    "working_directory": "folder",
+}
+_SECRET = re.compile(SECRET_NAME, re.IGNORECASE)
+_SURELY_SECRET = re.compile(r"(?:\w+_)?(?:password|secret|api_?key)", re.IGNORECASE)
+_VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]{0,99}|[a-z_]{1,40}")
+
+logger = logging.getLogger("turnfold.workspace")
+
+
+def read_entry(kind: Kind, given: Any, keywords: Json) -> Noted:
+    fields = _fields(given, keywords, connects=kind in ("database", "api"))
+    first, second = _NEEDED[kind]
+    for name in (first, second):
+        if isinstance(fields.get(name), list | dict) and kind not in ("analysis", "database"):
+            raise InvalidInput(f"The {kind}'s '{name}' must be text.")
+        if name in fields and kind in ("artifact", "model"):
+            fields[name] = str(fields[name])
+    identity = str(fields.get(first) or fields.get(second) or "")
+    if not identity:
+        raise InvalidInput(f"The {kind} needs a '{first}' or a '{second}'.")
+    if kind == "artifact":
+        fields = {"name": basename(identity), **fields}
+    identities = {"analysis": "", "model": fields.get("saved_path", "")}
+    return Noted(kind, identities.get(kind, identity), fields)
+
+
+def read_sandbox(known: Json, given: Any, keywords: Json) -> Json:
+    """What is known of the sandbox after this update. Limits are merged one by one."""
+    fields = _fields(given, keywords, connects=False)
+    folder = fields.get("folder", "/")
+    if not isinstance(folder, str) or not folder.isprintable():
+        raise InvalidInput(f"The sandbox's folder must be a path, not {folder!a:.80}.")
+    packages = fields.get("packages")
+    if isinstance(packages, str):
+        fields["packages"] = packages.replace(",", " ").split()
+    elif not isinstance(packages, list | dict | None):
+        raise InvalidInput("Give packages as a list of names, or a mapping to their versions.")
+    if isinstance(fields.get("limits"), dict) and isinstance(known.get("limits"), dict):
+        fields["limits"] = known["limits"] | fields["limits"]
+    return known | fields
+
+
+def _fields(given: Any, keywords: Json, *, connects: bool) -> Json:
+    if given is not None and not isinstance(given, Mapping):
+        raise InvalidInput(f"Give one mapping or keywords, not {type(given).__name__}.")
+    pairs = {**(given or {}), **keywords}.items()
+    fields = {_SPELLINGS.get(name, name): value for name, value in pairs if value is not None}
+    variable = fields.pop("env_var", "")
+    if variable and not _VARIABLE.fullmatch(variable := str(variable).removeprefix("$")):
+        raise InvalidInput("env_var takes the name of an environment variable, not its value.")
+    is_secret = (_SECRET if connects else _SURELY_SECRET).fullmatch
+    secrets = {os.environ.get(variable, ""): f"${variable}"}
+    for name in [name for name in fields if is_secret(str(name))]:
+        value = str(fields.pop(name))
+        if not variable and re.fullmatch(r"\$?[A-Z]+(?:_[A-Z]+)+", value):
+            variable = value.removeprefix("$")
+        else:
+            secrets.setdefault(value, HIDDEN)
+            logger.warning("The field %r was not recorded. Name its variable in env_var.", name)
+
+    def scrub(text: str) -> str:
+        for secret, instead in secrets.items():
+            # A short one may well be the user's or the database's name too.
+            text = text.replace(secret, instead) if len(secret) >= 10 else text
+        return without_secrets(text) if connects else without_passwords(text)
+
+    plain = _plain(fields, scrub, is_secret, 0)
+    fields = {name: value for name, value in plain.items() if value != ""}
+    return fields | ({"env_var": variable} if variable else {})
+
+
+def _plain(
+    value: Any, scrub: Callable[[str], str], is_secret: Callable[[str], object], depth: int
+) -> Any:
+    """Strict JSON. NumPy's and pandas' values become numbers and lists, and the rest text."""
+    if depth > _DEEPEST:
+        raise InvalidInput(f"A field holds itself, or is nested more than {_DEEPEST} deep.")
+    if callable(getattr(value, "tolist", None)):
+        value = value.tolist()
+    if value is None or type(value) in (bool, int):
+        return value
+    if isinstance(value, float) and math.isfinite(value):
+        return float(value)
+    if isinstance(value, Mapping):
+        named = ((safe_text(str(name)), item) for name, item in value.items())
+        return {
+            name: HIDDEN if is_secret(name) else _plain(item, scrub, is_secret, depth + 1)
+            for name, item in named
+        }
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
+        items = sorted(value, key=str) if isinstance(value, set | frozenset) else value
+        return [_plain(item, scrub, is_secret, depth + 1) for item in items]
+    return scrub(safe_text(str(value)))

@@ -1,0 +1,106 @@
+"""The workspace's part in prompts."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from itertools import islice
+
+from turnfold.events.log import Log, Record
+from turnfold.events.sources import Section, Source
+from turnfold.messages import ToolResult, safe_text, text_of
+from turnfold.state.workspace.describing import MOST_TOKENS, Describer
+from turnfold.state.workspace.extensions import Extensions
+from turnfold.state.workspace.facts import Facts, Noted, Pulse, SandboxSet, SectionChanged, Uploaded
+from turnfold.state.workspace.failures import failure_of
+from turnfold.state.workspace.ids import Rewriter
+from turnfold.state.workspace.recovery import Advice, Adviser
+
+_TITLE = "Workspace"
+_FIX = "About this error"
+_EMPTIED = "(nothing now)"
+_FRAME_TOKENS = 30
+_MOST_ADVISED = 3
+_FARTHEST_CALL = 64
+
+
+class WorkspaceSource(Source):
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._rewriter: Rewriter | None = None
+        self._rewriter_for = (0, 0)
+
+    def sections(self, context: str, tokens: int) -> list[Section]:
+        texts = Extensions.of(self._log).texts()
+        for title, (_, digest) in list(self._log.view(Pulse).sections.items()):
+            if digest and title not in texts:
+                # This brief goes without it, so it will be news when its function is back.
+                self._log.emit(SectionChanged(title, ""))
+        return [*self._described(0, tokens), *(Section(*pair) for pair in texts.items() if pair[1])]
+
+    def notices(
+        self, context: str, since: int, unsent: Sequence[Record], tokens: int
+    ) -> list[Section]:
+        news = self._described(since, tokens) if since else []
+        return [*news, *self._changed_sections(since), *self._advice(context, unsent)]
+
+    def withdrawn(self, context: str, since: int) -> str:
+        return "the workspace was reset" if self._log.view(Pulse).reset > since else ""
+
+    def rewriter(self) -> Callable[[str], str] | None:
+        pulse = self._log.view(Pulse)
+        if not pulse.has_ids:
+            return None
+        if (state := (pulse.changed, pulse.changed_at)) != self._rewriter_for:
+            fresh, self._rewriter_for = Rewriter.of(self._log.view(Facts)), state
+            self._rewriter = self._rewriter if fresh == self._rewriter else fresh
+        return self._rewriter
+
+    def recall(self, ref: str) -> str | None:
+        seq = self._log.seq_of(ref)
+        if not seq or not isinstance(self._log.get(seq).event, Uploaded | Noted | SandboxSet):
+            return None
+        return Describer(self._log.view(Facts), self.rewriter() or str, None).text()
+
+    def _described(self, since: int, tokens: int) -> list[Section]:
+        changed = self._log.view(Pulse).changed
+        if changed <= since:
+            return []
+        room = min(MOST_TOKENS, tokens - _FRAME_TOKENS)
+        describer = Describer(self._log.view(Facts), self.rewriter() or str, room)
+        text = describer.text(since)
+        more = f"Recall ref {self._log.ref(changed)} for all of it." if describer.left_out else ""
+        return [Section(_TITLE, text, more)] if text else []
+
+    def _changed_sections(self, since: int) -> list[Section]:
+        """A change is recorded, so that each context is told of it once, by whichever process."""
+        known, changed = self._log.view(Pulse).sections, []
+        for title, text in Extensions.of(self._log).texts().items():
+            digest = text and hashlib.sha256(safe_text(text).encode()).hexdigest()[:16]
+            if digest != known.get(title, (0, ""))[1]:
+                self._log.emit(SectionChanged(title, digest))
+            if since and title in known and known[title][0] > since:
+                changed.append(Section(title, text or _EMPTIED))
+        return changed
+
+    def _advice(self, context: str, unsent: Sequence[Record]) -> list[Section]:
+        pulse, added = self._log.view(Pulse), Extensions.of(self._log)
+        if pulse.changed <= pulse.reset and not added.rules:
+            return []
+        found: list[Advice] = []
+        for record in reversed(unsent):
+            if record.message is None or record.message.role == "assistant":
+                break  # the model has already answered whatever came before
+            for result in record.message.tool_results:
+                if len(found) < _MOST_ADVISED and (error := failure_of(result)):
+                    code = self._call_of(context, record, result)
+                    adviser = Adviser(self._log.view(Facts), self.rewriter() or str, error, code)
+                    advised = (Advice(added.advice(error), ""), adviser.advice())
+                    found += [a for a in advised if a and a.facts and a not in found]
+        return [Section(_FIX, "\n".join(facts), action) for facts, action in reversed(found)]
+
+    def _call_of(self, context: str, record: Record, result: ToolResult) -> str:
+        earlier = self._log.read("message", context, upto=record.seq, reverse=True)
+        for message in filter(None, (r.message for r in islice(earlier, _FARTHEST_CALL))):
+            for call in message.tool_calls:
+                if call.id == result.call_id:
+                    return text_of(call)
+        return ""

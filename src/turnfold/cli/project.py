@@ -1,0 +1,231 @@
+"""`turnfold project`: a project's budget and items."""
+
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from turnfold.cli.app import AsJson, Store, app
+from turnfold.cli.terminal import one_line, print_json, printable
+from turnfold.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from turnfold.projects import ContextBudget, ContextItem
+
+LARGEST_FILE = 16 * 1024 * 1024
+
+commands = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(commands, name="project", help="Items under one budget, shared by conversations.")
+
+Project = Annotated[str, typer.Argument(metavar="PROJECT", help="The project's id.")]
+Item = Annotated[str, typer.Argument(metavar="ITEM", help="The item's id.")]
+ItemName = Annotated[str | None, typer.Option(metavar="TEXT", help="The item's name.")]
+Content = Annotated[str | None, typer.Option(metavar="TEXT", help="The item's content.")]
+Tokens = Annotated[
+    str | None, typer.Option("--tokens", metavar="TOKENS", help="Default: its content is counted.")
+]
+
+
+@commands.command("list")
+def list_projects(store: Store = None, as_json: AsJson = False) -> None:
+    """List the projects."""
+    from turnfold import projects
+
+    found = projects.list_projects(store=store)
+    if as_json:
+        _print_json(found)
+    elif found:
+        rows = [(p.project_id, p.used_tokens, p.total_tokens, p.item_count) for p in found]
+        _print_table(("PROJECT", "USED", "TOTAL", "ITEMS"), rows)
+    else:
+        print("There are no projects yet. Start one with: turnfold project add PROJECT FILE")
+
+
+@commands.command()
+def show(
+    project: Project,
+    item: Annotated[str | None, typer.Argument(metavar="[ITEM]", help="An item's id.")] = None,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show a project's budget and items, or one item with its content."""
+    from turnfold import projects
+    from turnfold.projects import wire
+
+    if item is None:
+        budget = projects.calculate_budget(project, store=store)
+        _report(wire.budget(budget), as_json, budget.items, budget)
+        return
+    found = projects.get_item(project, item, store=store)
+    _report(wire.item(found), as_json, [found], None)
+    if found.content and not as_json:
+        print("\n" + printable(found.content).removesuffix("\n"))
+
+
+@commands.command("budget")
+def set_budget(
+    project: Project,
+    total: Annotated[
+        str | None, typer.Argument(metavar="[TOTAL]", help="A new total: 200000 or 200k.")
+    ] = None,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show a project's budget, or change its total."""
+    from turnfold import projects
+    from turnfold.projects import wire
+    from turnfold.tokens import parse_amount
+
+    if total is None:
+        budget = projects.calculate_budget(project, store=store)
+    else:
+        budget = projects.set_budget(project, parse_amount(total, "TOTAL", least=0), store=store)
+    _report(wire.budget(budget), as_json, [], budget)
+
+
+@commands.command()
+def add(
+    project: Project,
+    files: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[FILE]...", help="Text files, an item each. - is standard input."),
+    ] = None,
+    name: ItemName = None,
+    item_id: Annotated[str | None, typer.Option("--id", metavar="ID", help="Its id.")] = None,
+    kind: Annotated[
+        str, typer.Option("--type", metavar="TYPE", help="PDF, REPO, CHAT or CUSTOM.")
+    ] = "CUSTOM",
+    content: Content = None,
+    tokens: Tokens = None,
+    pin: Annotated[bool, typer.Option("--pin", help="Put its content in every prompt.")] = False,
+    evict: Annotated[
+        bool, typer.Option("--evict", help="Make room by removing the oldest unpinned items.")
+    ] = False,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Add files, or one item by --name. All are added, or none."""
+    from turnfold import projects
+    from turnfold.projects import wire
+
+    if files and content is not None:
+        raise InvalidInput("Give files or --content, not both.")
+    if files and len(files) > 1 and (name, item_id, tokens) != (None, None, None):
+        raise InvalidInput("--name, --id and --tokens describe one item. Add one file at a time.")
+    if not files and (name is None or (content, tokens) == (None, None)):
+        raise InvalidInput("Give a file to add, or --name with --content or --tokens.")
+    shared = {"id": item_id, "type": kind.upper(), "tokens": _amount(tokens), "pinned": pin}
+    read = [{"name": name or _name_of(file), "content": _read(file)} for file in files or ()]
+    items = [{"name": name, "content": content, **shared, **each} for each in read or [{}]]
+    done = projects.add_items(project, items, evict=evict, store=store)
+    for gone in () if as_json else done.evicted:
+        print(f"Evicted {_cell(gone.name)} ({gone.id}), {gone.tokens:,} tokens.")
+    _report(wire.added(done, evict), as_json, done.items, done.budget)
+
+
+@commands.command()
+def update(
+    project: Project,
+    item: Item,
+    name: ItemName = None,
+    content: Content = None,
+    file: Annotated[
+        str | None, typer.Option("--file", metavar="FILE", help="Take the content from a file.")
+    ] = None,
+    tokens: Tokens = None,
+    pin: Annotated[bool | None, typer.Option("--pin/--unpin", help="Pin or unpin it.")] = None,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Change an item."""
+    from turnfold.projects import budgets, wire
+
+    if file is not None and content is not None:
+        raise InvalidInput("Give --file or --content, not both.")
+    text = content if file is None else _read(file)
+    changes = {"name": name, "content": text, "tokens": _amount(tokens), "pinned": pin}
+    if all(value is None for value in changes.values()):
+        raise InvalidInput("Say what to change: --name, --content, --file, --tokens or --pin.")
+    changed, budget = budgets.change_item(project, item, changes, store)
+    _report(wire.ItemChanged(wire.item(changed), wire.budget(budget)), as_json, [changed], budget)
+
+
+@commands.command()
+def remove(project: Project, item: Item, store: Store = None, as_json: AsJson = False) -> None:
+    """Remove an item."""
+    from turnfold import projects
+    from turnfold.projects import wire
+
+    budget = projects.remove_item(project, item, store=store)
+    _report(wire.ItemRemoved(wire.budget(budget)), as_json, [], budget)
+
+
+def _amount(tokens: str | None) -> int | None:
+    from turnfold.tokens import parse_amount
+
+    return None if tokens is None else parse_amount(tokens, "--tokens", least=0)
+
+
+def _name_of(file: str) -> str:
+    from turnfold.messages import safe_text
+
+    return "standard input" if file == "-" else safe_text(Path(file).name)
+
+
+def _read(file: str) -> str:
+    """A file's text, in whichever Unicode encoding it was saved."""
+    try:
+        with sys.stdin.buffer if file == "-" else Path(file).expanduser().open("rb") as stream:
+            data = stream.read(LARGEST_FILE + 1)
+    except OSError as error:
+        raise InvalidInput(f"{file} cannot be read: {error.strerror}.") from error
+    if len(data) > LARGEST_FILE:
+        raise InvalidInput(f"{file} is over the limit of {LARGEST_FILE:,} bytes. Split it.")
+    if data.startswith(b"%PDF-"):
+        raise InvalidInput(f"{file} is a PDF. Extract its text, and add that with --type PDF.")
+    encoding = json.detect_encoding(data)  # by its byte-order mark, or where its zeros fall
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+        raise InvalidInput(
+            f"{file}, line {line}: this is not UTF-8 text. Save or extract it as UTF-8."
+        ) from error
+
+
+def _report(
+    reply: Any, as_json: bool, items: list["ContextItem"], budget: "ContextBudget | None"
+) -> None:
+    if as_json:
+        _print_json(reply)
+        return
+    if items:
+        rows = [(i.id, i.type, i.tokens, "yes" if i.pinned else "no", i.name) for i in items]
+        _print_table(("ID", "TYPE", "TOKENS", "PINNED", "NAME"), rows)
+    if budget:
+        print(
+            f"{budget.project_id}: {budget.used_tokens:,} of {budget.total_tokens:,} tokens used, "
+            f"{budget.available_tokens:,} available."
+        )
+
+
+def _print_json(reply: Any) -> None:
+    import msgspec
+
+    print_json(msgspec.to_builtins(reply))
+
+
+def _print_table(headings: tuple[str, ...], rows: list[Any]) -> None:
+    """Never wrapped or cut, so that an id can be copied."""
+    cells = [headings, *([_cell(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    sides = [">" if isinstance(value, int) else "<" for value in rows[0]]
+    for line in cells:
+        padded = zip(line, sides, widths, strict=True)
+        print("  ".join(f"{cell:{side}{width}}" for cell, side, width in padded).rstrip())
+
+
+def _cell(value: object) -> str:
+    return f"{value:,}" if isinstance(value, int) else one_line(str(value))

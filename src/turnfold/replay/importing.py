@@ -3,8 +3,7 @@
 from collections import Counter
 
 from turnfold.conversation.conversation import Conversation, existing, open
-from turnfold.conversation.core import LONGEST_NAME, check_name
-from turnfold.errors import InvalidInput
+from turnfold.errors import LONGEST_NAME, InvalidInput, check_name
 from turnfold.replay import exports
 from turnfold.replay.files import load
 from turnfold.replay.transcripts import transcripts_in

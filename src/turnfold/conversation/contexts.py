@@ -13,7 +13,7 @@ from turnfold.conversation.messages import handed_out
 from turnfold.errors import InvalidInput, NotFound
 from turnfold.events.core import Branched, ContextOpened
 from turnfold.messages import Message
-from turnfold.state.history import History
+from turnfold.state.history import History, message_of, recorded
 
 MAIN = "main"
 _NUMBERED = re.compile(r"_tmp_(\d{1,18})")
@@ -95,9 +95,9 @@ class Contexts:
             for key in keys:
                 if key is not None:
                     self._require(key)
-            streams = [self._log.read(t, key) for key in keys for t in ("message", "history")]
+            streams = [recorded(self._log, key) for key in keys]
             records = heapq.merge(*streams, key=lambda record: record.seq)
-            return [handed_out(record.message) for record in records if record.message]
+            return [handed_out(message_of(record)) for record in records]
 
     def _opened(self) -> list[ContextOpened]:
         with self._log.reading():

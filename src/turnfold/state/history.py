@@ -1,5 +1,6 @@
 """A context's messages: which of them are visible, and where its newest turn stands."""
 
+import heapq
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import cast
@@ -141,6 +142,23 @@ def message_of(record: Record) -> Message:
 
 def size_of(record: Record) -> int:
     return MESSAGE_OVERHEAD + sum(cast(Said, record.event).tokens)
+
+
+def recorded(
+    log: Log,
+    context: str | None = None,
+    *,
+    after: int = 0,
+    upto: int | None = None,
+    reverse: bool = False,
+) -> Iterator[Record]:
+    """Every message of a context, or of all, hidden ones and system prompts included."""
+    streams = (
+        log.read(topic, context, after=after, upto=upto, reverse=reverse)
+        for topic in ("message", "history")
+    )
+    records = heapq.merge(*streams, key=lambda record: record.seq, reverse=reverse)
+    return (record for record in records if record.message)
 
 
 def forwards(log: Log, spans: Sequence[Span], skip: int = 0) -> Iterator[Record]:

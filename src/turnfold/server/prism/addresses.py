@@ -15,14 +15,10 @@ def address(path: str, **query: object) -> str:
 def conversation_url(name: str, **query: object) -> str:
     if query.get("context") == "main":
         del query["context"]
-    return _named("/conversations/", name, query)
+    if name in (".", ".."):  # a browser resolves these, however they are escaped
+        return address("/conversations/", name=name, **query)
+    return address(f"/conversations/{segment(name)}", **query)
 
 
 def project_url(name: str) -> str:
-    return _named("/projects/", name, {})
-
-
-def _named(path: str, name: str, query: dict[str, object]) -> str:
-    if name in (".", ".."):  # a browser resolves these, however they are escaped
-        return address(path, name=name, **query)
-    return address(path + segment(name), **query)
+    return f"/projects/{segment(name)}"

@@ -107,7 +107,7 @@ class Chart:
             wanted += reversed(_multiples(_round_step(top / 6), top))
         ticks: list[int] = []
         for tick in wanted:
-            if all(abs(self.y(tick) - self.y(other)) > 9 for other in ticks):
+            if all(abs(self.y(tick) - self.y(other)) > 13 for other in ticks):
                 ticks.append(tick)
         return ticks
 

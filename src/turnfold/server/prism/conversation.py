@@ -99,7 +99,10 @@ def _calls(conversation: Conversation, wanted: Wanted) -> dict[str, Any]:
 
 
 def _timeline(conversation: Conversation, wanted: Wanted) -> dict[str, Any]:
-    return {"timeline": Timeline(conversation._log, wanted.only, wanted.before, wanted.after)}
+    return {
+        "timeline": Timeline(conversation._log, wanted.only, wanted.before, wanted.after),
+        "temporary": conversation.contexts.get_temp_contexts(),
+    }
 
 
 def _message(conversation: Conversation, wanted: Wanted) -> dict[str, Any]:

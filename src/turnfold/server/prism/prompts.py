@@ -33,6 +33,8 @@ class Inspection:
         before = context.prompt_at(number - 1).explain().blocks if number > 1 else []
         blocks = self.explanation.blocks
         refs = {block.ref for block in blocks}
+        self._surviving = self.explanation.messages.surviving()
+        refs |= {outcome.ref for outcome in self._surviving if outcome.fate == "kept"}
         self.left = [block for block in before if block.ref and block.ref not in refs]
         self.left_refs = {block.ref for block in self.left}
         self.rows = _rows(blocks, before, bool(prompt.fold_reason), pattern)
@@ -41,7 +43,6 @@ class Inspection:
         ]
         left = sorted(map(context._log.seq_of, self.left_refs))
         self.just_folded = self.explanation.messages.at(left)
-        self._surviving = self.explanation.messages.surviving()
         fates = Counter(outcome.fate for outcome in self._surviving)
         fates["folded"] = len(self.explanation.messages) - len(self._surviving)
         self.fates = {fate: fates[fate] for fate in get_args(Fate)}

@@ -23,6 +23,7 @@ export async function report(note, work) {
   } catch (error) {
     note.textContent = error.message;
     note.classList.add("bad");
+    note.scrollIntoView({ block: "nearest" });
   } finally {
     note.busy = false;
   }

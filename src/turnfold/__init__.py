@@ -25,16 +25,21 @@ if TYPE_CHECKING:
     from turnfold.conversation.prompt import Prompt
     from turnfold.conversation.summaries import summarizer
     from turnfold.events.sources import Hit
+    from turnfold.manager import ContextManager
     from turnfold.messages import Message, ToolCall
     from turnfold.state.loops import LoopDetector, Verdict
+    from turnfold.state.plan import Action, Goal, Subtask, Task
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Action",
     "BudgetTooSmall",
     "Context",
+    "ContextManager",
     "Conversation",
     "Explanation",
+    "Goal",
     "Hit",
     "InvalidInput",
     "InvalidMessage",
@@ -44,6 +49,8 @@ __all__ = [
     "NotFound",
     "Prompt",
     "StoreError",
+    "Subtask",
+    "Task",
     "ToolCall",
     "TruncationWarning",
     "TurnfoldError",
@@ -62,8 +69,10 @@ _HOMES = {
     "conversation.prompt": ["Prompt"],
     "conversation.summaries": ["summarizer"],
     "events.sources": ["Hit"],
+    "manager": ["ContextManager"],
     "messages": ["Message", "ToolCall"],
     "state.loops": ["LoopDetector", "Verdict"],
+    "state.plan": ["Action", "Goal", "Subtask", "Task"],
 }
 
 if not TYPE_CHECKING:

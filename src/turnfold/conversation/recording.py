@@ -10,6 +10,7 @@ from turnfold.formats.overflow import Overflow
 from turnfold.formats.reading import name_parts, reported_usage
 from turnfold.messages import Message, Opaque
 from turnfold.state.history import History, between, message_of
+from turnfold.state.loops import Watched
 from turnfold.state.sent import Sent
 from turnfold.tokens import FAR_BELOW, text_tokens
 
@@ -29,6 +30,8 @@ class Recorder:
         recorded, doubts = [], []
         with self._log.writing():
             asked = self._open_prompt()
+            # Only loaded views are snapshotted, and a reader must not have to replay this one.
+            self._log.view(Watched, self._context)
             for message, counted in zip(messages, counts, strict=True):
                 recorded.append(self._emit(message, counted))
                 if message.response is not None:

@@ -1,14 +1,12 @@
-"""The plan."""
+"""The plan: a goal, its tasks and their subtasks, and where each context stands in them.
 
-from turnfold.events.log import Log
-from turnfold.events.sources import Source
+`tree` derives it from `events`, and `plan` has the methods that change it. `nodes` are what users
+hold. `compact` and `source` are what the model sees.
+"""
 
+from turnfold.state.plan.actions import Action
+from turnfold.state.plan.nodes import Goal, Subtask, Task
+from turnfold.state.plan.plan import Plan
+from turnfold.state.plan.source import PlanSource
 
-class Plan:
-    def __init__(self, log: Log, context: str) -> None:
-        self._log = log
-
-
-class PlanSource(Source):
-    def __init__(self, log: Log) -> None:
-        self._log = log
+__all__ = ["Action", "Goal", "Plan", "PlanSource", "Subtask", "Task"]

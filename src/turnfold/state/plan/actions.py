@@ -1,0 +1,105 @@
+"""The tool calls made for a subtask. They are read from the log when asked for, never kept."""
+
+import heapq
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from itertools import islice
+from typing import Any, cast
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from turnfold.events.log import Log, Record
+from turnfold.messages import Json, ToolCall, arguments_of, shorten, text_of
+from turnfold.state.history import History, message_of
+from turnfold.state.loops import signs
+from turnfold.state.loops.events import Acted
+from turnfold.state.plan.tree import Stint
+
+TOOL = "turnfold_plan"
+MOST_SEARCHED = 1_200
+"""How many messages back the latest actions are looked for."""
+
+
+class Action(Struct, frozen=True):
+    """A tool call. `args` is text when it was no JSON object; `result` is None until it comes."""
+
+    name: str
+    args: Any = {}
+    result: str | None = None
+    error: str = ""
+    time: datetime | None = None
+
+
+def action_data(action: Action) -> Json:
+    time = action.time.isoformat() if action.time else None
+    fields = {"name": action.name, "args": action.args, "result": action.result}
+    return fields | {"error": action.error, "time": time}
+
+
+def actions_in(log: Log, stint: Stint) -> list[tuple[int, Action]]:
+    """The actions of a stint with their `seq`, oldest first. Rewound messages are left out."""
+    upto = stint.upto or log.head
+    found: list[tuple[int, Action]] = []
+    waiting: dict[str, list[int]] = {}
+    answering = False
+    for record in _visible(log, stint.context, stint.after, log.head):
+        message = message_of(record)
+        # The last turn's results may come after the stint has ended.
+        if record.seq > upto and (not waiting or message.role == "assistant"):
+            break
+        if message.role == "assistant" and answering:
+            for call in message.tool_calls:  # some servers use an id again in a later turn
+                waiting.pop(call.id, None)
+        answering = message.role != "assistant"
+        for call in _calls(record):
+            waiting.setdefault(call.id, []).append(len(found))
+            found.append((record.seq, Action(call.name, _args(call), time=record.timestamp)))
+        for result in message.tool_results:
+            if places := waiting.get(result.call_id):
+                place, text = places.pop(0), text_of(result)
+                error = signs.error_of(text, result.is_error)
+                error = error or (shorten(text, 160) or "failed" if result.is_error else "")
+                found[place] = found[place][0], replace(found[place][1], result=text, error=error)
+                if not places:
+                    del waiting[result.call_id]
+    recorded = log.read("action", stint.context, after=stint.after, upto=upto)
+    return list(heapq.merge(found, map(_recorded, recorded), key=lambda pair: pair[0]))
+
+
+def latest_actions(log: Log, stints: Sequence[Stint], count: int) -> list[Action]:
+    found: list[Action] = []
+    for stint in reversed(stints[-count - 1 :]):
+        upto = stint.upto or log.head
+        said = _visible(log, stint.context, stint.after, upto, reverse=True)
+        recorded = log.read("action", stint.context, after=stint.after, upto=upto, reverse=True)
+        newest = heapq.merge(said, recorded, key=lambda record: -record.seq)
+        calling = (r.seq for r in islice(newest, MOST_SEARCHED) if not r.message or _calls(r))
+        if seqs := list(islice(calling, count - len(found))):
+            tail = actions_in(log, Stint(stint.context, seqs[-1] - 1, upto))
+            found = [*(action for _, action in tail), *found][-count:]
+    return found
+
+
+def _visible(
+    log: Log, context: str, after: int, upto: int, *, reverse: bool = False
+) -> Iterator[Record]:
+    spans = [span for span in log.view(History, context).spans if span.context == context]
+    for span in reversed(spans) if reverse else spans:
+        first, last = max(after, span.first - 1), min(upto, span.last)
+        yield from log.read("message", context, after=first, upto=last, reverse=reverse)
+
+
+def _calls(record: Record) -> list[ToolCall]:
+    return [call for call in message_of(record).tool_calls if call.name != TOOL]
+
+
+def _args(call: ToolCall) -> Any:
+    arguments = arguments_of(call)
+    return call.arguments if arguments is None else arguments
+
+
+def _recorded(record: Record) -> tuple[int, Action]:
+    event = cast(Acted, record.event)
+    args = _args(ToolCall("", event.name, event.arguments))
+    return record.seq, Action(event.name, args, event.result, event.error, record.timestamp)

@@ -21,7 +21,7 @@ from turnfold.fold.laying import size, system_entries
 from turnfold.fold.policy import CANDIDATE_BUDGETS, MOST_CANDIDATES, Decision, Policy
 from turnfold.fold.steps import Step, repair
 from turnfold.formats.tools import read_tools, tools_text
-from turnfold.messages import Json
+from turnfold.messages import OWN_TOOLS, Json
 from turnfold.state.history import History, backwards, message_of
 from turnfold.state.sent import Sent
 
@@ -128,7 +128,9 @@ class Prompter:
         decision: Decision | None = None
         if whole is not None:
             branched = bool(history.spans) and history.spans[0].context != self._context
-            moved = frame is not None or branched
+            # No reply can have been made with our own tools on offer before our first prompt.
+            ours = any(name in tools_text(request.tools) for name in OWN_TOOLS)
+            moved = frame is not None or branched or ours
             decision = rules.start(repair(whole), sections, notices, moved=moved)
         summary = ""
         if decision is None:

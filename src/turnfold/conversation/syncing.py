@@ -2,14 +2,17 @@
 
 import copy
 import json
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from turnfold.conversation.core import Core
 from turnfold.conversation.recording import Recorder
+from turnfold.events.log import Record
 from turnfold.formats.reading import MADE_ID, read, require_list
 from turnfold.messages import (
     OWN_TOOLS,
@@ -25,23 +28,30 @@ from turnfold.messages import (
 )
 from turnfold.state.history import History, forwards, message_of
 
+_MARKERS = ("cache_control", "prompt_cache_breakpoint")
+_WORDS = "words"
 
-def essence(message: Message, hidden: set[str] | frozenset[str] = frozenset()) -> str:
-    """What a message says, however it is spelled, without the calls and results in `hidden`.
 
-    A turn has the same essence whether it comes as one message or, joined, as several.
-    """
+class Point(NamedTuple):
+    """One thing that a message says, however it is spelled."""
+
+    kind: str
+    says: tuple[str, ...]
+    id: str = ""
+
+
+def essence(message: Message, hidden: set[str] | frozenset[str] = frozenset()) -> list[Point]:
+    """What a message says, without its reasoning and the calls and results in `hidden`."""
     said = [part for part in message.parts if isinstance(part, Text | Media | Opaque)]
     if message.role == "assistant":
-        calls = (_call(call) for call in message.tool_calls if call.id not in hidden)
-        return "".join(chain(("".join(_content(part).split()) for part in said), calls))
-    results = (_result(r) for r in message.tool_results if r.call_id not in hidden)
-    words = "" if message.role == "tool" else _framed(message.role, *map(_content, said))
-    return "".join(results) + words
+        words = [Point(_WORDS, (text,)) for part in said if (text := _content(part).strip())]
+        return words + [_call(call) for call in message.tool_calls if call.id not in hidden]
+    results = [_result(r) for r in message.tool_results if r.call_id not in hidden]
+    return results if message.role == "tool" else [*results, Point(message.role, _contents(said))]
 
 
-def _framed(kind: str, *fields: str) -> str:
-    return f" {kind}:" + "".join(f"{len(field)}:{field}" for field in fields if field) + " "
+def _contents(parts: Iterable[Part]) -> tuple[str, ...]:
+    return tuple(filter(None, map(_content, parts)))
 
 
 def _content(part: Part) -> str:
@@ -55,8 +65,7 @@ def _content(part: Part) -> str:
 def _canonical(value: Any) -> str:
     def cleaned(item: Any) -> Any:
         if isinstance(item, dict):
-            kept = ((k, v) for k, v in item.items() if v is not None and k != "cache_control")
-            return {key: cleaned(inner) for key, inner in kept}
+            return {k: cleaned(v) for k, v in item.items() if v is not None and k not in _MARKERS}
         return [cleaned(inner) for inner in item] if isinstance(item, list) else item
 
     return json.dumps(cleaned(value), sort_keys=True)
@@ -66,14 +75,50 @@ def _given(call_id: str) -> str:
     return "" if call_id.startswith(MADE_ID) else call_id
 
 
-def _call(call: ToolCall) -> str:
+def _call(call: ToolCall) -> Point:
     arguments = arguments_of(call)
     text = call.arguments if arguments is None else json.dumps(arguments, sort_keys=True)
-    return _framed("call", _given(call.id), call.name, text)
+    return Point("call", (call.name, text), _given(call.id))
 
 
-def _result(result: ToolResult) -> str:
-    return _framed("result", _given(result.call_id), *map(_content, result.content))
+def _result(result: ToolResult) -> Point:
+    return Point("result", _contents(result.content), _given(result.call_id))
+
+
+def _cancel(left: deque[Point], right: deque[Point]) -> bool:
+    """Take what both start with off both, if there is any. A turn's words may be split anywhere."""
+    one, other = left[0], right[0]
+    if one[:2] == other[:2] and (one.id == other.id or not (one.id and other.id)):
+        left.popleft()
+        right.popleft()
+        return True
+    for short, long in ((left, right), (right, left)):
+        if one.kind == other.kind == _WORDS and long[0].says[0].startswith(short[0].says[0]):
+            rest = long[0].says[0][len(short.popleft().says[0]) :]
+            long[0] = Point(_WORDS, (rest.lstrip(),))
+            return True
+    return False
+
+
+class _Agreed(NamedTuple):
+    """A place up to which both say the same: how many messages of each, and our last `seq`."""
+
+    theirs: int
+    ours: int
+    seq: int
+
+
+@dataclass(slots=True)
+class Difference:
+    """A caller's list is its `system` prompt, the first `kept` of the history, and `new`."""
+
+    system: list[Message]
+    kept: int
+    new: list[Message]
+    same: int
+    """How many of its values were in the last list."""
+    read: list[list[Message]]
+    agreed: list[_Agreed]
 
 
 class Syncer:
@@ -85,102 +130,108 @@ class Syncer:
         self._recorder = recorder
         self._values: list[Any] = []
         self._read: list[list[Message]] = []
-        self._agreed: list[tuple[int, int, int]] = []
-        """Places where the two matched: how many of theirs, how many of ours, our last `seq`."""
+        self._agreed: list[_Agreed] = []
+        self._holds_for: tuple[Format | None, int] = (None, 0)
 
     def sync(self, history: Iterable[Any], format: Format | None) -> list[Message]:
         values = list(require_list(history))
         with self._log.writing():
-            try:
-                return self._sync(values, format)
-            except BaseException:
-                self._values, self._read, self._agreed = [], [], []
-                raise
+            found = self.compare(values, format)
+            self._values[found.same :] = map(_copy, values[found.same :])
+            self._read, self._agreed = found.read, found.agreed
+            self._holds_for = format, self._log.rollbacks
+            if found.system:
+                self._recorder.set_system(found.system)
+            self._recorder.rewind(found.kept)
+            return self._recorder.record(found.new)
 
-    def _sync(self, values: list[Any], format: Format | None) -> list[Message]:
-        same = 0
-        while same < min(len(values), len(self._values)) and values[same] == self._values[same]:
-            same += 1
-        unchanged = sum(map(len, self._read[:same]))
-        del self._values[same:], self._read[same:]
-        for index, value in enumerate(values[same:], same):
-            self._read.append(read(value, f"messages[{index}]", format))
-            self._values.append(_copy(value))
-        theirs = list(chain.from_iterable(self._read))
+    def compare(self, values: list[Any], format: Format | None) -> Difference:
+        """What `sync` would do. It changes nothing, and is called while the log is held."""
+        last = self._values if self._holds_for == (format, self._log.rollbacks) else []
+        changed = (i for i, (a, b) in enumerate(zip(values, last, strict=False)) if a != b)
+        same = next(changed, min(len(values), len(last)))
+        parsed = self._read[:same]
+        unchanged = sum(map(len, parsed))
+        parsed += (read(v, f"messages[{i}]", format) for i, v in enumerate(values[same:], same))
+        theirs = list(chain.from_iterable(parsed))
         lead = next((i for i, m in enumerate(theirs) if m.role != "system"), len(theirs))
-        if lead:
-            self._recorder.set_system(theirs[:lead])
-        spans = self._log.view(History, self._context).spans
-        while self._agreed and not (
-            lead < self._agreed[-1][0] <= unchanged
-            and any(span.first <= self._agreed[-1][2] <= span.last for span in reversed(spans))
+        spans, agreed = self._log.view(History, self._context).spans, self._agreed[:]
+        while agreed and not (
+            lead < agreed[-1].theirs <= unchanged
+            and any(span.first <= agreed[-1].seq <= span.last for span in reversed(spans))
         ):
-            self._agreed.pop()
-        taken, kept, _ = self._agreed[-1] if self._agreed else (lead, 0, 0)
-        ours = [(record.seq, message_of(record)) for record in forwards(self._log, spans, kept)]
-        taken, kept = self._match(theirs, taken, ours, kept)
-        self._recorder.rewind(kept)
-        return self._recorder.record(theirs[taken:])
-
-    def _match(
-        self, theirs: Sequence[Message], taken: int, ours: list[tuple[int, Message]], kept: int
-    ) -> tuple[int, int]:
-        """How many messages of each side say the same. `ours` starts at position `kept`."""
-        known = {call.id for message in theirs[taken:] for call in message.tool_calls}
-        keys = list(_our_essences([message for _, message in ours], known))
-        at, done, place, left, right = taken, 0, 0, "", ""
-        while True:
-            if not left:
-                if at == len(theirs):
-                    break
-                left, at = essence(theirs[at]), at + 1
-            elif not right:
-                if place == len(ours):
-                    break
-                right, place = keys[place], place + 1
-            elif left.startswith(right) or right.startswith(left):
-                common = min(len(left), len(right))
-                left, right = left[common:], right[common:]
-                if not left and not right:
-                    taken, done = at, place
-                    self._agreed.append((taken, kept + done, ours[done - 1][0]))
-            else:
-                break
-        # What follows and says nothing stays: turnfold's own exchanges, and repeated reasoning.
-        while done < len(ours) and not keys[done]:
-            message = ours[done][1]
-            if taken < len(theirs) and theirs[taken].parts == message.parts:
-                taken += 1
-            elif not (
-                message.tool_calls or message.tool_results or _leads_to_own(ours, keys, done)
-            ):
-                break
-            done += 1
-        return taken, kept + done
+            agreed.pop()
+        start = agreed[-1] if agreed else _Agreed(lead, 0, 0)
+        known = {call.id for message in theirs[start.theirs :] for call in message.tool_calls}
+        ours = _as_they_see_it(forwards(self._log, spans, start.ours), known)
+        taken, kept = _match(theirs, ours, start, agreed)
+        return Difference(theirs[:lead], kept, theirs[taken:], same, parsed, agreed)
 
 
-def _our_essences(ours: Sequence[Message], known: set[str]) -> Iterator[str]:
+_Ours = tuple[Record, list[Point]]
+
+
+def _as_they_see_it(records: Iterable[Record], known: set[str]) -> Iterator[_Ours]:
     """Essences without turnfold's own exchanges, unless the caller has those too."""
     hidden: set[str] = set()
-    for message in ours:
+    for record in records:
+        message = message_of(record)
         for call in message.tool_calls:
             own = call.name in OWN_TOOLS and call.id not in known
             (hidden.add if own else hidden.discard)(call.id)
         answers = message.tool_results
         hidden.update(r.call_id for r in answers if r.name in OWN_TOOLS and r.call_id not in known)
-        yield essence(message, hidden)
+        yield record, essence(message, hidden)
 
 
-def _leads_to_own(ours: list[tuple[int, Message]], keys: list[str], place: int) -> bool:
-    following = place + 1
-    return following < len(ours) and not keys[following] and bool(ours[following][1].tool_calls)
+def _match(
+    theirs: Sequence[Message], ours: Iterator[_Ours], start: _Agreed, agreed: list[_Agreed]
+) -> tuple[int, int]:
+    """How many messages of each side say the same. Adds each such place to `agreed`."""
+    taken, kept, _ = start
+    at, ahead = taken, list[_Ours]()
+    left, right = deque[Point](), deque[Point]()
+    while True:
+        if not left:
+            if at == len(theirs):
+                break
+            left, at = deque(essence(theirs[at])), at + 1
+        elif not right:
+            if (following := next(ours, None)) is None:
+                break
+            ahead.append(following)
+            right = deque(following[1])
+        elif not _cancel(left, right):
+            break
+        elif not left and not right:
+            taken, kept = at, kept + len(ahead)
+            agreed.append(_Agreed(taken, kept, ahead[-1][0].seq))
+            ahead = []
+    # What follows and says nothing stays if they repeat it, or if it is an exchange of our own.
+    place, calling = kept, False
+    for record, points in chain(ahead, ours):
+        if points:
+            return taken, kept
+        message, place = message_of(record), place + 1
+        calling = bool(message.tool_calls)
+        if taken < len(theirs) and _is_repeated(message, theirs[taken]):
+            taken, kept = taken + 1, place
+        elif message.tool_results:
+            kept = place
+    return taken, place if calling else kept
+
+
+def _is_repeated(ours: Message, theirs: Message) -> bool:
+    return theirs.role == ours.role and theirs.text == ours.text and not essence(theirs)
 
 
 def _copy(value: Any) -> Any:
     """A copy to compare with next time, since the caller may change the original in place."""
     if hasattr(value, "model_copy"):
         return value.model_copy(deep=True)
-    try:
-        return msgspec.to_builtins(value)
-    except (TypeError, ValueError):
-        return copy.deepcopy(value)
+    if isinstance(value, dict):
+        try:
+            return msgspec.to_builtins(value)
+        except (TypeError, ValueError):
+            pass
+    return copy.deepcopy(value)

@@ -19,7 +19,7 @@ class Assembler:
         self._blocks: dict[Any, Json] = {}
         self._ending: Json = {}
         self._kind = ""
-        self._failed = False
+        self._failed = self._item_began = False
 
     def feed(self, chunk: Any) -> None:
         kind = chunk.get("type") if isinstance(chunk, dict) else getattr(chunk, "type", None)
@@ -40,6 +40,12 @@ class Assembler:
             self._ollama(data)
 
     @property
+    def has_output(self) -> bool:
+        """Whether any of the reply has come, and not only the events that announce it."""
+        said = (value for key, value in self._message.items() if key != "role")
+        return self._item_began or bool(self._blocks) or any(map(_is_filled, said))
+
+    @property
     def response(self) -> Json | None:
         """The whole response, as if it had not been streamed."""
         if self._failed or not self._kind:
@@ -48,7 +54,8 @@ class Assembler:
         if self._kind == "responses":
             return {**self._head, "output": self._head.get("output") or blocks}
         if self._kind == "anthropic":
-            return {**self._head, "content": [_with_input(block) for block in blocks]}
+            begun = optional(self._head, "content", list, "chunk.message")
+            return {**self._head, "content": [*begun, *map(_with_input, blocks)]}
         message = {"role": "assistant", "content": None} | _done(self._message)
         message |= {"tool_calls": blocks} if blocks else {}
         if self._kind == "ollama":
@@ -86,6 +93,7 @@ class Assembler:
             self._kind, self._head = "ollama", data
 
     def _responses(self, kind: str, data: Json) -> None:
+        self._item_began = self._item_began or "item" in data or "delta" in data
         if kind == "response.output_item.done":
             self._blocks[len(self._blocks)] = optional(data, "item", dict, "chunk")
         elif kind in ("response.completed", "response.incomplete"):
@@ -117,6 +125,10 @@ _EVENTS = (
 
 class _Growing(list[str]):
     """Text that arrives in pieces, joined once at the end."""
+
+
+def _is_filled(value: Any) -> bool:
+    return any(value) if isinstance(value, _Growing) else bool(value)
 
 
 def _without_snapshots(chunk: Any) -> Any:

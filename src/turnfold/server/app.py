@@ -1,7 +1,7 @@
 """The application: every route, behind the guard."""
 
 import os
-from typing import cast
+from typing import Any, cast
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
@@ -9,7 +9,7 @@ from starlette.responses import Response
 
 import turnfold
 from turnfold.errors import InvalidInput, TurnfoldError
-from turnfold.server import prism
+from turnfold.server import prism, proxy
 from turnfold.server.api import add_api
 from turnfold.server.guard import Guard, is_loopback
 from turnfold.server.opened import Opened
@@ -26,6 +26,7 @@ def create_app(
     budget: int | str | None = None,
     window: int | str | None = None,
     reserve: int | str | None = None,
+    timeout: float | None = None,
 ) -> FastAPI:
     """`host` is where it will listen. `token` defaults to `$TURNFOLD_TOKEN`.
 
@@ -47,6 +48,11 @@ def create_app(
     app.add_exception_handler(TurnfoldError, _refused)
     app.add_exception_handler(RequestValidationError, _malformed)
     add_api(app)
+    if upstream is not None:
+        limits: dict[str, Any] = {"budget": budget, "window": window, "reserve": reserve}
+        app.include_router(
+            proxy.router(upstream, store=app.state.opened, timeout=timeout, **limits)
+        )
     app.include_router(prism.router())
     return app
 

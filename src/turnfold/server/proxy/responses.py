@@ -1,0 +1,133 @@
+"""/v1/responses."""
+
+from collections.abc import Callable
+from typing import Any
+
+from turnfold.conversation.prompt import Prompt
+from turnfold.messages import Json, Message, text_of
+from turnfold.server.proxy.chat import with_implicit_caching
+from turnfold.server.proxy.route import Route, fields, objects, turns_in, without_blank_system
+from turnfold.server.proxy.wire import Event, encode
+
+_PROVIDERS_STATE = ("previous_response_id", "conversation", "prompt", "background")
+_PROVIDERS_ITEMS = ("compaction", "compaction_trigger", "item_reference")
+_OPENINGS = ("response.created", "response.queued", "response.in_progress")
+_ENDINGS = ("response.completed", "response.incomplete")
+
+
+class Responses(Route):
+    format = "responses"
+
+    def __init__(self, body: Json, raw: bytes) -> None:
+        super().__init__(body, raw)
+        self._id: Any = None
+        self._opened: set[str] = set()
+        self._sequence: int | None = None
+        self._items = self._streams = 0
+        self._places: dict[str, int] = {}
+        self._hidden: set[str] = set()
+        """The indexes and the ids of this round's own calls."""
+
+    @property
+    def passes_through(self) -> bool:
+        return any(map(self.body.get, _PROVIDERS_STATE)) or any(
+            item.get("type") in _PROVIDERS_ITEMS or item.keys() == {"id"}
+            for item in objects(self.body.get("input"))
+        )
+
+    def history(self) -> list[Any]:
+        rules = self.body.get("instructions")
+        return [{"role": "system", "content": rules}] * bool(rules) + turns_in(self._input, "input")
+
+    @property
+    def _input(self) -> Any:
+        given = self.body.get("input")
+        return [{"role": "user", "content": given}] if isinstance(given, str) else given
+
+    def request(self, prompt: Prompt) -> Json:
+        request = with_implicit_caching(self.body) | prompt.to_responses()
+        items = request["input"]
+        items = items[1:] if self.body.get("instructions") else without_blank_system(items)
+        return request | {"input": items}
+
+    def as_recorded(self, reply: Json) -> Json | None:
+        whole = reply.get("status") in (None, "completed", "incomplete")
+        return reply if whole and isinstance(reply.get("output"), list) else None
+
+    def merged(self, last: Json) -> Json:
+        items = (item for reply in (*self.rounds, last) for item in objects(reply.get("output")))
+        merged = self._as_asked(last) | {"output": [i for i in items if not self._is_own(i)]}
+        return merged | {"usage": self.total(last.get("usage"))} if self.rounds else merged
+
+    def sequel(self, last: Json, answers: list[Message]) -> tuple[str, Json] | None:
+        shown, results = self._as_asked(last).get("id"), (m.tool_results[0] for m in answers)
+        if shown == last.get("id") and not answers:
+            return None
+        outputs = [
+            {"type": "function_call_output", "call_id": result.call_id, "output": text_of(result)}
+            for result in results
+        ]
+        return str(shown), {"previous_response_id": last.get("id"), "input": outputs}
+
+    def unfolded(self, sequel_of: Callable[[str], Json | None]) -> bytes:
+        if not (sequel := sequel_of(str(self.body.get("previous_response_id")))):
+            return self.raw
+        return encode(self.body | sequel | {"input": sequel["input"] + objects(self._input)})
+
+    def begin_round(self) -> None:
+        super().begin_round()
+        self._places, self._hidden, self._streams = {}, set(), self._streams + 1
+
+    def shown(self, event: Event) -> list[Event]:
+        data, kind = event.data, str(event.data.get("type"))
+        if kind in _ENDINGS:
+            self.held.append(event)
+            return []
+        if kind in self._opened:
+            return []
+        if kind in _OPENINGS:
+            self._opened.add(kind)
+            self._id = self._id or fields(data.get("response")).get("id")
+        if "response" in data:
+            event = event.changed(response=self._as_asked(fields(data["response"])))
+        item, index = fields(data.get("item")), data.get("output_index")
+        # llama.cpp numbers no item, and names each by its id.
+        name = str(item.get("id") or data.get("item_id") if index is None else index)
+        if self._is_own(item):
+            self._hidden.add(name)
+        if name in self._hidden and (item or index is not None or "item_id" in data):
+            return []
+        if index is not None:
+            if name not in self._places:
+                self._places[name], self._items = self._items, self._items + 1
+            event = event.changed(output_index=self._places[name])
+        return [self._numbered(event)]
+
+    def is_final(self, event: Event) -> bool:
+        return event.data.get("type") in _ENDINGS
+
+    def ending(self, last: Json) -> list[Event]:
+        return [self._numbered(event.changed(response=self.merged(last))) for event in self.held]
+
+    def error_event(self, body: Json) -> Event:
+        # The documented event is flat, and the SDKs raise only for one that has `error`.
+        error = fields(body.get("error"))
+        flat = {key: error.get(key) for key in ("code", "message", "param")}
+        data = {"type": "error", **flat, "error": error, "sequence_number": 0}
+        return self._numbered(Event.of(data, b"error"))
+
+    def _numbered(self, event: Event) -> Event:
+        if type(number := event.data.get("sequence_number")) is not int:
+            return event
+        self._sequence = number if self._sequence is None else self._sequence + 1
+        return event.changed(sequence_number=self._sequence)
+
+    def _as_asked(self, response: Json) -> Json:
+        """With the id that the stream began with, and echoing only the client's tools."""
+        response = response | {"id": self._id} if self._id and self._streams > 1 else response
+        if not (tools := objects(response.get("tools"))):
+            return response
+        return response | {"tools": [tool for tool in tools if not self.is_own(tool.get("name"))]}
+
+    def _is_own(self, item: Json) -> bool:
+        return item.get("type") == "function_call" and self.is_own(item.get("name"))

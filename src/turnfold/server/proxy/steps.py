@@ -1,0 +1,158 @@
+"""A request's work on its conversation. All of it blocks, so the exchange runs it in threads."""
+
+import re
+import threading
+from collections import OrderedDict
+from types import SimpleNamespace
+from typing import Any
+
+from turnfold.conversation.conversation import Conversation
+from turnfold.errors import BudgetTooSmall, InvalidInput
+from turnfold.events.core import Overflowed
+from turnfold.formats.reading import read_all
+from turnfold.messages import Json
+from turnfold.server.proxy import wire
+from turnfold.server.proxy.recognising import NAME_HEADER, Recogniser, Turn
+from turnfold.server.proxy.route import Route, fields
+from turnfold.server.proxy.upstream import Headers
+
+MOST_OWN_ROUNDS = 4
+MOST_REFOLDS = 6
+MOST_LESSONS = 1_024
+
+_REPLY_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_TAKES_NO_TOOLS = re.compile(
+    r"(?i)not support (tool|function)|(tool|function)[\w -]{0,12} not supported|support tool use"
+    r"|enable-auto-tool-choice|requires --jinja"
+)
+
+
+class Lessons:
+    """What each caller's later requests should know, whatever their conversation. Not stored."""
+
+    def __init__(self) -> None:
+        self._known: OrderedDict[tuple[str, ...], Any] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, *about: str) -> Any:
+        return self._known.get(about)
+
+    def learn(self, value: Any, *about: str) -> None:
+        with self._lock:
+            self._known[about] = value
+            if len(self._known) > MOST_LESSONS:
+                self._known.popitem(last=False)
+
+
+class Steps:
+    """After `begin`, and whenever a step returns True, `body` is the request to send."""
+
+    body: bytes
+    headers: Headers
+    _conversation: Conversation
+
+    def __init__(self, route: Route, caller: str, lessons: Lessons) -> None:
+        self._route = route
+        self._lessons = lessons
+        self._caller = caller
+        self._model = (caller, ascii(route.body.get("model"))[:400])
+        self._limit = ("limit", *self._model, ascii([*map(route.body.get, _REPLY_LIMITS)])[:99])
+        self._theirs = route.tools()
+        self._own: list[Json] = []
+        self._refolds = 0
+        self._budget_before = 0
+        self._was_too_long = self._took_no_tools = False
+
+    def begin(self, recogniser: Recogniser, name: str | None, turn: Turn) -> None:
+        route, history = self._route, self._route.history()
+        name = name or recogniser.recognise(history, route.format, self._caller, turn)
+        conversation = self._conversation = recogniser.open(name, route.body.get("model"))
+        if route.has_one_reply and (self._theirs or not self._lessons.get("tools", *self._model)):
+            taken = [_name_of(tool) for tool in self._theirs]
+            self._own = [tool for tool in conversation.tools() if _name_of(tool) not in taken]
+        route.own = frozenset(map(_name_of, self._own))
+        try:
+            with conversation._log.writing():
+                self._sync(history)
+                if (limit := self._lessons.get(*self._limit)) and limit < conversation.budget:
+                    conversation._log.emit(Overflowed(limit))
+                self._budget_before = conversation.budget
+                self._prepare()
+        except (InvalidInput, BudgetTooSmall):
+            if not conversation.prompt_count and not conversation.messages:
+                conversation.delete()
+            raise
+
+    def replied(self, reply: Json, recorded: Json) -> bool:
+        """Record a round and answer our own calls in it. Returns whether another is due."""
+        conversation, route = self._conversation, self._route
+        if self._was_too_long:
+            self._lessons.learn(conversation.budget, *self._limit)
+        if self._took_no_tools:
+            self._lessons.learn(True, "tools", *self._model)
+        self._refolds = 0
+        calls = [call for message in conversation.extend([recorded]) for call in message.tool_calls]
+        own = [call for call in calls if route.is_own(call.name)]
+        answers = [conversation.dispatch(call) for call in own]
+        if not own or len(own) < len(calls) or len(route.rounds) == MOST_OWN_ROUNDS:
+            if sequel := route.sequel(reply, answers):
+                self._lessons.learn(sequel[1], "sequel", self._caller, sequel[0])
+            return False
+        route.rounds.append(reply)
+        if len(route.rounds) == MOST_OWN_ROUNDS:
+            self._own = []
+        with conversation._log.writing():
+            self._budget_before = conversation.budget
+            self._prepare()
+        return True
+
+    def refused(self, status: int, body: bytes) -> bool:
+        """Learn from an error. Returns whether another prompt is worth trying."""
+        conversation, text = self._conversation, body[:20_000].decode("utf-8", "replace")
+        with conversation._log.writing():
+            if self._own and not self._theirs and _TAKES_NO_TOOLS.search(text):
+                self._own, self._took_no_tools = [], True
+                self._prepare()
+                return True
+            if conversation.overflowed(SimpleNamespace(status_code=status, body=text)):
+                # A 413 is about bytes, and says nothing of the next conversation's tokens.
+                self._refolds, self._was_too_long = self._refolds + 1, status != 413
+                if self._refolds <= MOST_REFOLDS and self._shrinks():
+                    return True
+                # A shorter prompt was not the cure, so later requests keep their room.
+                conversation._log.emit(Overflowed(self._budget_before))
+        return False
+
+    def _shrinks(self) -> bool:
+        refused = self.body
+        try:
+            self._prepare()
+        except BudgetTooSmall:
+            return False
+        return self.body != refused
+
+    def _sync(self, history: list[Any]) -> None:
+        conversation, format = self._conversation, self._route.format
+        conversation._syncer.sync(history, format)
+        # `sync` keeps a system prompt that a list leaves out, and a client means it to go.
+        if conversation._history.system and read_all(history[:1], format)[0].role != "system":
+            conversation._recorder.set_system(read_all([{"role": "system", "content": ""}], format))
+
+    def _prepare(self) -> None:
+        conversation, core = self._conversation, self._conversation._core
+        prompt = conversation.prompt(self._theirs + self._own)
+        told = {
+            NAME_HEADER: conversation.name,
+            "X-Turnfold-Tokens-Received": core.settings.correction(core.counter).apply(
+                prompt.full_tokens
+            ),
+            "X-Turnfold-Tokens-Sent": prompt.tokens,
+        }
+        if (verdict := conversation.loops.verdict).level != "ok":
+            told["X-Turnfold-Loop"] = f"{verdict.level}; kind={verdict.kind}"
+        self.headers = [(key.lower().encode(), str(value).encode()) for key, value in told.items()]
+        self.body = wire.encode(self._route.request(prompt))
+
+
+def _name_of(tool: Json) -> str:
+    return str(fields(tool.get("function") or tool.get("custom") or tool).get("name"))

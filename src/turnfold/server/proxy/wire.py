@@ -1,0 +1,73 @@
+"""JSON and server-sent events, as bytes."""
+
+import json
+import re
+from collections.abc import AsyncIterable, AsyncIterator
+from typing import Any
+
+import msgspec
+
+from turnfold.messages import Json
+
+_BLANK_LINE = re.compile(rb"\n\r?\n|\r\r")
+
+
+def decode(data: bytes) -> Json | None:
+    """The JSON object in `data`, or None if that is not what it holds."""
+    try:
+        try:
+            value = msgspec.json.decode(data)
+        except ValueError:  # perhaps a lone surrogate, which JavaScript clients do send
+            value = json.loads(data)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def encode(value: Any) -> bytes:
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        return json.dumps(value, separators=(",", ":")).encode()
+
+
+class Event(msgspec.Struct, frozen=True):
+    """One event of a stream. `data` is empty for comments and for whatever is not an object."""
+
+    raw: bytes
+    name: bytes
+    data: Json
+    is_done: bool = False
+    """Whether this is the `[DONE]` that ends a Chat stream."""
+
+    @classmethod
+    def read(cls, raw: bytes) -> "Event":
+        fields = [line.partition(b":") for line in raw.removeprefix(b"\xef\xbb\xbf").splitlines()]
+        name = next((value.strip() for key, _, value in fields if key == b"event"), b"")
+        data = b"\n".join(value for key, _, value in fields if key == b"data")
+        return cls(raw, name, decode(data) or {}, data.strip() == b"[DONE]")
+
+    @classmethod
+    def of(cls, data: Json, name: bytes = b"") -> "Event":
+        head = b"event: %b\n" % name if name else b""
+        return cls(b"%bdata: %b\n\n" % (head, encode(data)), name, data)
+
+    def changed(self, **fields: Any) -> "Event":
+        """The event with these fields, and with its very bytes if it has them already."""
+        data = self.data | fields
+        return self if data == self.data else Event.of(data, self.name)
+
+
+async def events_in(chunks: AsyncIterable[bytes]) -> AsyncIterator[Event]:
+    """Each event as soon as it is whole. One that is cut short is left out."""
+    buffer = bytearray()
+    async for chunk in chunks:
+        start, unsearched = 0, max(0, len(buffer) - 2)
+        buffer += chunk
+        for end in [found.end() for found in _BLANK_LINE.finditer(buffer, unsearched)]:
+            yield Event.read(bytes(buffer[start:end]))
+            start = end
+        del buffer[:start]
+    last = Event.read(bytes(buffer) + b"\n\n")
+    if last.data or last.is_done:
+        yield last

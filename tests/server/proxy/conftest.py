@@ -1,0 +1,1 @@
+from tests.support.agents import proxied  # noqa: F401

@@ -4,11 +4,21 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from turnfold.server.api import conversations, health, messages, projects, prompts
+from turnfold.server.api import (
+    conversations,
+    health,
+    loops,
+    messages,
+    plan,
+    projects,
+    prompts,
+    values,
+    workspace,
+)
 from turnfold.server.api.routing import WholeSegments
 from turnfold.server.guard import HEALTH, TOKEN_HEADER
 
-_SUBJECTS = (projects, conversations, messages, prompts, health)
+_SUBJECTS = (projects, conversations, messages, prompts, values, plan, loops, workspace, health)
 
 
 def add_api(app: FastAPI) -> None:

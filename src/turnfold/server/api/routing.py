@@ -8,8 +8,8 @@ lets lone surrogates through. The OpenAPI document is made from the same types.
 import inspect
 import json
 import re
-from collections.abc import Callable
-from typing import Annotated, Any, Generic, NoReturn, TypeVar, get_type_hints
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Generic, NoReturn, Self, TypeVar, get_type_hints
 from urllib.parse import unquote
 
 import msgspec
@@ -52,7 +52,11 @@ class Body(Struct, rename="camel", forbid_unknown_fields=True):
 
 
 class Reply(Struct, rename="camel"):
-    pass
+    @classmethod
+    def picked(cls, data: Mapping[str, Any], /, **others: Any) -> Self:
+        """From the library's plain data, so that a field added there is not promised here."""
+        fields = {**data, **others}
+        return cls(**{name: fields[name] for name in cls.__struct_fields__})
 
 
 class Done(Struct):
@@ -118,7 +122,7 @@ class Routes:
 
         error = content(Error)
         for method, path, handler, also in self._handlers:
-            hints = get_type_hints(handler)
+            hints = get_type_hints(handler, include_extras=True)
             body = hints.get("body")
             statuses = {400, 401, 403, 404, 422, 503, *also, *[413] * bool(body)}
             summary, _, details = (inspect.getdoc(handler) or "").partition("\n\n")
@@ -139,9 +143,11 @@ class Routes:
             )
 
 
-def _request_body(kind: type[Body], content: dict[str, Any]) -> dict[str, Any]:
+def _request_body(kind: Any, content: dict[str, Any]) -> dict[str, Any]:
     """A body whose fields all have defaults may be left out."""
-    return {"required": any(f.required for f in msgspec.structs.fields(kind)), "content": content}
+    is_struct = isinstance(kind, type) and issubclass(kind, Struct)
+    fields = msgspec.structs.fields(kind) if is_struct else ()
+    return {"required": any(field.required for field in fields), "content": content}
 
 
 def _endpoint(handler: Callable[..., Any], body: Any) -> Callable[..., Any]:

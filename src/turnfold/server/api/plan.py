@@ -1,0 +1,230 @@
+"""The plan. Every change answers with the plan as it then stands."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+from fastapi import Query
+from msgspec.structs import asdict
+
+from turnfold.messages import Json
+from turnfold.server.api.routing import Body, Reply, Routes
+from turnfold.server.api.scope import CONVERSATION, ContextName, Name, context_of
+from turnfold.server.opened import Opened
+from turnfold.state import plan as library
+from turnfold.state.plan.events import Status
+from turnfold.state.plan.standing import DEFAULT_LEASE
+
+route = Routes(CONVERSATION + "/plan", "plan")
+
+
+class Subtask(Reply):
+    id: str
+    description: str
+    status: Status
+    depends_on: list[str]
+    attempts: int
+    failure_reason: str
+    outcome: str
+    worker: str
+
+
+class Task(Reply):
+    description: str
+    status: Status
+    failure_reason: str
+    outcome: str
+    replans: int
+    subtasks: list[Subtask]
+
+
+class Goal(Reply):
+    description: str
+    status: Status
+    tasks: list[Task]
+
+
+class Plan(Reply):
+    """`active` is the id of the context's subtask. `ready` has those that can start."""
+
+    goal: Goal | None
+    active: str | None
+    ready: list[str]
+    probe_state: Json
+
+
+class Resumed(Plan):
+    resumed: bool
+
+
+class Advanced(Plan):
+    advanced: bool
+
+
+class Claimed(Plan):
+    """`claimed` is a subtask's id, or null if none could be had."""
+
+    claimed: str | None
+
+
+class Compact(Reply):
+    text: str
+
+
+class NewGoal(Body):
+    goal: str
+
+
+class NewSubtask(Body):
+    """`dependsOn` names others by id or by description."""
+
+    description: str
+    id: str = ""
+    depends_on: tuple[str, ...] = ()
+
+
+class NewTask(Body):
+    description: str
+    subtasks: tuple[str | NewSubtask, ...] = ()
+
+
+class Replanning(Body):
+    """`task` is a description or a place from 0. By default it is the one at hand."""
+
+    subtasks: tuple[str | NewSubtask, ...]
+    task: str | int | None = None
+    reason: str = ""
+
+
+class Choice(Body):
+    """`subtask` is an id or a description. By default it is the active one."""
+
+    subtask: str | None = None
+
+
+class Marking(Choice):
+    success: bool = True
+    reason: str = ""
+
+
+class Claim(Body):
+    """Without `subtask`, the first that is ready. `lease` is in seconds."""
+
+    worker: str | None = None
+    subtask: str | None = None
+    lease: float = DEFAULT_LEASE
+
+
+class Probes(Body):
+    """They merge with earlier ones; null removes one."""
+
+    probes: Json
+
+
+@route("GET")
+def get_plan(opened: Opened, name: Name, context: ContextName = "main") -> Plan:
+    """Get the plan"""
+    log = context_of(opened, name, context)._log
+    with log.reading():
+        return Plan.picked(_standing(library.Plan(log, context)))
+
+
+@route("GET", "/compact")
+def get_compact_context(
+    opened: Opened,
+    name: Name,
+    context: ContextName = "main",
+    max_chars: Annotated[int, Query(alias="maxChars", ge=0, le=10**9)] = 2_000,
+) -> Compact:
+    """Get what the next step needs to know, as text"""
+    log = context_of(opened, name, context)._log
+    return Compact(library.Plan(log, context).get_compact_context(max_chars))
+
+
+@route("PUT")
+def set_goal(opened: Opened, name: Name, body: NewGoal, context: ContextName = "main") -> Resumed:
+    """Resume this goal, or start it in the place of any other"""
+    with _changing(opened, name, context) as plan:
+        resumed = plan.load_or_init(body.goal)
+        return Resumed.picked(_standing(plan), resumed=resumed)
+
+
+@route("POST", "/tasks")
+def add_task(opened: Opened, name: Name, body: NewTask, context: ContextName = "main") -> Plan:
+    """Add a task
+
+    One that the goal already has gains only the subtasks that it lacks.
+    """
+    with _changing(opened, name, context) as plan:
+        plan.add_task(body.description, _subtasks(body.subtasks))
+        return Plan.picked(_standing(plan))
+
+
+@route("POST", "/replan")
+def replan(opened: Opened, name: Name, body: Replanning, context: ContextName = "main") -> Plan:
+    """Replace what is left of a task"""
+    with _changing(opened, name, context) as plan:
+        plan.replan(_subtasks(body.subtasks), body.task, reason=body.reason)
+        return Plan.picked(_standing(plan))
+
+
+@route("POST", "/mark")
+def mark_subtask(opened: Opened, name: Name, body: Marking, context: ContextName = "main") -> Plan:
+    """Say how a subtask went"""
+    with _changing(opened, name, context) as plan:
+        plan.mark_subtask_complete(body.success, body.reason, subtask=body.subtask)
+        return Plan.picked(_standing(plan))
+
+
+@route("POST", "/advance")
+def advance(opened: Opened, name: Name, context: ContextName = "main") -> Advanced:
+    """Move to the next subtask that can start"""
+    with _changing(opened, name, context) as plan:
+        advanced = plan.advance_to_next_subtask()
+        return Advanced.picked(_standing(plan), advanced=advanced)
+
+
+@route("POST", "/claim")
+def claim(opened: Opened, name: Name, body: Claim, context: ContextName = "main") -> Claimed:
+    """Take a subtask that no other worker has"""
+    with _changing(opened, name, context) as plan:
+        taken = plan.claim(body.worker, subtask=body.subtask, lease=body.lease)
+        return Claimed.picked(_standing(plan), claimed=taken.id if taken else None)
+
+
+@route("POST", "/release")
+def release(opened: Opened, name: Name, body: Choice, context: ContextName = "main") -> Plan:
+    """Make a claimed, failed or blocked subtask pending again"""
+    with _changing(opened, name, context) as plan:
+        plan.release(body.subtask)
+        return Plan.picked(_standing(plan))
+
+
+@route("PATCH", "/probes")
+def update_probes(opened: Opened, name: Name, body: Probes, context: ContextName = "main") -> Plan:
+    """Record checks of the real world"""
+    with _changing(opened, name, context) as plan:
+        plan.update_probe_state(body.probes)
+        return Plan.picked(_standing(plan))
+
+
+@contextmanager
+def _changing(opened: Opened, name: str, context: str) -> Iterator[library.Plan]:
+    # Not the context's own, which remembers each thread's claim: a thread here serves anyone.
+    log = context_of(opened, name, context)._log
+    with log.writing():
+        yield library.Plan(log, context)
+
+
+def _subtasks(given: tuple[str | NewSubtask, ...]) -> list[str | Json]:
+    return [each if isinstance(each, str) else asdict(each) for each in given]
+
+
+def _standing(plan: library.Plan) -> Json:
+    def task(fields: Json) -> Task:
+        return Task.picked(fields, subtasks=list(map(Subtask.picked, fields["subtasks"])))
+
+    fields = plan.to_dict()
+    if goal := fields["goal"]:
+        fields["goal"] = Goal.picked(goal, tasks=list(map(task, goal["tasks"])))
+    return fields | {"ready": [subtask.id for subtask in plan.ready()]}

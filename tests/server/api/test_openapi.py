@@ -1,0 +1,72 @@
+"""Schemathesis against the OpenAPI document of a real server.
+
+For a longer run: TURNFOLD_FUZZ=300 pytest tests/server/api/test_openapi.py --timeout 0
+"""
+
+import os
+from contextlib import suppress
+
+import pytest
+import schemathesis
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+from schemathesis.checks import not_a_server_error
+from schemathesis.specs.openapi.checks import response_schema_conformance, status_code_conformance
+
+import turnfold
+from turnfold.projects import BudgetExceededError, DuplicateItemError, add_items
+from turnfold.server.api.routing import Body, Reply
+
+EXAMPLES = int(os.environ.get("TURNFOLD_FUZZ", "4"))
+CHECKS = [not_a_server_error, status_code_conformance, response_schema_conformance]
+
+
+@pytest.fixture
+def url(serve, store):
+    return serve(store)
+
+
+def furnish(store):
+    """Things for requests to find, since made-up names would stop at 404."""
+    turnfold.open("c", store=store).delete()
+    conversation = turnfold.open("c", store=store, project="p")
+    conversation.user("Fix it")
+    conversation.plan.load_or_init("Goal")
+    conversation.plan.add_task("Task", ["First", "Second"])
+    conversation.values.set("k", 1)
+    conversation.prompt()
+    conversation.assistant(tool_calls=[{"id": "call", "name": "ls", "arguments": {}}])
+    with suppress(DuplicateItemError, BudgetExceededError):
+        add_items("p", [{"id": "i", "name": "i", "content": "text", "pinned": True}], store=store)
+    names = {"name": "c", "projectId": "p", "contextItemId": "i", "key": "k", "callId": "call"}
+    return names | {"number": 1, "ref": conversation.pin("Rule")}
+
+
+def fuzz(operation, known):
+    modes = st.one_of([operation.as_strategy(mode) for mode in schemathesis.GenerationMode])
+
+    @settings(max_examples=EXAMPLES, phases=[Phase.generate])
+    @given(modes, st.integers(0, 4))
+    def run(case, chance):
+        if chance < 4:
+            case.path_parameters = {k: known.get(k, v) for k, v in case.path_parameters.items()}
+            case.query.pop("context", None)
+        case.call_and_validate(checks=CHECKS)
+
+    run()
+
+
+def test_no_request_gives_a_500_and_every_reply_is_as_documented(url, store):
+    schema = schemathesis.openapi.from_url(f"{url}/openapi.json")
+    operations = [found.ok() for found in schema.get_all_operations()]
+    assert len(operations) > 50
+    for operation in operations:
+        fuzz(operation, furnish(store))
+
+
+def test_no_two_types_share_a_name_in_the_document():
+    def descendants(kind):
+        return [each for child in kind.__subclasses__() for each in (child, *descendants(child))]
+
+    names = [kind.__name__ for kind in descendants(Body) + descendants(Reply)]
+    assert len(set(names)) == len(names) > 50

@@ -8,15 +8,17 @@ from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, Field
 from starlette.responses import Response
 
+from turnfold.conversation.context import Context
 from turnfold.conversation.conversation import Conversation
 from turnfold.errors import NotFound
 from turnfold.server.prism.addresses import segment
-from turnfold.server.prism.calls import calls_of, number_after
+from turnfold.server.prism.calls import Call, calls_of, number_after
 from turnfold.server.prism.chart import charts
 from turnfold.server.prism.paging import sliced
 from turnfold.server.prism.phrases import LONGEST_PHRASE, pattern_of, sighting
 from turnfold.server.prism.prompts import Filter, Inspection
 from turnfold.server.prism.rendering import PageRoute, render, unchanged, version_of
+from turnfold.server.prism.state import actions_of, values_of, workspace_of
 from turnfold.server.prism.timeline import Timeline
 from turnfold.server.prism.totals import LoopState, totals_by_context
 from turnfold.state.history import size_of
@@ -36,13 +38,20 @@ class Wanted(BaseModel):
     call: int | None = None
     q: str = Field("", max_length=LONGEST_PHRASE)
     fate: Filter | None = None
-    page: int = 1
-    stays: int = 1
+    subtask: str | None = None
+    key: str | None = None
     only: str | None = None
     before: _Seq = None
     after: _Seq = None
     ref: str = ""
     lines: str = ""
+    # A page number for each list that can be long.
+    page: int = 1
+    stays: int = 1
+    tasks: int = 1
+    actions: int = 1
+    past: int = 1
+    entries: int = 1
 
 
 @routes.get("/conversations/{path:path}")
@@ -86,16 +95,34 @@ def _calls(conversation: Conversation, wanted: Wanted) -> dict[str, Any]:
         "detail": detail,
         "overview": overview,
         "loop_state": LoopState.of([context]),
-        "loops": [
-            {**loop, "call": number_after(calls, loop["seq"])}
-            for loop in context.loops.get_loop_summary()["loops"]
-        ],
+        "loops": _loops(context, calls),
         "inspection": inspection,
         "history": inspection.history(wanted.fate, wanted.page),
         "seen": seen,
         "stays": sliced(seen.stays if seen else [], wanted.stays),
         "recorded": seen.recorded() if seen and not seen.stays else [],
     }
+
+
+def _state(conversation: Conversation, wanted: Wanted) -> dict[str, Any]:
+    context = conversation.contexts.get_context(wanted.context)
+    plan = context.plan.to_dict()
+    return {
+        "plan": plan,
+        "tasks": sliced(plan["goal"]["tasks"] if plan["goal"] else [], wanted.tasks),
+        "actions": actions_of(context, wanted.subtask, wanted.actions),
+        "summary": context.loops.get_loop_summary(),
+        "loops": _loops(context, calls_of(conversation._log, wanted.context)),
+        "values": values_of(conversation, wanted.page, wanted.key, wanted.past),
+        "entries": workspace_of(conversation, wanted.entries),
+        "workspace_text": conversation.workspace.generate_system_context(),
+        "pins": conversation.pins,
+    }
+
+
+def _loops(context: Context, calls: list[Call]) -> list[dict[str, Any]]:
+    loops = context.loops.get_loop_summary()["loops"]
+    return [loop | {"call": number_after(calls, loop["seq"])} for loop in loops]
 
 
 def _timeline(conversation: Conversation, wanted: Wanted) -> dict[str, Any]:
@@ -120,6 +147,7 @@ def _message(conversation: Conversation, wanted: Wanted) -> dict[str, Any]:
 
 _VIEWS: dict[str, Callable[[Conversation, Wanted], dict[str, Any]]] = {
     "calls": _calls,
+    "state": _state,
     "timeline": _timeline,
     "message": _message,
 }

@@ -8,6 +8,7 @@ from typing import Any
 from turnfold.events.log import as_datetime
 from turnfold.messages import safe_text, shorten
 from turnfold.server.prism.addresses import segment
+from turnfold.state.values import as_json
 
 
 def number(value: float) -> str:
@@ -32,10 +33,9 @@ def counted(count: int, noun: str) -> str:
 def pretty(value: Any) -> str:
     if isinstance(value, str):
         return value
-    try:
-        return json.dumps(value, indent=2, ensure_ascii=False)
-    except (TypeError, ValueError):
-        return repr(value)
+    value = as_json(value)
+    line = json.dumps(value, ensure_ascii=False)
+    return line if len(line) <= 60 else json.dumps(value, indent=2, ensure_ascii=False)
 
 
 def marked(text: str, pattern: re.Pattern[str] | None) -> Iterator[tuple[str, bool]]:

@@ -7,10 +7,12 @@ const main = () => document.querySelector("main");
 let moving = null;
 let moves = 0;
 
+class SignedOut extends Error {}
+
 export async function fetchPage(url, options = {}) {
   const reply = await fetch(url, { cache: "no-store", ...options });
   if (reply.status === 304) return null;
-  if (reply.redirected || reply.status === 401) location.reload();
+  if (reply.status === 401) throw new SignedOut();
   const page = new DOMParser().parseFromString(await reply.text(), "text/html");
   if (!page.querySelector("main")) throw new Error(`The server answered ${reply.status}.`);
   localise(page);
@@ -32,8 +34,8 @@ export async function go(url, { replace = false } = {}) {
   moves += 1;
   try {
     show(await fetchPage(location.href, { signal: mine.signal }));
-  } catch {
-    if (!mine.signal.aborted) connected(false);
+  } catch (error) {
+    if (!mine.signal.aborted) standing(error);
   } finally {
     if (moving === mine) moving = null;
   }
@@ -48,21 +50,22 @@ async function poll() {
     try {
       const page = await fetchPage(location.href, { headers: { "If-None-Match": version } });
       if (page && moves === before) show(page);
-      connected(true);
-    } catch {
-      connected(false);
+      standing();
+    } catch (error) {
+      standing(error);
     }
   }
   localise(document);
   setTimeout(poll, POLL_MS);
 }
 
-function connected(yes) {
+function standing(error) {
   const badge = document.querySelector("#live");
-  const text = yes ? "Live" : "Offline, retrying";
+  const trouble = error instanceof SignedOut ? "Signed out: reload" : "Offline, retrying";
+  const text = error ? trouble : "Live";
   if (!badge || badge.textContent === text) return;
   badge.textContent = text;
-  badge.classList.toggle("off", !yes);
+  badge.classList.toggle("off", Boolean(error));
 }
 
 const UNITS = [["d", 86400], ["h", 3600], ["min", 60]];

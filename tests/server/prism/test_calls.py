@@ -1,0 +1,182 @@
+import json
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+
+def shows(page, number):
+    expect(page.locator("#call h2 a")).to_have_text(f"Call {number}")
+
+
+def click_column(page, plot, share):
+    box = plot.bounding_box()
+    left = page.locator("#chart .detail").bounding_box()
+    page.mouse.click(left["x"] + left["width"] * share, box["y"] + box["height"] / 2)
+
+
+def test_the_chart_has_a_column_for_each_call_and_a_mark_for_each_fold(page, visit, run):
+    visit(run.conversation)
+    shows(page, 40)
+    assert page.locator(".plot .p3").get_attribute("d").count("z") == 40
+    assert page.locator(".plot .p2").get_attribute("d").count("z") == 41 - run.folds[0]
+    expect(page.locator(".mark.fold")).to_have_count(len(run.folds))
+    budget, full = (page.locator(f".plot .{line}").bounding_box() for line in ("budget", "full"))
+    assert full["y"] < budget["y"] <= page.locator(".plot .p3").bounding_box()["y"]
+
+
+def test_a_click_picks_a_call_which_has_its_own_address(page, visit, run):
+    visit(run.conversation)
+    click_column(page, page.locator(".plot"), 6.5 / 40)
+    shows(page, 7)
+    expect(page.locator("#tip p").first).to_have_text(f"Call 7{run.prompts[6].tokens:,}")
+    page.reload()
+    shows(page, 7)
+    page.go_back()
+    shows(page, 40)
+
+
+def test_keys_step_through_calls_and_folds(page, visit, run):
+    visit(run.conversation, "call=1")
+    for _ in range(3):
+        page.keyboard.press("ArrowRight")
+    shows(page, 4)
+    page.keyboard.press("ArrowLeft")
+    shows(page, 3)
+    page.keyboard.press("Shift+ArrowRight")
+    shows(page, run.folds[0])
+    page.get_by_role("slider").focus()
+    page.keyboard.press("End")
+    shows(page, 40)
+    page.get_by_role("link", name="Previous call").press("Enter")
+    shows(page, 39)
+    expect(page.get_by_role("link", name="Previous call")).to_be_focused()
+
+
+def test_the_prompt_is_shown_exactly_with_its_tokens(page, visit, run):
+    visit(run.conversation, "call=36")
+    page.get_by_role("button", name="Open or close all").click()
+    blocks = run.prompts[35].explain().blocks
+    rows = page.locator("#prompt .row:not(.gathered, [data-key=tools])")
+    assert rows.locator(".text").all_inner_texts() == [block.text for block in blocks]
+    assert rows.locator(".n").all_inner_texts() == [f"{block.tokens:,}" for block in blocks]
+    expect(page.locator("[data-key=tools] .text")).to_contain_text("Reads a file aloud.")
+
+
+def test_it_shows_where_the_cache_ends_and_what_was_added(page, visit, run):
+    visit(run.conversation, "call=8")
+    expect(page.locator("#cache-line")).to_contain_text(f"{run.prompts[6].tokens:,} tokens")
+    expect(page.locator("#change")).to_contain_text("Extends call 7 by 2 messages")
+    expect(page.locator("#cache-line ~ .row .text")).to_contain_text(["6.txt", "file 6 row 0"])
+    expect(page.locator("#prompt .tag.new")).to_have_count(2)
+
+
+def test_a_fold_says_why_it_came_and_what_left(page, visit, run):
+    number = run.folds[0]
+    before, after = (run.prompts[n - 1].explain().messages for n in (number - 1, number))
+    left = [now.ref for was, now in zip(before, after, strict=False) if now.fate != was.fate]
+    visit(run.conversation, f"call={number}")
+    expect(page.locator("#change")).to_contain_text("Folded: the prompt would not fit")
+    expect(page.locator("#change")).to_contain_text(f"{len(left)} messages left")
+    page.get_by_role("link", name="Left here").click()
+    expect(page.locator(".outcome .ref")).to_have_text(left)
+
+
+@pytest.mark.parametrize("fate", ["kept", "clipped", "folded"])
+def test_each_message_has_its_fate_and_opens_to_its_original(page, visit, run, fate):
+    outcomes = [o for o in run.prompts[31].explain().messages if o.fate == fate][:50]
+    visit(run.conversation, "call=32")
+    page.locator(f".filters .{fate}").click()
+    expect(page.locator(".outcome .ref")).to_have_text([outcome.ref for outcome in outcomes])
+    expect(page.locator(".outcome .why")).to_contain_text([o.reason for o in outcomes])
+    page.locator(".outcome summary").last.press("Enter")
+    original = page.locator(".outcome .text")
+    assert original.text_content() == run.conversation.recall(outcomes[-1].ref)
+
+
+@pytest.mark.parametrize(
+    ("label", "method"),
+    [("OpenAI Chat", "to_openai"), ("Responses", "to_responses"), ("Anthropic", "to_anthropic")],
+)
+def test_the_request_is_copied_in_each_format(page, visit, run, label, method):
+    visit(run.conversation, "call=20")
+    page.get_by_role("button", name=label).click()
+    expect(page.locator("#copied")).to_contain_text("Copied")
+    copied = page.evaluate("navigator.clipboard.readText()")
+    assert json.loads(copied) == getattr(run.prompts[19], method)()
+
+
+def test_a_phrase_shows_its_calls_and_the_fold_at_which_it_left(page, visit, run):
+    held = [p.number for p in run.prompts if "file 1 row 13 end" in json.dumps(p.to_openai())]
+    gone = next(n for n in range(held[0], 41) if n not in held)
+    visit(run.conversation, "call=3")
+    page.get_by_label("Did the model see this?").fill("FILE 1  row 13 end")
+    expect(page.locator("#seen")).to_contain_text(f"in {len(held)} of 40 calls")
+    expect(page.locator("#prompt mark")).to_have_text("file 1 row 13 end")
+    expect(page.locator(".plot .seen").first).to_be_visible()
+    page.locator("#seen strong", has_text="left at the fold").first.get_by_role("link").click()
+    shows(page, gone)
+    expect(page.locator("#seen")).to_contain_text("does not hold it")
+
+
+def test_a_phrase_that_was_clipped_away_is_found_in_the_record(page, visit, run):
+    visit(run.conversation, "q=file 30 row 450 end")
+    expect(page.locator("#seen")).to_contain_text("No, in none of 40 calls")
+    page.locator("#seen a").click()
+    expect(page.locator("mark")).to_have_text("file 30 row 450 end")
+
+
+def test_a_running_agent_is_followed_and_what_the_reader_opened_stays(page, visit, site, step):
+    conversation = site.new(system="Be brief.")
+    conversation.user("Go")
+    visit(conversation)
+    expect(page.locator("main")).to_contain_text("No calls")
+    step(conversation, "a", "first")
+    shows(page, 1)
+    page.locator(".outcome summary").first.click()
+    expect(page.locator(".outcome .text")).to_have_text("Be brief.")
+    step(conversation, "b", "second")
+    shows(page, 2)
+    expect(page.locator(".outcome .text")).to_be_visible()
+    page.keyboard.press("ArrowLeft")
+    shows(page, 1)
+    step(conversation, "c", "third")
+    expect(page.get_by_role("slider")).to_have_attribute("aria-valuemax", "3")
+    shows(page, 1)
+    conversation.delete()
+    expect(page.locator("#problem")).to_contain_text("no conversation named")
+
+
+def test_a_lost_connection_is_shown_and_recovered_from(page, visit, run):
+    visit(run.conversation)
+    page.route("**/conversations/**", lambda route: route.abort())
+    expect(page.locator("#live")).to_contain_text("Offline")
+    page.unroute("**/conversations/**")
+    expect(page.locator("#live")).to_have_text("Live")
+
+
+def test_each_context_has_its_own_calls(page, visit, site, step):
+    conversation = site.new()
+    side = conversation.contexts.get_context("side/1")
+    side.user("On the side")
+    step(side, "a", "text")
+    visit(conversation)
+    page.locator("#contexts summary").click()
+    page.get_by_role("link", name="side/1 1 call").click()
+    expect(page.locator("#prompt")).to_contain_text("On the side")
+    page.get_by_role("button", name="Anthropic").click()
+    expect(page.locator("#copied")).to_contain_text("Copied")
+    assert "On the side" in page.evaluate("navigator.clipboard.readText()")
+
+
+def test_a_long_run_gets_an_overview_that_moves_the_detail(page, visit, site):
+    conversation = site.new(budget=1_000)
+    with conversation._log.writing():
+        for n in range(700):
+            conversation.user(f"Message {n}")
+            conversation.prompt()
+    visit(conversation)
+    expect(page.locator(".caption")).to_contain_text("calls 501–700")
+    click_column(page, page.locator(".overview .plot"), 0.4)
+    expect(page.locator(".caption")).to_contain_text("calls 201–400")
+    expect(page.locator("#call h2 a")).to_have_text(re.compile(r"Call 2[78]\d"))

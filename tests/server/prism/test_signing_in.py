@@ -1,0 +1,42 @@
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.server import client_for
+
+
+def test_a_token_is_asked_for_and_the_reader_lands_where_they_were_going(page, serve, site, run):
+    url = serve(site.store, token="open sesame")
+    page.goto(f"{url}/conversations/{run.conversation.name}?call=5")
+    expect(page.locator("h1")).to_have_text("Sign in")
+    expect(page.locator("form")).to_have_css("display", "grid")
+    page.get_by_label("Token").fill("wrong")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("not this server's token")
+    page.get_by_label("Token").fill("open sesame")
+    page.keyboard.press("Enter")
+    expect(page.locator("#call h2 a")).to_have_text("Call 5")
+    page.goto(f"{url}/projects/guarded")
+    page.get_by_label("Total tokens").fill("77")
+    page.keyboard.press("Enter")
+    expect(page.locator(".figures")).to_contain_text("Total77")
+    page.get_by_role("button", name="Sign out").click()
+    expect(page.locator("h1")).to_have_text("Sign in")
+    page.goto(url)
+    expect(page.locator("h1")).to_have_text("Sign in")
+
+
+def test_an_expired_sign_in_does_not_take_away_what_is_being_typed(page, serve, site):
+    page.goto(serve(site.store, token="secret") + "/projects/typing")
+    page.get_by_label("Token").fill("secret")
+    page.keyboard.press("Enter")
+    page.get_by_label("Content").fill("A long note")
+    page.context.clear_cookies()
+    expect(page.locator("#live")).to_contain_text("Signed out")
+    expect(page.get_by_label("Content")).to_have_value("A long note")
+
+
+@pytest.mark.parametrize("target", ["//other.invalid", "/\\other.invalid", "http://other.invalid", "/\t/x"])
+def test_signing_in_never_leads_to_another_site(serve, tmp_path, target):
+    with client_for(serve(tmp_path / "store.db", token="secret")) as client:
+        reply = client.post("/sign-in", params={"next": target}, data={"token": "secret"})
+    assert reply.headers["location"] == "/"

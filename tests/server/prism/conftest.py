@@ -39,9 +39,7 @@ def site(tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def _window(browser, site):
-    return browser.new_context(
-        base_url=site.url, permissions=["clipboard-read", "clipboard-write"]
-    )
+    return browser.new_context(base_url=site.url, permissions=["clipboard-read", "clipboard-write"])
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from turnfold import projects
 
 DROP = """files => {
   const dataTransfer = new DataTransfer();
-  for (const [name, bytes] of files) dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
+  for (const [name, data] of files) dataTransfer.items.add(new File([new Uint8Array(data)], name));
   document.body.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true }));
 }"""
 

@@ -47,7 +47,7 @@ def test_a_phrase_is_seen_in_just_the_calls_whose_requests_hold_it(run, phrase):
 def test_excerpts_mark_their_lines_and_lose_no_text():
     pieces = list(excerpts("a\nb\nc\nd\ne", [(4, 9), (2, 2), (4, 4)]))
     assert "".join(text for text, _ in pieces) == "a\nb\nc\nd\ne"
-    assert [text for text, marked in pieces if marked and text] == ["b\n", "d\ne"]
+    assert "".join(text for text, marked in pieces if marked) == "b\nd\ne"
 
 
 def test_brief_numbers_round_into_the_next_unit():

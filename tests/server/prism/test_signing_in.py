@@ -35,7 +35,9 @@ def test_an_expired_sign_in_does_not_take_away_what_is_being_typed(page, serve, 
     expect(page.get_by_label("Content")).to_have_value("A long note")
 
 
-@pytest.mark.parametrize("target", ["//other.invalid", "/\\other.invalid", "http://other.invalid", "/\t/x"])
+@pytest.mark.parametrize(
+    "target", ["//other.invalid", "/\\other.invalid", "http://other.invalid", "/\t/x"]
+)
 def test_signing_in_never_leads_to_another_site(serve, tmp_path, target):
     with client_for(serve(tmp_path / "store.db", token="secret")) as client:
         reply = client.post("/sign-in", params={"next": target}, data={"token": "secret"})

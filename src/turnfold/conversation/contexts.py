@@ -27,7 +27,7 @@ class Contexts:
         self._main = main
 
     def get_context(
-        self, name: str = MAIN, *, branch_from: str | None = None, temporary: bool = False
+        self, name: str = MAIN, *, branch_from: str | Context | None = None, temporary: bool = False
     ) -> Context:
         """The context of that name. The options count only when this call makes it.
 
@@ -42,7 +42,7 @@ class Contexts:
                 self._make(name, branch_from, temporary or bool(_NUMBERED.fullmatch(name)))
             return self._handle(name)
 
-    def no_context(self, *, branch_from: str | None = None) -> Context:
+    def no_context(self, *, branch_from: str | Context | None = None) -> Context:
         """A new temporary context, which is recorded like any other."""
         with self._log.writing():
             newest_first = (record.event.key for record in self._log.read("context", reverse=True))
@@ -50,11 +50,11 @@ class Contexts:
             number = int(last[1]) + 1 if last else 0
             while self._exists(f"_tmp_{number}"):
                 number += 1
-            return self.get_context(f"_tmp_{number}", branch_from=branch_from)
+            return self.get_context(f"_tmp_{number}", branch_from=branch_from, temporary=True)
 
     @contextmanager
     def attempt(
-        self, request: str | list[Any], *, parent: str = MAIN, name: str | None = None
+        self, request: str | list[Any], *, parent: str | Context = MAIN, name: str | None = None
     ) -> Iterator[Context]:
         """Work on a temporary branch that starts with `request`.
 
@@ -62,6 +62,7 @@ class Contexts:
         raises, or the branch has no final reply, the parent gets nothing.
         """
         with self._log.writing():
+            parent = self._name_of(parent)
             if name is None:
                 branch = self.no_context(branch_from=parent)
             elif self._exists(check_name(name, "A context's name")):
@@ -77,8 +78,9 @@ class Contexts:
         with self._log.writing():
             if branch.finished:
                 reply = next(m for m in reversed(branch.messages) if m.role == "assistant")
-                answer = {"role": "assistant", "content": reply.content}
-                self.get_context(parent).extend([asked, answer])
+                if reply.context == branch.name:  # else a rewind uncovered one of the parent's
+                    answer = {"role": "assistant", "content": reply.content}
+                    self.get_context(parent).extend([asked, answer])
 
     def get_context_names(self) -> list[str]:
         """Every name, in the order made."""
@@ -88,13 +90,12 @@ class Contexts:
         with self._log.reading():
             return {e.context: self._handle(e.context) for e in self._opened() if e.temporary}
 
-    def get_full_context(self, names: Iterable[str] | None = None) -> list[Message]:
+    def get_full_context(self, names: Iterable[str | Context] | None = None) -> list[Message]:
         """Every message ever recorded, once each and in order, or those of some contexts."""
         with self._log.reading():
-            keys = [None] if names is None else {*([names] if isinstance(names, str) else names)}
-            for key in keys:
-                if key is not None:
-                    self._require(key)
+            several = isinstance(names, Iterable) and not isinstance(names, str)
+            chosen = cast(Iterable[str | Context], names if several else [names])
+            keys: Iterable[str | None] = [None] if names is None else {*map(self._name_of, chosen)}
             streams = [recorded(self._log, key) for key in keys]
             records = heapq.merge(*streams, key=lambda record: record.seq)
             return [handed_out(message_of(record)) for record in records]
@@ -106,16 +107,21 @@ class Contexts:
     def _exists(self, name: str) -> bool:
         return name == MAIN or any(True for _ in self._log.read("context", name))
 
-    def _require(self, name: str) -> None:
-        if not self._exists(check_name(name, "A context's name")):
-            raise NotFound(f"There is no context named '{name}'.")
+    def _name_of(self, given: str | Context) -> str:
+        """The name of a context that exists."""
+        if isinstance(given, Context):
+            if given._log.name != self._log.name:
+                raise InvalidInput(f"{given!r} belongs to another conversation.")
+            given = given._context
+        if not self._exists(check_name(given, "A context's name")):
+            raise NotFound(f"There is no context named '{given}'.")
+        return given
 
     def _handle(self, name: str) -> Context:
         return self._open.get(name) or self._open.setdefault(name, Context(self._core, name))
 
-    def _make(self, name: str, parent: str | None, temporary: bool) -> None:
-        if parent is not None:
-            self._require(parent)
+    def _make(self, name: str, origin: str | Context | None, temporary: bool) -> None:
+        parent = None if origin is None else self._name_of(origin)
         self._log.emit(ContextOpened(name, temporary))
         if parent is not None:
             was = self._log.view(History, parent)

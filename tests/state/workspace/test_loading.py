@@ -72,6 +72,9 @@ SAVED = {
     "really a workbook.csv": workbook(data=ROWS),
     "plain.xlsx": workbook(data=ROWS),
     "title.XLSX": workbook(cover=[], data=[["Sales"], [], *ROWS]),
+    "notes first.xlsx": workbook(notes=[["Exported"], ["on Monday"]], data=ROWS),
+    "typed as text.xlsx": workbook(data=[line.split(";") for line in GERMAN.splitlines()]),
+    "french.csv": GERMAN.replace("1234", "1\u202f234"),
     "plain.parquet": written(FRAME.set_axis([5, 9, 2]).to_parquet),
     "records.json": FRAME.to_json(orient="records", indent=1).encode("utf-8-sig"),
     "lines.jsonl": LINES,
@@ -102,6 +105,7 @@ def test_a_table_loads_right_however_it_was_saved(workspace, upload, name):
         ("id,tags\n1,a|b|c\n2,d|e|f\n", {"id": [1, 2], "tags": ["a|b|c", "d|e|f"]}),
         ("who;sum, net\nA, B;1,5\nC, D;2,5\n", {"who": ["A, B", "C, D"], "sum, net": [1.5, 2.5]}),
         ("day;sum\n01.02.2024;1.234,5\n", {"day": ["01.02.2024"], "sum": [1234.5]}),
+        ("phone,sum\n912 345 678,1.5\n", {"phone": ["912 345 678"], "sum": [1.5]}),
         ("#,name\n1,x\n", {"#": [1], "name": ["x"]}),
     ],
     ids=lambda value: value[:12] if isinstance(value, str) else "",
@@ -141,6 +145,8 @@ def test_other_types_load(workspace, upload):
     assert load(workspace) == "déjà"
     upload("model.bin", b"\0\xff")
     assert load(workspace) == b"\0\xff"
+    upload("commented.json", "// hello\n[]")
+    assert load(workspace) == "// hello\n[]"
     upload("empty.csv", "")
     assert load(workspace) == ""
 

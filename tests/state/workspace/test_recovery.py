@@ -79,13 +79,18 @@ def test_shell_coloured_and_wrapped_errors_are_understood(workspace, sales, tmp_
         assert f"The file is at {sales}" in workspace.generate_error_recovery_context(error)
 
 
-@pytest.mark.parametrize("wrong", ["sales.csv", "sales_2025.csv", "data.csv"])
+@pytest.mark.parametrize("wrong", ["sales.csv", "sales_2025.csv", "data.csv", "sales_202.csv"])
 def test_when_unsure_it_lists_and_does_not_guess(workspace, upload, wrong):
     paths = [upload(f"sales_{year}.csv", SALES) for year in (2023, 2024)]
     advice = advise(workspace, f"pd.read_csv({wrong!r})")
     assert all(f"- {path}" in advice for path in paths)
     assert "The file is" not in advice
     assert "read_csv" not in advice
+
+
+@pytest.mark.parametrize("wrong", ["nowhere/sales.png", "sales.py", "sales.pkl"])
+def test_a_namesake_of_another_sort_is_only_a_candidate(workspace, sales, wrong):
+    assert advise(workspace, f"open({wrong!r})").startswith(f"The closest files are:\n- {sales}")
 
 
 def test_a_known_file_that_is_not_there_is_not_called_a_wrong_path(workspace):

@@ -34,13 +34,17 @@ def shown(conversation, text):
         ({"filename": "17__sales.csv", "file_id": 17}, "sales.csv"),
         ({"filename": "sales.csv", "file_id": uuid.UUID(ID), "size": "2.5 MB"}, "sales.csv"),
         ("20240101__sales.csv", "20240101__sales.csv"),
+        (f"{ID}.csv", "upload.csv"),
+        ({"filename": f"sales-{ID}.csv", "file_id": ID}, "sales.csv"),
+        ({"filename": "file-Xk29fPq81LmZ_sales.csv", "file_id": "file-Xk29fPq81LmZ"}, "sales.csv"),
+        ({"filename": "report_2024.csv", "file_id": "report_2024"}, "report_2024.csv"),
         ("my__notes.txt", "my__notes.txt"),
         ({"filename": "../../etc/x.csv"}, "x.csv"),
         ({"filename": "C:\\Users\\me\\x.csv"}, "x.csv"),
         ({"filename": "a\nb\0\ud800.csv"}, "a_b__.csv"),
         ({"filename": "é" * 500 + ".csv"}, "é" * 118 + ".csv"),
     ],
-    ids=range(12),
+    ids=range(16),
 )
 def test_a_file_gets_a_clean_name_inside_the_folder(workspace, given, name):
     assert workspace.update_uploaded_files([given]) == [f"/home/user/{name}"]
@@ -144,6 +148,28 @@ def test_ids_are_replaced_in_text_but_not_in_calls_or_the_log(conversation, work
 def test_only_whole_registered_ids_are_replaced(conversation, workspace, file_id, text, expected):
     workspace.update_uploaded_files([{"filename": "é b.csv", "file_id": file_id}])
     assert shown(conversation, text) == expected
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"filename": f"{ID}.csv"},
+        {"filename": f"sales-{ID}.csv", "file_id": ID},
+        {"filename": "sales.csv", "file_id": f"{ID}__sales.csv"},
+        {"filename": "sales.csv", "file_id": f"{ID}__other.csv"},
+    ],
+    ids=range(4),
+)
+def test_every_form_of_a_stored_name_becomes_the_clean_one(conversation, workspace, record):
+    (name,) = names(workspace, [record])
+    assert shown(conversation, " ".join([*record.values(), ID])).split() == [name] * (
+        len(record) + 1
+    )
+
+
+def test_a_real_name_that_looks_like_another_files_id_is_kept(conversation, workspace):
+    workspace.update_uploaded_files([{"filename": "a.csv", "file_id": "file-1"}, "file-1.csv"])
+    assert shown(conversation, "file-1 and file-1.csv") == "a.csv and file-1.csv"
 
 
 def test_each_id_of_two_namesakes_gives_its_own_file(conversation, workspace):

@@ -143,6 +143,7 @@ def test_bad_input_is_refused(workspace, change):
     [
         ("postgresql://ann:Xq7z@db:5432/shop", "postgresql://ann:***@db:5432/shop"),
         ("mysql+pymysql://ann:Xq7z@/#: ?Xq7z@db/shop", "mysql+pymysql://ann:***@db/shop"),
+        (f"mysql://ann:{'Xq7z' * 300}@db", "mysql://ann:***@db"),
         ("redis://:Xq7z@db", "redis://:***@db"),
         ("postgres://ann@corp:123/Xq7z@db", "postgres://ann@corp:***@db"),
         ("https://db/x?user=ann&password=Xq7z&v=1", "https://db/x?user=ann&password=***&v=1"),
@@ -155,7 +156,7 @@ def test_bad_input_is_refused(workspace, change):
         ("postgresql://ann:${DB_PASSWORD}@db", "postgresql://ann:${DB_PASSWORD}@db"),
         ("https://db:8443/x?mail=a@b.example", "https://db:8443/x?mail=a@b.example"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_a_password_is_neither_stored_shown_nor_logged(conversation, caplog, connection, shown):
     with caplog.at_level(logging.DEBUG, "turnfold"):

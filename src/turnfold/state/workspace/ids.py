@@ -8,6 +8,8 @@ from urllib.parse import quote
 
 from turnfold.state.workspace.facts import Facts, split_name
 
+NAMELESS = "upload"
+
 _HEX = "[0-9a-fA-F]"
 _UUID = rf"{_HEX}{{8}}(?:-{_HEX}{{4}}){{3}}-{_HEX}{{12}}|{_HEX}{{32,64}}"
 # Shorter ids need the double underscore, and a mix that no date or word has.
@@ -16,20 +18,24 @@ _PREFIX = re.compile(rf"(?:((?:file[-_])?(?:{_UUID}))(?:__|[-_])|({_SHORT})__)(?
 _JOINTS = ("__", "_", "-", "/", "\\")
 _WORD_BEFORE = re.compile(r"(?<!\\)[A-Za-z0-9]\Z|[A-Za-z0-9][-_]\Z")
 _WORD_AFTER = re.compile(r"[-_]?[A-Za-z0-9]")
+_OPAQUE = re.compile(rf"{_UUID}|(?=[A-Za-z]*\d)[A-Za-z0-9]{{12}}")
 _UNMISTAKABLE = 16
 
 
-def strip_ids(name: str, file_id: str = "") -> tuple[str, list[str]]:
-    """A stored name without the ids that it starts with, and those ids."""
-    ids = []
-    joints = ("__", "_", "-") if len(file_id) >= _UNMISTAKABLE else ("__",)
-    for prefix in (file_id + joint for joint in joints if file_id):
-        if name.startswith(prefix) and name != prefix:
-            name = name.removeprefix(prefix)
-            break
+def strip_ids(stored: str, file_id: str = "") -> tuple[str, list[str]]:
+    """A stored name without its ids, and what must be replaced with that."""
+    name, ids = stored, []
+    if file_id and name.startswith(f"{file_id}__"):
+        name = name.removeprefix(f"{file_id}__")
     while found := _PREFIX.match(name):
         ids.append(found[1] or found[2])
         name = name[found.end() :]
+    stem, extension = split_name(name)
+    if re.fullmatch(_UUID, stem):
+        return NAMELESS + extension, [*ids, stem]
+    if _OPAQUE.search(file_id) and file_id in stem:
+        rest = "_".join(filter(None, (part.strip("_-. ") for part in stem.split(file_id))))
+        return (rest or NAMELESS) + extension, [*ids, *[name] * bool(rest)]
     return name, ids
 
 
@@ -46,21 +52,25 @@ class Rewriter:
 
     ids: dict[str, tuple[str, str]]
     kept: tuple[str, ...]
+    shortest: int
 
     @classmethod
     def of(cls, facts: Facts) -> "Rewriter":
-        paths = [facts.path_of(file) for file in facts.files if file.placed] + facts.made_paths()
-        together = "\n".join(paths)
+        real = [*map(facts.path_of, facts.files), *facts.made_paths(), *facts.uploads]
+        together = "\n".join(real)
         inside = [id_ for id_ in facts.ids if id_ in together]
-        return cls(dict(facts.ids), tuple(p for p in paths if any(id_ in p for id_ in inside)))
+        kept = tuple(path for path in real if any(id_ in path for id_ in inside))
+        return cls(dict(facts.ids), kept, min(map(len, facts.ids), default=0))
 
     def __call__(self, text: str) -> str:
+        if len(text) < self.shortest:
+            return text
         spans = [span for id_ in self.ids if id_ in text for span in self._spans(text, id_)]
         if not spans:
             return text
-        spans += [(at, at + len(path), path) for path in self.kept for at in _places(text, path)]
+        kept = [(at, at + len(path), path) for path in self.kept for at in _places(text, path)]
         pieces, done = [], 0
-        for start, end, name in sorted(spans, key=lambda span: (span[0], -span[1])):
+        for start, end, name in sorted(kept + spans, key=lambda span: (span[0], -span[1])):
             if start >= done:
                 pieces += [text[done:start], name]
                 done = end

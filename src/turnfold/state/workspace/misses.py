@@ -6,13 +6,15 @@ from turnfold.events.log import Log, Record, View
 from turnfold.messages import Message
 from turnfold.state.workspace.facts import Noted, PathMissed, Reset, Uploaded, basename
 from turnfold.state.workspace.failures import failure_of, missing_path, statements
+from turnfold.state.workspace.secrets import without_passwords
 
 _ASKED = ""
 """Stands for the context of an error that a caller asked about."""
 
 
 def wrong_path(error: str) -> str | None:
-    return next((p for p in map(missing_path, statements(error)) if p is not None), None)
+    paths = (path for path in map(missing_path, statements(error)) if path is not None)
+    return next(map(without_passwords, paths), None)
 
 
 class Misses(View):

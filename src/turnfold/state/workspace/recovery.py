@@ -46,6 +46,7 @@ _UNREADABLE = re.compile(
     "|JSONDecodeError|Trailing data|Excel file format cannot|Expected object or value"
 )
 _PANDAS = re.compile(r"pandas|DataFrame|in index|in axis|Columns? not found|\[columns\]|\bdf\b")
+_DATA = (*TABLES, "json")
 _WIDTH = 600
 
 
@@ -84,14 +85,14 @@ class Adviser:
                 "It was moved, deleted or never copied. List its folder, or tell the user.",
             )
         near, sure = nearest_path(self._rewrite(wrong), paths)
-        if sure:
+        if sure and _same_sort(self._rewrite(basename(wrong)), basename(near[0])):
             layout = files[near[0]].layout if near[0] in files else Layout(type_of(near[0]))
             return Advice(
                 [f"The file is at {near[0]}", f"Load it with: {load_line(near[0], layout)}"],
                 "The path was wrong. Run the code again with this exact path.",
             )
         kind = type_of(basename(wrong))
-        family = (*TABLES, "json") if kind in (*TABLES, "json") else (kind,)
+        family = _DATA if kind in _DATA else (kind,)
         alike = [p for p, file in files.items() if file.layout.type in family and kind != "other"]
         options = near or alike[::-1] or ([] if wrong else list(files)[::-1])
         if not options:
@@ -254,6 +255,18 @@ class Adviser:
 
     def _load(self, file: File) -> str:
         return load_line(self._facts.path_of(file), file.layout)
+
+
+def _same_sort(wrong: str, real: str) -> bool:
+    """sales.xlsx and sales.cvs can stand for sales.csv. sales.png and sales.py are other files."""
+    extension, real_extension = (split_name(name)[1].lower() for name in (wrong, real))
+    kinds = {"csv" if extension == ".txt" else type_of(wrong), type_of(real)}
+    return (
+        not extension
+        or len({*extension} ^ {*real_extension}) < 2
+        or kinds <= {*_DATA}
+        or kinds == {"image"}
+    )
 
 
 def _names_in(said: str) -> list[str]:

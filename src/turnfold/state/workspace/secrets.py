@@ -15,10 +15,10 @@ _REFERENCE = re.compile(
 )
 _PORT = re.compile(r"\d{1,5}[/?#\s,]")
 _USER = r"((?<![\w+.-])[\w+.-]{1,40}://[^:/\s]{0,200}:)"
-_IN_URL = re.compile(rf"{_USER}((?:(?!://)\S){{1,500}})(?=@)")
-_IN_ADDRESS = re.compile(rf"{_USER}((?:(?!://).){{1,500}})(?=@)")
+_IN_URL = re.compile(rf"{_USER}((?:(?!://)\S)+)(?=@)")
+_IN_ADDRESS = re.compile(rf"{_USER}((?:(?!://).)+)(?=@)")
 _OTHER_FORMS = [
-    re.compile(r"^([\w.-]+:)(?!//|oracle:)(.+)(?=@)"),  # user:password@host
+    re.compile(r"^([\w.-]+:)(?!//|oracle:)(\S.*)(?=@)"),  # user:password@host
     re.compile(r"^((?:jdbc:oracle:\w+:)?\w+/)([^@\s]+)(?=@)"),
     re.compile(r"(\bhttps?://)([\w-]{16,})(?=[@:](?:x-oauth-basic|\*\*\*)?@?[\w.-]+\.\w)"),
     re.compile(r"(\b(?:Bearer|Basic) )((?=\S*[\d=_-])[^\s'\"]{8,})"),

@@ -9,7 +9,7 @@ import lzma
 import re
 import warnings
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from importlib import import_module
 from itertools import islice
 from pathlib import Path
@@ -64,11 +64,12 @@ def _text(file: IO[bytes], kind: str) -> Layout:
     encoding = _encoding(sample, file)
     options: Json = {} if encoding == "utf-8" else {"encoding": encoding}
     text = sample.decode(encoding, "ignore")
-    if kind == "text":
-        return Layout(kind, options, seen=True)
+    is_whole = len(sample) < SAMPLE
+    if kind == "text" or (kind in ("json", "jsonl") and is_whole and not _is_json(text)):
+        return Layout("text", options, seen=True)
     if kind in ("json", "jsonl"):
         return _json(text, kind, options)
-    if len(sample) == SAMPLE:
+    if not is_whole:
         text = text[: max(text.rfind("\n"), text.rfind("\r")) + 1] or text
     return tables.delimited(text, kind, options)
 
@@ -110,6 +111,14 @@ def _other_script(data: bytes) -> str:
     return best.encoding if best else ""
 
 
+def _is_json(text: str) -> bool:
+    """As one document or as lines. With comments, say, only a plain read would run."""
+    for documents in ([text], text.split("\n")):
+        with suppress(ValueError):
+            return bool([json.loads(document) for document in documents if document.strip()])
+    return False
+
+
 def _json(text: str, kind: str, options: Json) -> Layout:
     text = text.strip()
     values = _values(text)
@@ -117,8 +126,8 @@ def _json(text: str, kind: str, options: Json) -> Layout:
         kind, values = "json", _values(text[1:])
     elif len(values) > 1:
         kind = "jsonl"
-    elif kind == "json" or "\n" in text or not text:
-        return Layout("json" if text else "text", options, seen=True)
+    elif kind == "json" or "\n" in text:
+        return Layout("json", options, seen=True)
     records = values if all(isinstance(value, dict) for value in values) else []
     columns = tuple({key: None for record in records for key in record})
     return Layout(kind, options, columns, seen=True)
@@ -146,17 +155,27 @@ def _workbook(path: Path) -> Layout:
         closing(load(file, read_only=True, data_only=True)) as book,
     ):
         names = tuple(sheet.title for sheet in book.worksheets)
-        for sheet in book.worksheets:
-            sheet.reset_dimensions()
-            rows = list(islice(sheet.iter_rows(values_only=True), tables.SAMPLE_ROWS))
-            ends = (n for row in rows for n, cell in enumerate(row, 1) if cell is not None)
-            width = max(ends, default=0)
-            rows = [(*row, *[None] * width)[:width] for row in rows]
-            if (top := tables.header_row(rows)) is not None:
-                options: Json = {"sheet_name": sheet.title} if len(names) > 1 else {}
-                options |= {"skiprows": top} if top else {}
-                return Layout("excel", options, tables.column_names(rows[top]), names, True)
-    return Layout("excel", sheets=names, seen=True)
+        found = None
+        for layout in filter(None, (_sheet(sheet, names) for sheet in book.worksheets)):
+            if len(layout.columns) > 1:
+                return layout
+            found = found or layout  # one column may be only a cover or some notes
+    return found or Layout("excel", sheets=names, seen=True)
+
+
+def _sheet(sheet: Any, names: tuple[str, ...]) -> Layout | None:
+    sheet.reset_dimensions()
+    rows = list(islice(sheet.iter_rows(values_only=True), tables.SAMPLE_ROWS))
+    ends = (n for row in rows for n, cell in enumerate(row, 1) if cell is not None)
+    width = max(ends, default=0)
+    rows = [(*row, *[None] * width)[:width] for row in rows]
+    if (top := tables.header_row(rows)) is None:
+        return None
+    columns = tables.column_names(rows[top])
+    texts = [[cell if isinstance(cell, str) else "" for cell in row] for row in rows[top + 1 :]]
+    options: Json = {"sheet_name": sheet.title} if len(names) > 1 else {}
+    options |= ({"skiprows": top} if top else {}) | tables.number_options(texts, columns)
+    return Layout("excel", options, columns, names, seen=True)
 
 
 def _parquet(path: Path) -> Layout:

@@ -22,7 +22,7 @@ _YEAR = re.compile(r"(?:19|20)\d\d")
 # None of these matches 1,234 or 1.234, which could be either.
 _COMMA_DECIMAL = re.compile(r"[-+]?(?:[\d.' \xa0\u202f]*\d,(?:\d\d?|\d{4,})|(?:0|[\d.]{4,}),\d+)")
 _POINT_DECIMAL = re.compile(r"[-+]?(?:[\d,' ]*\d\.(?:\d\d?|\d{4,})|(?:0|[\d,]{4,})\.\d+)")
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([,.' ])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([,.' \xa0\u202f])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 
 Row = Sequence[Any]
 
@@ -52,7 +52,9 @@ def delimited(text: str, kind: str, options: Json) -> Layout:
         options["header"], columns, body = None, tuple(range(len(header))), [header, *body]
     elif body and len(body[0]) > len(header) and not any(body[0][len(header) :]):
         options["index_col"] = False
-    options |= _numbers(body, columns, sep)
+    options |= number_options(body, columns, sep)
+    if not options.get("thousands", "").isascii():
+        options["engine"] = "python"
     return Layout("tsv" if sep == "\t" else "csv", options, columns, seen=True)
 
 
@@ -147,7 +149,8 @@ def _is_data(first: Row, body: Sequence[Row]) -> bool:
     return measured and list(map(_is_value, first)) == list(map(_is_value, body[0]))
 
 
-def _numbers(body: Sequence[Row], columns: Sequence[str | int], sep: str) -> Json:
+def number_options(body: Sequence[Row], columns: Sequence[str | int], sep: str = "") -> Json:
+    """The marks for decimals and thousands, where the cells leave no doubt of them."""
     cells = [cell.strip() for row in body for cell in row]
     plain = [cell for cell in cells if not _DATE.fullmatch(cell)]
     commas = sum(bool(_COMMA_DECIMAL.fullmatch(cell)) for cell in plain)
@@ -157,6 +160,8 @@ def _numbers(body: Sequence[Row], columns: Sequence[str | int], sep: str) -> Jso
     decimal = options.get("decimal", ".")
     sure = commas or points or sep == ","
     marks = Counter(found[1] for found in grouped if found[1] != decimal and sure)
+    # Digits in spaced groups with no decimals might be phone numbers.
+    marks = Counter({m: n for m, n in marks.items() if m in ",." or _has_fraction(grouped, m)})
     if marks:
         options["thousands"] = mark = marks.most_common(1)[0][0]
         # pandas drops the mark from any run of digits, which would make a number of 01.02.2024.
@@ -170,3 +175,7 @@ def _numbers(body: Sequence[Row], columns: Sequence[str | int], sep: str) -> Jso
         if spoilt and all(isinstance(column, str) for column in spoilt):
             options["dtype"] = spoilt
     return options
+
+
+def _has_fraction(grouped: Iterable[re.Match[str]], mark: str) -> bool:
+    return any(found[1] == mark and not found[0].replace(mark, "").isdigit() for found in grouped)

@@ -15,10 +15,13 @@ from turnfold.errors import InvalidInput
 from turnfold.state.workspace.facts import Facts, File, Layout, basename, split_name
 from turnfold.state.workspace.ids import strip_ids
 from turnfold.state.workspace.loading import type_of
+from turnfold.state.workspace.secrets import without_passwords
 from turnfold.state.workspace.sniffing import sniff
 
 LONGEST_NAME = 240
 """In bytes. File systems take 255, which leaves room for a number."""
+
+_Marks = tuple[bool, bool, bool]
 
 _UNFIT = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d+)?) ?([kmgt]?)(?:i?b|bytes)?")
@@ -50,6 +53,8 @@ def _read(given: Any, where: str) -> File:
     if _UNFIT.search(placed):
         raise InvalidInput(f"{where}.path has a control character. Rename the file.")
     name = _clean(name)
+    if id_ids and id_name != name:
+        id_ids.append(file_id)
     ids += id_ids or [file_id] * bool(file_id and file_id not in (name, split_name(name)[0]))
     for path in (source, placed):
         ids += strip_ids(basename(path), file_id)[1]
@@ -63,7 +68,9 @@ def _read(given: Any, where: str) -> File:
     except OSError as error:
         raise InvalidInput(f"{where}: {str(local)!r} cannot be read: {error.strerror}.") from None
     source = str(local) if source else ""
-    return File(name, name, layout, size, tuple(dict.fromkeys(ids)), source, placed)
+    return File(
+        name, name, layout, size, tuple(dict.fromkeys(ids)), source, without_passwords(placed)
+    )
 
 
 def _text(value: Any, where: str) -> str:
@@ -107,6 +114,10 @@ def _folded(text: str) -> str:
     return normalize("NFC", text).casefold()
 
 
+def _marks(file: File) -> _Marks:
+    return bool(file.ids), bool(file.placed), bool(file.source)
+
+
 class Merger:
     """Settles one call's files against those that are known."""
 
@@ -115,14 +126,16 @@ class Merger:
         self._files: dict[str, File] = {}
         self._by_id: dict[str, str] = {}
         self._by_path: dict[str, str] = {}
-        self._by_given: dict[str, dict[str, None]] = {}
+        self._by_source: dict[tuple[str, str], File] = {}
+        self._unclaimed: dict[str, dict[_Marks, dict[str, File]]] = {}
         self._names: set[str] = set()
         self._numbers: dict[tuple[str, bool], count[int]] = {}
-        self._claimed: set[str] = set()
         placed = [facts.path_of(file) for file in files if file.placed]
         self._occupied = set(map(_folded, [*placed, *facts.made_paths()]))
         for file in facts.files:
             self._keep(file)
+            alike = self._unclaimed.setdefault(file.given, {}).setdefault(_marks(file), {})
+            alike[file.name] = file
 
     def merge(self, new: File) -> File:
         old = self._match(new)
@@ -139,7 +152,7 @@ class Merger:
                 placed=new.placed or old.placed,
             )
             self._by_path.pop(self._facts.path_of(old), None)
-        self._claimed.add(file.name)
+            self._unclaimed.get(old.given, {}).get(_marks(old), {}).pop(old.name, None)
         self._keep(file)
         return file
 
@@ -147,7 +160,7 @@ class Merger:
         path = self._facts.path_of(file)
         self._files[file.name], self._by_path[path] = file, file.name
         self._by_id |= dict.fromkeys(file.ids, file.name)
-        self._by_given.setdefault(file.given, {})[file.name] = None
+        self._by_source[file.given, file.source] = file
         self._names.add(_folded(file.name))
         self._occupied.add(_folded(path))
 
@@ -158,18 +171,20 @@ class Merger:
             # One upload's id may stand before several names.
             if old.given == new.given:
                 return old
-        namesakes = (self._files[name] for name in self._by_given.get(new.given, ()))
-        possible = [old for old in namesakes if self._may_be(old, new)]
-        return max(
-            possible, key=lambda old: (old.source == new.source, old.size == new.size), default=None
+        same = self._by_source.get((new.given, new.source)) if new.source else None
+        if same and not (same.ids and new.ids) and not (same.placed and new.placed):
+            return same
+        # A namesake is the same file unless both have an id, a place or a source.
+        possible = (
+            old
+            for marks, files in self._unclaimed.get(new.given, {}).items()
+            if not any(map(all, zip(marks, _marks(new), strict=True)))
+            for old in files.values()
         )
-
-    def _may_be(self, old: File, new: File) -> bool:
-        if (old.ids and new.ids) or (old.placed and new.placed):
-            return False
-        if old.source and new.source:
-            return old.source == new.source
-        return old.name not in self._claimed
+        first = next(possible, None)
+        if first is None or new.size in (None, first.size):
+            return first
+        return next((old for old in possible if old.size == new.size), first)
 
     def _free_name(self, file: File) -> str:
         stem, extension = split_name(file.given)

@@ -62,7 +62,7 @@ class Contexts:
         raises, or the branch has no final reply, the parent gets nothing.
         """
         with self._log.writing():
-            parent = self._name_of(parent)
+            parent = self._require(parent)
             if name is None:
                 branch = self.no_context(branch_from=parent)
             elif self._exists(check_name(name, "A context's name")):
@@ -95,7 +95,7 @@ class Contexts:
         with self._log.reading():
             several = isinstance(names, Iterable) and not isinstance(names, str)
             chosen = cast(Iterable[str | Context], names if several else [names])
-            keys: Iterable[str | None] = [None] if names is None else {*map(self._name_of, chosen)}
+            keys: Iterable[str | None] = [None] if names is None else {*map(self._require, chosen)}
             streams = [recorded(self._log, key) for key in keys]
             records = heapq.merge(*streams, key=lambda record: record.seq)
             return [handed_out(message_of(record)) for record in records]
@@ -107,7 +107,7 @@ class Contexts:
     def _exists(self, name: str) -> bool:
         return name == MAIN or any(True for _ in self._log.read("context", name))
 
-    def _name_of(self, given: str | Context) -> str:
+    def _require(self, given: str | Context) -> str:
         """The name of a context that exists."""
         if isinstance(given, Context):
             if given._log.name != self._log.name:
@@ -121,7 +121,7 @@ class Contexts:
         return self._open.get(name) or self._open.setdefault(name, Context(self._core, name))
 
     def _make(self, name: str, origin: str | Context | None, temporary: bool) -> None:
-        parent = None if origin is None else self._name_of(origin)
+        parent = None if origin is None else self._require(origin)
         self._log.emit(ContextOpened(name, temporary))
         if parent is not None:
             was = self._log.view(History, parent)

@@ -1,5 +1,6 @@
 """`turnfold serve`, and opening the inspector for other commands."""
 
+import gc
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
@@ -38,6 +39,12 @@ def serve(
     budget: Annotated[str | None, _amount("The proxy's input tokens. Default: 32k.")] = None,
     window: Annotated[str | None, _amount("The model's window, in place of --budget.")] = None,
     reserve: Annotated[str | None, _amount("The part of --window kept for the reply.")] = None,
+    timeout: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SECONDS", help="How long the provider may stay silent. Default: 600."
+        ),
+    ] = None,
 ) -> None:
     """Serve the HTTP API and the web inspector, and with --upstream, the proxy."""
     with needs_extra("server"):
@@ -45,7 +52,13 @@ def serve(
         from turnfold.server.listening import listen, url_of
 
     application = create_app(
-        store, host=host, upstream=upstream, budget=budget, window=window, reserve=reserve
+        store,
+        host=host,
+        upstream=upstream,
+        budget=budget,
+        window=window,
+        reserve=reserve,
+        timeout=timeout,
     )
     listener = listen(host, port)
     _run(application, listener, f"turnfold is serving on {url_of(listener)}")
@@ -75,6 +88,8 @@ def open_inspector(store: "Location", name: str) -> None:
 def _run(application: "ASGIApp", listener: "socket", greeting: str) -> None:
     from turnfold.server.listening import server_for
 
+    # Otherwise a full collection walks every loaded module, and stalls some request for 50 ms.
+    gc.freeze()
     with listener, suppress(KeyboardInterrupt):
         print(f"{greeting} (Ctrl+C stops it)", flush=True)
         server_for(application).run([listener])

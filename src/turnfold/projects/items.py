@@ -42,7 +42,7 @@ class OutOfRange(InvalidInput):
     """A value of the right kind that is not allowed, such as negative tokens."""
 
 
-class ContextItem(Struct, kw_only=True):
+class ContextItem(Struct, kw_only=True, gc=False):
     """A document, repository, chat or note.
 
     Adding it fills in `created_at`, and `id` and `tokens` if they are None. A budget's items leave

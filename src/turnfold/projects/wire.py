@@ -8,7 +8,7 @@ from msgspec import UNSET, Struct, UnsetType
 from turnfold.projects.items import AddedItems, ContextBudget, ContextItem, ItemType
 
 
-class Item(Struct, rename="camel"):
+class Item(Struct, rename="camel", gc=False):
     id: str
     name: str
     type: ItemType

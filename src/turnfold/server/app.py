@@ -33,8 +33,8 @@ def create_app(
     With `upstream` it is also a proxy for that provider, whose prompts keep to the other options.
     """
     token = _checked_token(token, host)
-    if upstream is None and (budget, window, reserve) != (None, None, None):
-        raise InvalidInput("A budget, window or reserve is for the proxy. Give --upstream too.")
+    if upstream is None and any(given is not None for given in (budget, window, reserve, timeout)):
+        raise InvalidInput("--budget, --window, --reserve and --timeout need an --upstream.")
     app = FastAPI(
         title="turnfold",
         version=turnfold.__version__,

@@ -3,6 +3,7 @@
 For a longer run: TURNFOLD_FUZZ=300 pytest tests/server/api/test_openapi.py --timeout 0
 """
 
+import json
 import os
 from contextlib import suppress
 
@@ -62,6 +63,45 @@ def test_no_request_gives_a_500_and_every_reply_is_as_documented(url, store):
     assert len(operations) > 50
     for operation in operations:
         fuzz(operation, furnish(store))
+
+
+def filled(schema, schemas, odd):
+    """A value of the schema's shape, with `odd` wherever its type allows."""
+    if "$ref" in schema:
+        return filled(schemas[schema["$ref"].rpartition("/")[2]], schemas, odd)
+    if "anyOf" in schema:
+        return filled(next(s for s in schema["anyOf"] if s.get("type") != "null"), schemas, odd)
+    if "enum" in schema:
+        return schema["enum"][0]
+    match schema.get("type"):
+        case "object" if "properties" in schema:
+            return {key: filled(each, schemas, odd) for key, each in schema["properties"].items()}
+        case "object":
+            return {"role": "user", "content": "text", "name": "n", "summary": odd, "x": odd}
+        case "array":
+            return [filled(schema.get("items", {}), schemas, odd)]
+        case "string":
+            return odd if isinstance(odd, str) else "k"
+        case "integer" | "number":
+            return odd if isinstance(odd, int) else 5
+        case "boolean":
+            return True
+    return odd
+
+
+def test_what_a_fuzzer_does_not_write_gives_no_500_then_or_when_it_is_read_back(http, store):
+    document = http.get("/openapi.json").json()
+    routes = [(m, path, o) for path, each in document["paths"].items() for m, o in each.items()]
+    writes_then_reads = sorted((r for r in routes if r[0] != "delete"), key=lambda r: r[0] == "get")
+    for odd in ("a\ud800", "a\0", 10**400, json.loads("[" * 600 + "]" * 600), [1e308]):
+        names = furnish(store) | {"context": "main", "kind": "analyses"}
+        for method, path, operation in writes_then_reads:
+            content = operation.get("requestBody", {}).get("content", {})
+            schema = content.get("application/json", {}).get("schema", {})
+            body = json.dumps(filled(schema, document["components"]["schemas"], odd))
+            data = body.replace("1e+308", "1e999") if content else None
+            reply = http.request(method, path.format(**names), content=data)
+            assert reply.status_code < 500, (method, path, ascii(odd)[:20])
 
 
 def test_no_two_types_share_a_name_in_the_document():

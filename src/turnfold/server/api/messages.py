@@ -1,7 +1,6 @@
 """Recording messages, and finding them again."""
 
 import hashlib
-import heapq
 import json
 from itertools import islice
 from typing import Annotated, Any, cast
@@ -31,7 +30,7 @@ from turnfold.server.api.routing import (
 from turnfold.server.api.scope import CONVERSATION, ContextName, Name, context_of
 from turnfold.server.api.shapes import Call, Message
 from turnfold.server.opened import Opened
-from turnfold.state.history import message_of
+from turnfold.state.history import message_of, recorded
 
 route = Routes(CONVERSATION, "messages")
 
@@ -127,11 +126,11 @@ def append_messages(
             if served.digest != digest:
                 detail = "That Idempotency-Key was used for other messages. Choose a new one."
                 raise HTTPException(409, detail)
-            return _recorded(stream, [message_of(log.get(seq)) for seq in served.messages])
+            return _reply(stream, [message_of(log.get(seq)) for seq in served.messages])
         new = stream.extend(body.messages, format=body.format)
         if idempotency_key:
             log.emit(Served(idempotency_key, digest, tuple(log.seq_of(m.ref) for m in new)))
-        return _recorded(stream, new)
+        return _reply(stream, new)
 
 
 @route("PUT", "/messages")
@@ -145,7 +144,7 @@ def sync_messages(
     conversation = _to_record_in(opened, name, context, body)
     with conversation._log.writing():
         stream = conversation.contexts.get_context(context)
-        return _recorded(stream, stream.sync(body.messages, format=body.format))
+        return _reply(stream, stream.sync(body.messages, format=body.format))
 
 
 @route("POST", "/rewind")
@@ -153,7 +152,7 @@ def rewind(opened: Opened, name: Name, body: Rewind, context: ContextName = "mai
     """Keep the first messages, and hide the rest"""
     stream = context_of(opened, name, context)
     stream.rewind(body.length)
-    return _recorded(stream, [])
+    return _reply(stream, [])
 
 
 @route("GET", "/timeline")
@@ -168,9 +167,7 @@ def get_timeline(
     with log.reading():
         if after and not log.seq_of(after):
             raise NotFound(f"Nothing in this conversation has the ref {ascii(after)[:60]}.")
-        streams = [log.read(topic, after=log.seq_of(after)) for topic in ("message", "history")]
-        records = heapq.merge(*streams, key=lambda record: record.seq)
-        some = list(islice((record.message for record in records if record.message), limit + 1))
+        some = list(map(message_of, islice(recorded(log, after=log.seq_of(after)), limit + 1)))
     last = some[limit - 1].ref if len(some) > limit else None
     return Timeline(list(map(Message.of, some[:limit])), last)
 
@@ -198,7 +195,7 @@ def _to_record_in(opened: Opened, name: str, context: str, body: NewMessages) ->
         return opened.open(name)
 
 
-def _recorded(stream: Context, new: list[messages.Message]) -> Recorded:
+def _reply(stream: Context, new: list[messages.Message]) -> Recorded:
     calls = list(map(Call.of, stream.pending_calls))
     return Recorded(list(map(Message.of, new)), stream.finished, calls)
 

@@ -1,6 +1,7 @@
 """An ordinary agent on each real SDK, which keeps its own list and knows nothing of turnfold."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -183,8 +184,15 @@ class Proxied:
         return sorted([m.text for m in messages if m.role != "system"] for messages in stored)
 
 
+@pytest.fixture(scope="module")
+def closing():
+    """A server takes a fifth of a second to stop, which the next test need not wait for."""
+    with ThreadPoolExecutor() as pool:
+        yield pool
+
+
 @pytest.fixture
-def proxied(tmp_path):
+def proxied(tmp_path, closing):
     """`proxied(script, upstream_window=, **options of create_app)` starts a `Proxied`."""
     with ExitStack() as stack:
 
@@ -192,3 +200,4 @@ def proxied(tmp_path):
             return Proxied(stack, store, script, options)
 
         yield start
+        closing.submit(stack.pop_all().close)

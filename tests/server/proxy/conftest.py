@@ -1,1 +1,1 @@
-from tests.support.agents import proxied  # noqa: F401
+from tests.support.agents import closing, proxied  # noqa: F401

@@ -104,8 +104,10 @@ class Upstream:
 
     def _failure(self, error: httpx2.HTTPError, *, began: bool) -> UpstreamFailed:
         place, kind = f"The upstream at {self._base.netloc.decode()}", type(error).__name__
-        if isinstance(error, httpx2.ReadTimeout | httpx2.WriteTimeout):
-            return UpstreamFailed(f"{place} was silent for {self._silence:g} s. Try again.", 504)
+        if isinstance(error, httpx2.TimeoutException):
+            connecting = isinstance(error, httpx2.ConnectTimeout)
+            seconds = self._timeouts.connect if connecting else self._silence
+            return UpstreamFailed(f"{place} was silent for {seconds:g} s. Try again.", 504)
         if began:
             return UpstreamFailed(f"{place} broke off its reply ({kind}). Try again.")
         why = f"{kind}: {error}" if isinstance(error, httpx2.ConnectError) else kind

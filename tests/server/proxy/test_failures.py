@@ -1,0 +1,160 @@
+"""An upstream that refuses, is down, is slow or is cut off, and a client that hangs up."""
+
+import socket
+
+import pytest
+
+import turnfold
+from tests.support.agents import API_ERRORS, FORMATS, PATHS, every_format, streamed_and_not
+from tests.support.standin import Call, Failure, Reply, error_body, too_long
+
+HI = [{"role": "user", "content": "Hi"}]
+WORDS = "A reply that comes in several pieces."
+
+
+def long_history(mark=""):
+    texts = (f"{mark} note {n}: " + "lorem ipsum dolor " * 30 for n in range(41))
+    return [{"role": ("user", "assistant")[n % 2], "content": t} for n, t in enumerate(texts)]
+
+
+def assert_shaped(response, format, status, words):
+    assert response.status_code == status
+    assert words in response.json()["error"]["message"]
+    assert response.json().get("type") == ("error" if format == "anthropic" else None)
+
+
+def test_an_error_passes_with_its_status_body_and_headers(proxied):
+    body, headers = b'{"error": {"message":  "Slow down"}, "x": 1}', {"retry-after": "7"}
+    proxy = proxied(lambda _: Failure(429, body=body, headers=headers))
+    for format in FORMATS:
+        for stream in (False, True):
+            response = proxy.post(format, HI, stream=stream)
+            assert (response.status_code, response.content) == (429, body)
+            assert response.headers["retry-after"] == "7"
+    assert proxy.histories() == [["Hi"]]
+
+
+def test_an_upstream_that_is_down_is_a_502_that_keeps_its_url_secret(proxied):
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        proxy = proxied(upstream=f"http://127.0.0.1:{unheard.getsockname()[1]}/v1?key=hush")
+        for format in FORMATS:
+            response = proxy.post(format, HI)
+            assert_shaped(response, format, 502, "gave no answer")
+            assert "hush" not in response.text
+
+
+def test_a_silent_upstream_is_a_504_or_an_error_in_the_stream(proxied):
+    proxy = proxied(lambda _: Reply(WORDS, stall_after=2), timeout=0.2)
+    assert_shaped(proxy.post("anthropic", HI), "anthropic", 504, "silent for 0.2 s")
+    with pytest.raises(API_ERRORS, match="silent"):
+        proxy.agent(stream=True).say("Hi")
+    assert all(texts == ["Hi"] for texts in proxy.histories())
+
+
+@every_format
+def test_a_reply_that_is_cut_off_raises_in_the_client_and_is_not_recorded(proxied, format):
+    error = error_body(format, "Overloaded", "overloaded_error") | {"type": "error"}
+    cases = [
+        (False, Reply(WORDS, cut_after=0), "broke off"),
+        (True, Reply(WORDS, cut_after=0), "broke off"),
+        (True, Reply(WORDS, cut_after=4), "broke off"),
+        (True, Reply(WORDS, end_after=4), "ended before"),
+        (True, Reply(WORDS, end_after=4, last_event=error), "Overloaded"),
+    ]
+    proxy = proxied([reply for _, reply, _ in cases])
+    for stream, _, words in cases:
+        with pytest.raises(API_ERRORS, match=words):
+            proxy.agent(format, stream=stream).say("Hi")
+    assert proxy.histories() == [["Hi"]]
+
+
+@every_format
+def test_a_failure_in_a_later_round_ends_the_stream_with_that_error(proxied, format):
+    proxy = proxied([Call("turnfold_search", {"query": "Hi"}), Failure(500, "Out of order")])
+    with pytest.raises(API_ERRORS, match="Out of order"):
+        proxy.agent(format, stream=True).say("Hi")
+
+
+@every_format
+def test_a_stream_flows_as_it_arrives_and_a_hang_up_cancels_the_upstream_call(proxied, format):
+    proxy = proxied([Reply(WORDS, stall_after=5 if format != "openai" else 2), "Again."])
+    named = {"X-Turnfold-Conversation": "job"}
+    response = proxy.http.send(proxy.request(format, HI, stream=True, headers=named), stream=True)
+    assert any("A reply" in line for line in response.iter_lines())
+    response.close()
+
+    assert proxy.sent.hung_up.wait(60)
+    assert proxy.histories() == [["Hi"]]
+    assert "Again." in proxy.post(format, HI, headers=named).text
+
+
+def test_a_hang_up_while_waiting_for_a_whole_reply_cancels_the_upstream_call(proxied):
+    proxy = proxied([Reply(WORDS, stall_after=0)])
+    body = proxy.request("openai", HI).content
+    head = b"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n"
+    with socket.create_connection(("127.0.0.1", proxy.http.base_url.port)) as client:
+        client.sendall(head % len(body) + body)
+        assert proxy.provider.stalled.wait(60)
+    assert proxy.sent.hung_up.wait(60)
+
+
+@every_format
+@streamed_and_not
+def test_too_long_folds_deeper_and_the_limit_is_remembered(proxied, format, stream):
+    proxy = proxied(upstream_window=1_500)
+
+    response = proxy.post(format, long_history(), stream=stream)
+    refused = len(proxy.provider.refusals)
+    other = proxy.post(format, long_history("other"), stream=stream)
+
+    assert (response.status_code, other.status_code) == (200, 200)
+    assert len(proxy.provider.refusals) == refused > 0
+    assert refused == 1 or format == "responses"  # whose refusal gives no numbers
+    sizes = [int(response.headers[f"x-turnfold-tokens-{end}"]) for end in ("sent", "received")]
+    assert sizes[0] < 1_700 < 3_500 < sizes[1]
+
+
+def test_too_long_said_inside_a_stream_is_folded_too(proxied):
+    failed = {"type": "error", "sequence_number": 2, **too_long("responses", 0, 0)}
+    refusal = Reply(end_after=2, last_event=failed)
+    proxy = proxied(lambda request: refusal if request.tokens > 3_000 else "It fits.")
+    agent = proxy.agent("responses", stream=True)
+    agent.turns = long_history()
+    assert agent.ask().text == "It fits."
+
+
+def test_a_refusal_that_no_fold_cures_reaches_the_client_and_lowers_nothing(proxied):
+    body = too_long("responses", 0, 0)
+    proxy = proxied(lambda _: Failure(400, body=body))
+
+    response = proxy.post("responses", long_history())
+
+    assert (response.status_code, response.json()) == (400, body)
+    assert 2 <= len(proxy.provider.requests) <= 7
+    name = response.headers["x-turnfold-conversation"]
+    assert turnfold.open(name, store=proxy.store).budget == 32_000
+
+
+def test_a_request_that_cannot_be_used_is_a_400_that_says_why_and_stores_nothing(proxied):
+    proxy = proxied(budget=400)
+    rules = {"role": "system", "content": "rule " * 500}
+    for format in FORMATS:
+        for body in (b"{", b"[]", b"\xff", b"[" * 100_000):
+            response = proxy.http.post(f"/v1/{PATHS[format]}", content=body)
+            assert_shaped(response, format, 400, "JSON object")
+        for headers in ({}, {"X-Turnfold-Conversation": "job"}):
+            for turns, fields, words in [
+                ([], {}, "is empty"),
+                (7, {}, "must be a list"),
+                ([*HI, {"role": "robot", "content": "x"}, *HI], {}, "[1].role"),
+                ([*HI, None], {}, "[1]"),
+                (HI, {"tools": [{"type": "function", "function": {}}]}, "tools[0]"),
+                ([rules, *HI], {}, "Raise it to at least"),
+            ]:
+                response = proxy.post(format, turns, headers=headers, **fields)
+                assert_shaped(response, format, 400, words)
+    response = proxy.post("openai", HI, headers={"X-Turnfold-Conversation": "n" * 400})
+    assert_shaped(response, "openai", 400, "at most 383")
+    assert not proxy.provider.requests
+    assert not proxy.histories()

@@ -42,8 +42,14 @@ class Overflow(Struct, frozen=True):
     reply: int
 
 
+def _field(value: Any, name: str) -> Any:
+    return value.get(name) if isinstance(value, dict) else getattr(value, name, None)
+
+
 def read_overflow(error: Any) -> Overflow | None:
     status = getattr(error, "status_code", None)
+    if _field(error, "type") == "response.failed":  # the rest of it echoes the request
+        error = _field(_field(error, "response"), "error")
     text = f"{str(error)[:20_000]} {str(getattr(error, 'body', ''))[:20_000]}"
     if status != 413 and (status == 429 or not _SIGNS.search(text)):
         return None

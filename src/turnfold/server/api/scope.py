@@ -18,4 +18,4 @@ def context_of(opened: Opened, name: str, context: str) -> Context:
     """It makes nothing: a name that is unknown gives `NotFound`."""
     conversation = opened.existing(name)
     with conversation._log.reading():
-        return conversation.contexts.get_context(conversation.contexts._name_of(context))
+        return conversation.contexts.get_context(conversation.contexts._require(context))

@@ -5,7 +5,7 @@ is the public face: on its own, or in `watched`, over a context's log.
 """
 
 from turnfold.state.loops.detector import LoopDetector
-from turnfold.state.loops.watch import Verdict
+from turnfold.state.loops.trail import Verdict
 from turnfold.state.loops.watched import Loops, LoopSource, Watched
 
 __all__ = ["LoopDetector", "LoopSource", "Loops", "Verdict", "Watched"]

@@ -12,7 +12,8 @@ from turnfold.messages import Json, Message
 from turnfold.state.loops import signs
 from turnfold.state.loops.events import Acted, Lifted, LimitsSet
 from turnfold.state.loops.limits import Thresholds, checked
-from turnfold.state.loops.watch import Block, Loop, Place, Verdict, Watch
+from turnfold.state.loops.trail import Block, Loop, Place, Verdict
+from turnfold.state.loops.watch import Watch
 
 
 class Detector:

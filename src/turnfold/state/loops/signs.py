@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import json
+import math
 import re
 from collections.abc import Mapping, Set
 from typing import Any
@@ -24,11 +25,12 @@ from turnfold.messages import (
 )
 
 _OWN_VOICE = "[turnfold"
-_EDGE = 64 * 1024
+_SEARCHED = 128 * 1024
+_EDGE_LINES = 50
 _COMMENTARY = frozenset({"thought", "thoughts", "reasoning", "rationale", "explanation"})
 _COMMANDS = ("command", "cmd", "code", "script")
 
-# Every branch starts after one digit, which lets the engine skip other text at C speed.
+# These start with a set of characters, which lets the engine skip other text quickly.
 _CLOCK = re.compile(
     r"""\d(?<![\d.]\d)(?:
         \d{3}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d)?(?:[.,]\d{1,9})?
@@ -38,9 +40,9 @@ _CLOCK = re.compile(
     )""",
     re.VERBOSE | re.ASCII,
 )
-_CLOCK_FIELD = re.compile(
-    r"((?:time(?:stamp)?|duration|elapsed|took|latency|_at|_ms|\bts)(?:_[a-z]{1,8})?"
-    r"""["']? ?[:=] ?["']?)\d[\d.]{0,30}""",
+_CLOCK_FIELD = re.compile(r"""[:=] ?["']?\d[\d.]{0,30}""")
+_CLOCK_NAME = re.compile(
+    r"""(?:time(?:stamp)?|duration|elapsed|took|latency|_at|_ms|\bts)(?:_?(?:[mn]?s|sec(?:ond)?s?))?["']? ?$""",
     re.IGNORECASE,
 )
 _PENDING = re.compile(
@@ -51,14 +53,19 @@ _PENDING = re.compile(
 _REFUSED = re.compile(r"\b(?:refused|blocked)\b.*\b(?:loop|repeat)|^\W*(?:refused|blocked)\b", re.I)
 _EXIT = re.compile(r"(?:exit(?:ed with)?|return)[ _]?(?:code|status)\W{1,3}?(-?\d+)", re.I)
 _OPENS_BADLY = re.compile(
-    r"\W{0,4}(?:\w*(?:error|exception)\b(?!\W{1,4}(?:null|none|false|0)\b)|fatal\b|fail(?:ed|ure)\b"
-    r"|traceback \(most|\d+ (?:tests? )?failed)",
+    r"\W{0,4}(?:\w{0,60}(?:error|exception)\b(?!\W{1,4}(?:null|none|false|0)\b)|fatal\b"
+    r"|fail(?:ed|ure)\b|traceback \(most)",
     re.IGNORECASE,
 )
-_ERROR_LINE = re.compile(
-    r"error|exception|fail|fatal|panic|denied|not found|no such|cannot|can't|invalid|timed out"
+_SAYS_FAILED = re.compile(
+    r"(?:Error|Exception|ERROR|error|Failure|fatal): |\bFAIL(?:ED)?\b|Traceback \(most"
+    r"|\b[1-9]\d{0,5} (?:tests? )?fail(?:ed|ing|ures?)\b|\b(?:[Dd]id not|[Cc]ould not|[Uu]nable to)\b"
 )
-_RAISED = re.compile(r"^(?:E +)?[\w.]{0,80}(?:Error|Exception)\b.*", re.MULTILINE)
+_ERROR_LINE = re.compile(
+    r"error|exception|fail|fatal|panic|denied|no such|invalid|timed out|unable to"
+    r"|not found|(?:did|could|can) ?not|can't"
+)
+_RAISED = re.compile(r"^(?:E +)?[\w.]{0,80}(?:Error|Exception|\.error)\b.*", re.MULTILINE)
 _MARKUP = re.compile(r"</?[a-z_]{1,30}>")
 _POSITION = re.compile(r"(?<=line )\d+|(?<=:)\d+(?=[:)])|0x[0-9a-f]+")
 
@@ -94,15 +101,20 @@ def as_text(value: Any, what: str) -> str:
 
 
 def _jsonable(value: Any) -> Any:
-    if value is None or isinstance(value, str | int | float):
+    if value is None or isinstance(value, str | int):
         return value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else str(value)
     if isinstance(value, Mapping):
         return {str(key): _jsonable(item) for key, item in value.items()}
     if isinstance(value, Set):
         return sorted(map(_jsonable, value), key=repr)
     if isinstance(value, list | tuple):
         return [_jsonable(item) for item in value]
-    return _jsonable(value.model_dump()) if hasattr(value, "model_dump") else str(value)
+    for name in ("model_dump", "tolist"):  # pydantic's and numpy's
+        if callable(convert := getattr(value, name, None)) and not isinstance(value, type):
+            return _jsonable(convert())
+    return str(value)
 
 
 def read_call(name: str, text: str) -> tuple[str, str, Json | None]:
@@ -151,22 +163,24 @@ def _content_text(part: Text | Media | Opaque) -> str:
 
 
 def result_key(text: str) -> str:
-    """The same for results that differ only in durations and timestamps."""
-    if len(text) <= 2 * _EDGE:
+    """The same for results that differ only in durations and timestamps.
+
+    Of a huge result, only the first and last lines are searched for those.
+    """
+    if len(text) <= _SEARCHED:
         return digest(_timeless(text.strip()))
-    # Cut at line ends, so that a longer duration near the top does not shift the middle.
-    start = max(text.rfind("\n", 0, 200), 0)
-    head = "\n".join(text[start : _EDGE // 2].split("\n", 50)[:50])
-    tail = "\n".join(text[-_EDGE // 2 :].rsplit("\n", 50)[-50:])
-    start += len(head)
-    return digest(_timeless(text[:start]), text[start : -len(tail) or None], _timeless(tail))
+    head = "\n".join(text[: _SEARCHED // 2].split("\n", _EDGE_LINES)[:_EDGE_LINES])
+    tail = "\n".join(text[-_SEARCHED // 2 :].rsplit("\n", _EDGE_LINES)[-_EDGE_LINES:])
+    return digest(_timeless(head), text[len(head) : len(text) - len(tail)], _timeless(tail))
 
 
 def _timeless(text: str) -> str:
-    text = _CLOCK.sub("#", text)
-    if len(text) <= 600:
-        return _CLOCK_FIELD.sub(r"\1#", text)
-    return _CLOCK_FIELD.sub(r"\1#", text)
+    return _CLOCK_FIELD.sub(_without_time, _CLOCK.sub("#", text))
+
+
+def _without_time(field: re.Match[str]) -> str:
+    name = field.string[max(0, field.start() - 24) : field.start()]
+    return "#" if _CLOCK_NAME.search(name) else field[0]
 
 
 def is_pending(text: str) -> bool:
@@ -179,32 +193,54 @@ def is_ours(text: str) -> bool:
     return text.startswith(_OWN_VOICE)
 
 
-def is_refusal(text: str, opening: str) -> bool:
-    """Whether a blocked call's result says that it was not run, in our words or the caller's."""
-    return opening in text[:400] or (len(text) < 400 and bool(_REFUSED.search(text)))
+def is_refusal(text: str) -> bool:
+    """Whether a blocked call's result says, in the caller's own words, that it was not run."""
+    return len(text) < 400 and bool(_REFUSED.search(text))
 
 
-def error_of(text: str, flagged: bool) -> str:
-    """The line that names a failed result's error. Empty when it did not fail, or names none."""
+def error_of(text: str, flagged: bool, looks: bool = False) -> list[str]:
+    """The lines that name a failed result's error, the most telling first. Else none.
+
+    What a call that only `looks` returns may well mention errors without being one.
+    """
     edges = text if len(text) <= 4_000 else f"{text[:1_000]}\n{text[-3_000:]}"
-    if not (flagged or has_failed(edges)):
-        return ""
+    code = exit_code(text)
+    # A harness may put a line of its own before a short error.
+    openings = text.split("\n", 2)[:2] if len(text) <= 400 and not code else [edges]
+    declared = flagged or any(map(_OPENS_BADLY.match, openings))
+    if not (declared or (code != "0" if code else not looks and _says_failed(edges))):
+        return []
     if raised := _RAISED.findall(edges):
-        return shorten(raised[-1], 160)
+        return [shorten(raised[-1], 160)]
     lines = (line.strip() for line in _MARKUP.sub("", _EXIT.sub("", edges)).splitlines())
     worded = [line for line in lines if any(map(str.isalpha, line))]
-    named = next((line for line in worded if _ERROR_LINE.search(line.lower())), "")
-    return shorten(named or (worded[0] if len(worded) == 1 else ""), 160)
+    named = [
+        # A line that ends in a colon only announces the error.
+        shorten(" ".join(worded[place : place + 1 + line.endswith(":")]), 160)
+        for place, line in enumerate(worded)
+        if _ERROR_LINE.search(line.lower())
+    ]
+    if declared and not code:
+        return named[:1] or [shorten(line, 160) for line in worded[:1]]
+    return named[-1:] + named[:-1][:4] or [shorten(w, 160) for w in worded if len(worded) == 1]
 
 
-def has_failed(text: str) -> bool:
-    if code := _EXIT.search(text[:60]) or _EXIT.search(text[-60:]):
-        return code[1] != "0"
-    return bool(_OPENS_BADLY.match(text)) or "Traceback (most recent call last)" in text[:200]
+def exit_code(text: str) -> str:
+    found = _EXIT.search(text[:60]) or _EXIT.search(text[-60:])
+    return found[1] if found else ""
 
 
-def error_key(error: str) -> str:
-    return digest(_POSITION.sub("#", _CLOCK.sub("#", error))) if error else ""
+def is_harmless(error: str, text: str) -> bool:
+    """Whether a command printed this error and still succeeded, which makes it mere noise."""
+    return exit_code(text) == "0" and error.removesuffix("…") in " ".join(text[:2_000].split())
+
+
+def _says_failed(text: str) -> bool:
+    return bool(_SAYS_FAILED.search(text, 0, 300) or _SAYS_FAILED.search(text, len(text) - 300))
+
+
+def error_key(error: list[str]) -> str:
+    return digest(*(_POSITION.sub("#", _CLOCK.sub("#", line)) for line in error)) if error else ""
 
 
 def user_speaks(message: Message) -> bool:

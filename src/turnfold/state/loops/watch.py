@@ -1,113 +1,22 @@
 """Finding loops in a stream of calls and results, in bounded memory and constant time a call."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import Struct, field
 
 from turnfold.events.log import Event
-from turnfold.messages import Message, safe_text, shorten
+from turnfold.messages import Message, safe_text
 from turnfold.state.loops import signs, wording
 from turnfold.state.loops.events import Acted, Escalated, Lifted, LimitsSet, Progressed, Restarted
 from turnfold.state.loops.limits import ERROR_WINDOW, LONGEST_CYCLE, Chosen, Limits, limits_of
+from turnfold.state.loops.trail import OK, Block, Call, Loop, Place, Step, Trail, Verdict
 
-Level = Literal["ok", "warn", "block"]
-
+CALM = 3
+"""An error's warning lapses after this many steps without the error."""
 MOST_SEEN = 256
 MOST_KEPT = 100
 """Of loops, blocks, counts, earned limits and unanswered calls, the newest are kept."""
-
-
-class Verdict(Struct, frozen=True):
-    """A judgement of the latest message, or of one call. It is false when `level` is "block"."""
-
-    level: Level = "ok"
-    kind: str = ""
-    reason: str = ""
-
-    def __bool__(self) -> bool:
-        return self.level != "block"
-
-
-OK = Verdict()
-
-
-class Place(Struct, frozen=True, array_like=True):
-    seq: int = 0
-    ref: str = ""
-
-
-class Call(Struct, array_like=True):
-    name: str
-    key: str
-    label: str
-    looks: bool
-    scripted: bool
-    """Whether it runs commands, which may change things even though it fails."""
-    turn: int = 0
-
-
-class Step(Struct, array_like=True):
-    call: Call
-    key: str
-    """Stands for the call and its result together."""
-    error: str = ""
-    waiting: bool = False
-    wasted: bool = False
-
-
-class Loop(Struct):
-    kind: str
-    level: Level
-    what: str
-    calls: list[str]
-    at: Place
-    last: int = 0
-    count: int = 0
-    wasted: int = 0
-    refused: int = 0
-    subject: str = ""
-
-    @property
-    def verdict(self) -> Verdict:
-        return Verdict(self.level, self.kind, wording.reason(self.kind, self.what))
-
-
-class Block(Struct):
-    call: Call
-    steps: list[str]
-    kind: str
-    what: str
-    at: Place
-
-    @property
-    def verdict(self) -> Verdict:
-        reason = wording.reason(self.kind, self.what)
-        return Verdict("block", self.kind, f"{wording.REFUSAL} {reason}")
-
-
-class Trail(Struct):
-    """What the latest calls add up to. A rewind rebuilds it."""
-
-    open: dict[str, list[Call]] = {}
-    turn: int = 0
-    in_turn: bool = False
-    recent: list[Step] = []
-    runs: list[int] = field(default_factory=lambda: [0] * LONGEST_CYCLE)
-    """For each period, how many steps running have matched the step that far back."""
-    seen: dict[str, bool] = {}
-    revisits: int = 0
-    streak: tuple[Step, int] | None = None
-    """The latest step and how often it came, kept over a lifted block to learn from."""
-    blocks: dict[str, Block] = {}
-    warning: Loop | None = None
-    told: int = 0
-    """When `warning` was last worth telling."""
-    verdict: Verdict = OK
-
-    def start_over(self) -> None:
-        self.recent, self.runs, self.revisits = [], [0] * LONGEST_CYCLE, 0
-        self.warning, self.verdict = None, OK
 
 
 class Watch(Struct):
@@ -140,7 +49,7 @@ class Watch(Struct):
         for result in message.tool_results:
             if waiting := trail.open.get(result.call_id):
                 text = signs.result_text(result)
-                error = signs.error_of(text, result.is_error)
+                error = signs.error_of(text, result.is_error, waiting[0].looks)
                 failed = result.is_error or bool(error)
                 verdicts.append(self._answered(waiting.pop(0), text, error, failed, at))
                 if not waiting:
@@ -157,10 +66,10 @@ class Watch(Struct):
         match event:
             case Acted():
                 text = f"{event.result}\n{event.error}" if event.error else event.result
-                error = signs.error_of(event.error, True) or shorten(event.error, 160)
-                error = error or signs.error_of(event.result, False)
+                trail.turn += 1
                 call = self._call(event.name, event.arguments)
-                trail.verdict = self._answered(call, text, error, bool(error), at)
+                error = signs.error_of(event.error or event.result, bool(event.error), call.looks)
+                trail.verdict = self._answered(call, text, error, bool(error or event.error), at)
             case LimitsSet():
                 self.chosen[event.tool] = self.chosen.get(event.tool, {}) | event.limits
             case Restarted():
@@ -184,19 +93,24 @@ class Watch(Struct):
         looks = signs.only_looks(name, arguments) if looks is None else looks
         return Call(name, key, label, looks, bool(signs.command_of(arguments)), self.trail.turn)
 
-    def _answered(self, call: Call, text: str, error: str, failed: bool, at: Place) -> Verdict:
+    def _answered(
+        self, call: Call, text: str, error: list[str], failed: bool, at: Place
+    ) -> Verdict:
         trail, limits = self.trail, limits_of(self.chosen, call.name)
         block = trail.blocks.get(call.key)
         key = call.key + ("" if limits.strict else signs.result_key(text))
-        if block and key not in block.steps and signs.is_refusal(text, wording.REFUSAL):
+        refused = wording.REFUSAL in text[:400]
+        if block and (
+            refused or ((limits.strict or key not in block.steps) and signs.is_refusal(text))
+        ):
             if loop := self._behind(block):
                 loop.refused += 1
             return block.verdict
-        if signs.is_ours(text) or (not block and wording.REFUSAL in text[:400]):
+        if refused or signs.is_ours(text):
             return block.verdict if block else OK
         known = trail.seen.pop(key, False)
         waiting = limits.poll or (known and not limits.strict and signs.is_pending(text))
-        step = Step(call, key, signs.error_key(error), waiting)
+        step = Step(call, key, self._error_key(error, text), waiting)
         self._follow(step, known)
         if block and key in block.steps:
             if loop := self._behind(block):
@@ -205,8 +119,24 @@ class Watch(Struct):
         if block or (not known and not call.looks and (call.scripted or not failed)):
             trail.blocks = {}
         loop = self._circle(at) or self._same_error(error, limits, at) or self._revisit(limits, at)
-        trail.warning = loop if loop and loop.level == "warn" else trail.warning
+        if loop and loop.level == "warn":
+            trail.warning, trail.calm = loop, 0
+        elif warning := trail.warning:
+            trail.calm += 1
+            if warning.kind == "revisit" or trail.calm >= CALM:
+                trail.warning = None
         return loop.verdict if loop else OK
+
+    def _error_key(self, error: list[str], text: str) -> str:
+        trail = self.trail
+        if error:
+            trail.last_error = error[0]
+        elif trail.last_error and signs.is_harmless(trail.last_error, text):
+            trail.noise, trail.last_error = trail.last_error, ""
+            failed = [step for step in trail.recent if step.error]
+            for step in [step for step in failed if step.error == failed[-1].error]:
+                step.error = ""
+        return "" if error == [trail.noise] else signs.error_key(error)
 
     def _follow(self, step: Step, known: bool) -> None:
         trail = self.trail
@@ -268,7 +198,7 @@ class Watch(Struct):
                 loop.count, loop.wasted = loop.count + older, loop.wasted + older
                 self.wasted += older
                 for label in labels:
-                    self.counts[label] += older // period
+                    self.counts[label] = self.counts.get(label, 0) + older // period
             for step in steps:
                 keys = [other.key for other in steps if other.call.key == step.call.key]
                 trail.blocks[step.call.key] = Block(step.call, keys, kind, what, at)
@@ -277,15 +207,17 @@ class Watch(Struct):
             return loop
         return None
 
-    def _same_error(self, error: str, limits: Limits, at: Place) -> Loop | None:
+    def _same_error(self, error: list[str], limits: Limits, at: Place) -> Loop | None:
         recent = self.trail.recent
-        alike = [step for step in recent if step.error == recent[-1].error] if error else []
-        if len(alike) < limits.errors or recent[-1].waiting:
+        alike = [step for step in recent if step.error == recent[-1].error != ""]
+        # Calls that were made together are one attempt: none could learn from another.
+        attempts = len({step.call.turn for step in alike})
+        if attempts < limits.errors or recent[-1].waiting:
             return None
         since = recent[next(i for i, step in enumerate(recent) if step is alike[0]) :]
         if len({step.call.key for step in since}) < 2:
             return None
-        what = wording.same_error(safe_text(error), len(alike))
+        what = wording.same_error(safe_text(error[0]), attempts)
         return self._warn("same_error", recent[-1].error, what, alike, limits.errors, at)
 
     def _revisit(self, limits: Limits, at: Place) -> Loop | None:

@@ -15,10 +15,11 @@ from turnfold.state.history import backwards, message_of
 from turnfold.state.loops import wording
 from turnfold.state.loops.detector import Detector
 from turnfold.state.loops.events import Acted, LimitsSet
-from turnfold.state.loops.watch import Place, Watch
+from turnfold.state.loops.trail import Place
+from turnfold.state.loops.watch import Watch
 
 REPLAYED = 120
-"""How far back a rewind or a branch looks for patterns, in messages, beyond the newest turn."""
+"""How far back a rewind or a branch looks for patterns, in messages."""
 
 
 class Watched(View):
@@ -56,11 +57,11 @@ class Watched(View):
         """Work out the trail afresh from the end of what is now the history."""
         self.earlier, self.since = list(spans[-REPLAYED:]), record.seq
         messages: list[Record] = []
-        floor, turns = 0, 0
+        floor = 0
         for said in backwards(log, self.earlier):
             messages.append(said)
-            turns += message_of(said).role == "assistant"
-            if len(messages) >= REPLAYED and turns and message_of(said).role != "tool":
+            # Results are of no use without their calls, so go further back for those.
+            if len(messages) >= REPLAYED * (10 if message_of(said).tool_results else 1):
                 floor = said.seq
                 break
         keys = {"", self.key, *(span.context for span in spans)}

@@ -58,8 +58,7 @@ def actions_in(log: Log, stint: Stint) -> list[tuple[int, Action]]:
         for result in message.tool_results:
             if places := waiting.get(result.call_id):
                 place, text = places.pop(0), text_of(result)
-                error = signs.error_of(text, result.is_error)
-                error = error or (shorten(text, 160) or "failed" if result.is_error else "")
+                error = _error(text, result.is_error)
                 found[place] = found[place][0], replace(found[place][1], result=text, error=error)
                 if not places:
                     del waiting[result.call_id]
@@ -92,6 +91,12 @@ def _visible(
 
 def _calls(record: Record) -> list[ToolCall]:
     return [call for call in message_of(record).tool_calls if call.name != TOOL]
+
+
+def _error(text: str, flagged: bool) -> str:
+    """Only a plain failure counts here: the result is shown in any case."""
+    named = signs.error_of(text, flagged, looks=True)
+    return named[0] if named else shorten(text, 160) or "failed" if flagged else ""
 
 
 def _args(call: ToolCall) -> Any:

@@ -25,10 +25,7 @@ def described(text: object, what: str, longest: int = LONGEST_DESCRIPTION) -> st
 
 
 def as_subtasks(given: Any) -> list[Subtask]:
-    items = listed(given)
-    if not isinstance(items, list):
-        raise InvalidInput(f"subtasks must be a list, not {type(items).__name__}.")
-    subtasks = [_as_subtask(item) for item in items]
+    subtasks = [_as_subtask(item) for item in listed(given)]
     for subtask in subtasks:
         described(subtask.description, "A subtask's description")
         if subtask.id != "":
@@ -95,9 +92,7 @@ class Drafting:
         return ids
 
     def _draft(self, node: SubtaskNode, subtask: Subtask) -> Draft:
-        needs = listed(subtask.depends_on)
-        needs = needs if isinstance(needs, list) else [needs]
-        node.depends_on = list(dict.fromkeys(map(self._number_of, needs)))
+        node.depends_on = list(dict.fromkeys(map(self._number_of, listed(subtask.depends_on))))
         fresh = subtask._link is not None or subtask.status == "in_progress"
         status: Status = "pending" if fresh else subtask.status
         return Draft(node.id, node.description, tuple(node.depends_on), status)

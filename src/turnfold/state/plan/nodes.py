@@ -98,11 +98,11 @@ def attached(kind: type[N], link: Link) -> N:
     return node
 
 
-def listed(items: Any) -> Any:
+def listed(items: Any) -> list[Any]:
     """A list of them, where one may stand alone. What is neither is refused when it is added."""
     if isinstance(items, str | Mapping | Node):
         return [items]
-    return list(items) if isinstance(items, Iterable) else [] if items is None else items
+    return list(items) if isinstance(items, Iterable) else [] if items is None else [items]
 
 
 def _dependencies(standing: Standing, link: Link) -> list[Any]:
@@ -190,8 +190,7 @@ def _tasks(standing: Standing, link: Link) -> list[Task]:
     def add(new: list[Task]) -> list[Task]:
         with link.plan._log.writing():
             link.plan._require_current(link)
-            for task in new:
-                link.plan.add_task(task)
+            link.plan._add_tasks(new)
         return attached(Goal, link).tasks
 
     nodes = (attached(Task, Link(link.plan, link.goal, t.number)) for t in standing.tree.tasks)

@@ -72,8 +72,7 @@ class Plan:
                 self._log.emit(GoalSet(text))
                 self._log.emit(Restarted())
             if isinstance(goal, Goal) and goal._link is None:
-                for task in listed(goal.tasks):
-                    self.add_task(task)
+                self._add_tasks(listed(goal.tasks))
                 goal._link = self._link(0)
             return resumed
 
@@ -226,6 +225,19 @@ class Plan:
 
     def _require_current(self, link: Link) -> None:
         self._work.require_current(link)
+
+    def _add_tasks(self, tasks: list[Task]) -> None:
+        """All or none. If one is refused, none of the caller's objects is left attached."""
+        loose = [task for task in tasks if isinstance(task, Task) and task._link is None]
+        inner = (each for task in loose for each in as_subtasks(task.subtasks))
+        nodes: list[Node] = [*loose, *(each for each in inner if each._link is None)]
+        try:
+            for task in tasks:
+                self.add_task(task)
+        except InvalidInput:
+            for node in nodes:
+                node._link = None
+            raise
 
     def _add_subtasks(self, task: Task, subtasks: Subtasks) -> None:
         new = as_subtasks(subtasks)

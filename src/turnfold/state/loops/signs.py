@@ -42,7 +42,8 @@ _CLOCK = re.compile(
 )
 _CLOCK_FIELD = re.compile(r"""[:=] ?["']?\d[\d.]{0,30}""")
 _CLOCK_NAME = re.compile(
-    r"""(?:time(?:stamp)?|duration|elapsed|took|latency|_at|_ms|\bts)(?:_?(?:[mn]?s|sec(?:ond)?s?))?["']? ?$""",
+    r"""(?:time(?:stamp)?|duration|elapsed|took|latency|_at|_ms|\bts)"""
+    r"""(?:_?(?:[mn]?s|sec(?:ond)?s?))?["']? ?$""",
     re.IGNORECASE,
 )
 _PENDING = re.compile(
@@ -59,7 +60,8 @@ _OPENS_BADLY = re.compile(
 )
 _SAYS_FAILED = re.compile(
     r"(?:Error|Exception|ERROR|error|Failure|fatal): |\bFAIL(?:ED)?\b|Traceback \(most"
-    r"|\b[1-9]\d{0,5} (?:tests? )?fail(?:ed|ing|ures?)\b|\b(?:[Dd]id not|[Cc]ould not|[Uu]nable to)\b"
+    r"|\b[1-9]\d{0,5} (?:tests? )?fail(?:ed|ing|ures?)\b"
+    r"|\b(?:[Dd]id not|[Cc]ould not|[Uu]nable to)\b"
 )
 _ERROR_LINE = re.compile(
     r"error|exception|fail|fatal|panic|denied|no such|invalid|timed out|unable to"
@@ -206,8 +208,8 @@ def error_of(text: str, flagged: bool, looks: bool = False) -> list[str]:
     edges = text if len(text) <= 4_000 else f"{text[:1_000]}\n{text[-3_000:]}"
     code = exit_code(text)
     # A harness may put a line of its own before a short error.
-    openings = text.split("\n", 2)[:2] if len(text) <= 400 and not code else [edges]
-    declared = flagged or any(map(_OPENS_BADLY.match, openings))
+    openings = text.split("\n", 2)[:2] if len(text) <= 400 else [edges]
+    declared = flagged or (not code and any(map(_OPENS_BADLY.match, openings)))
     if not (declared or (code != "0" if code else not looks and _says_failed(edges))):
         return []
     if raised := _RAISED.findall(edges):

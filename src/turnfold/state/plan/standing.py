@@ -39,9 +39,12 @@ class Standing:
         return node.status
 
     def task_status(self, task: TaskNode) -> Status:
-        statuses = set(map(self.status, self.tree.of(task)))
+        nodes = self.tree.of(task)
+        statuses = set(map(self.status, nodes))
         if "blocked" in statuses:
             return "blocked"
+        if any(node.status == "failed" and self.tree.holder(node) for node in nodes):
+            return "in_progress"  # it has another attempt coming
         return _overall(statuses) if statuses or not task.replans else "completed"
 
     def goal_status(self) -> Status:

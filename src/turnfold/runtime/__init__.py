@@ -1,0 +1,40 @@
+"""A small, complete agent, built on turnfold's public names alone. Its loop is in `working`."""
+
+from turnfold.errors import needs_extra
+
+with needs_extra("runtime"):
+    from turnfold.runtime.asking import Progress
+    from turnfold.runtime.current import (
+        CTX,
+        get_context,
+        get_context_names,
+        get_full_context,
+        get_runtime,
+        get_temp_contexts,
+        no_context,
+    )
+    from turnfold.runtime.errors import CodeError, ModelError, SandboxError
+    from turnfold.runtime.models import Model
+    from turnfold.runtime.runtime import Outcome, Runtime
+    from turnfold.runtime.sandbox import Execution, Sandbox
+    from turnfold.runtime.sandbox.local import LocalSandbox
+
+__all__ = [
+    "CTX",
+    "CodeError",
+    "Execution",
+    "LocalSandbox",
+    "Model",
+    "ModelError",
+    "Outcome",
+    "Progress",
+    "Runtime",
+    "Sandbox",
+    "SandboxError",
+    "get_context",
+    "get_context_names",
+    "get_full_context",
+    "get_runtime",
+    "get_temp_contexts",
+    "no_context",
+]

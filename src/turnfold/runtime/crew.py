@@ -1,0 +1,95 @@
+"""Claiming subtasks and running them: in "main", or several at once in contexts of their own."""
+
+import contextvars
+import dataclasses
+import itertools
+import queue
+import threading
+from collections.abc import Callable, Iterable
+from typing import Self
+
+from turnfold import Context, Conversation, Subtask
+from turnfold.runtime.asking import name_of
+from turnfold.runtime.current import RUNNING
+
+
+class Crew:
+    def __init__(
+        self,
+        conversation: Conversation,
+        size: int,
+        attempt: Callable[[Subtask, Context, bool], None],
+    ) -> None:
+        self._conversation, self._size = conversation, size
+        self._attempt = attempt
+        self._busy: dict[int, Subtask] = {}
+        """By the number of the kernel that each uses."""
+        self._places: dict[Subtask, tuple[int, Context]] = {}
+        self._ended: queue.SimpleQueue[tuple[int, BaseException | None]] = queue.SimpleQueue()
+
+    def take(self, subtasks: Iterable[Subtask]) -> None:
+        """Start as many of these as there is room for."""
+        for subtask in subtasks:
+            free = [kernel for kernel in range(self._size) if kernel not in self._busy]
+            if not free:
+                return
+            if subtask in self._busy.values():
+                continue
+            resumed = subtask.status == "in_progress"
+            kernel, context = self._places.get(subtask) or (free[0], self._context_for(subtask))
+            kernel = kernel if kernel in free else free[0]
+            self._claim(subtask, context)
+            self._busy[kernel], self._places[subtask] = subtask, (kernel, context)
+            if self._size == 1:
+                self._attempt(subtask, context, resumed)
+                self._ended.put((kernel, None))
+            else:
+                job = (self._work, kernel, subtask, context, resumed)
+                threading.Thread(
+                    target=contextvars.copy_context().run, args=job, daemon=True
+                ).start()
+
+    def wait(self) -> bool:
+        """Wait for one to end, and raise what it raised. False if none was under way."""
+        if not self._busy:
+            return False
+        kernel, error = self._ended.get()
+        del self._busy[kernel]
+        if error:
+            raise error
+        return True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        """After a fault or at a limit, the others go as far as they can. Ctrl-C waits for none."""
+        while self._size > 1 and self._busy and isinstance(error, Exception):
+            del self._busy[self._ended.get()[0]]
+
+    def _work(self, kernel: int, subtask: Subtask, context: Context, resumed: bool) -> None:
+        state = RUNNING.get()
+        RUNNING.set(state and dataclasses.replace(state, kernel=kernel))
+        try:
+            self._attempt(subtask, context, resumed)
+        except BaseException as error:
+            self._ended.put((kernel, error))
+        else:
+            self._ended.put((kernel, None))
+
+    def _context_for(self, subtask: Subtask) -> Context:
+        """The one that it was cut off in, if any, whatever the size of that crew."""
+        contexts = self._conversation.contexts
+        known = set(contexts.get_context_names())
+        if subtask.worker in known:
+            return contexts.get_context(subtask.worker)
+        if self._size == 1:
+            return self._conversation
+        first = f"subtask_{subtask.id}"
+        names = itertools.chain([first], (f"{first}_{n}" for n in itertools.count(2)))
+        return contexts.get_context(next(n for n in names if n not in known), branch_from="main")
+
+    def _claim(self, subtask: Subtask, context: Context) -> None:
+        if not context.plan.claim(name_of(context), subtask=subtask):
+            context.plan.release(subtask)
+            context.plan.claim(name_of(context), subtask=subtask)

@@ -1,0 +1,112 @@
+"""The command that starts Python, inside bubblewrap where that works."""
+
+import os
+import shutil
+import site
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from turnfold.runtime.sandbox.folder import PRIVATE
+
+HOME = "/home/user"
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
+_SETTINGS = ("/etc/ld.so.cache", "/etc/alternatives", "/etc/fonts", "/etc/matplotlibrc")
+
+
+@dataclass(frozen=True)
+class Launch:
+    """`command` ends in the interpreter. `sockets` is the sockets' folder, as it will see it."""
+
+    command: list[str]
+    environment: dict[str, str]
+    sockets: str
+
+
+def unconfined(folder: Path, sockets: Path) -> Launch:
+    environment = _environment(str(folder), Path(sys.executable), packages(), str(sockets))
+    # With this, the kernel ends by itself when its parent is killed.
+    environment["JPY_PARENT_PID"] = str(os.getpid())
+    return Launch([sys.executable], environment, str(sockets))
+
+
+def confined(bwrap: str, folder: Path, sockets: Path, memory: int) -> Launch:
+    python = Path(sys.executable).resolve()
+    if not python.is_relative_to(base := Path(sys.base_prefix).resolve()):
+        python = base / "bin" / "python{}.{}".format(*sys.version_info)
+    known = _options(bwrap)
+    command = [bwrap, "--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
+    command += ["--unshare-user", "--disable-userns"] * ("--disable-userns" in known)
+    command += ["--hostname", "sandbox", "--proc", "/proc", "--dev", "/dev"]
+    for scratch in ("/tmp", "/dev/shm"):
+        command += ["--size", str(memory)] * ("--size" in known) + ["--tmpfs", scratch]
+    # Not the whole prefix, which may be a project or a home folder.
+    needed = [python, base / "lib", base / "lib64", *packages()]
+    for path in [*map(Path, (*_SYSTEM, *_SETTINGS)), *needed]:
+        command += ["--ro-bind-try", str(path), str(_inside(path))]
+    command += ["--symlink", str(_inside(python)), "/run/bin/python"]
+    command += ["--symlink", str(_inside(python)), "/run/bin/python3"]
+    command += ["--bind", str(sockets), "/run/kernel", "--bind", str(folder), HOME]
+    command += ["--tmpfs", f"{HOME}/{PRIVATE}"] * (folder / PRIVATE).is_dir()
+    command += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", HOME, str(_inside(python))]
+    seen = [_inside(path) for path in packages()]
+    environment = _environment(HOME, Path("/run/bin/python"), seen, "/tmp")
+    if _inside(base) != base:
+        environment["LD_LIBRARY_PATH"] = str(_inside(base / "lib"))
+    return Launch(command, environment, "/run/kernel")
+
+
+def find_bubblewrap() -> str | None:
+    """Its path, if it can start Python here. Many containers and some systems forbid it."""
+    bwrap = shutil.which("bwrap")
+    return bwrap if bwrap and _works(bwrap) else None
+
+
+def packages() -> list[Path]:
+    own = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+    return [Path(path).resolve() for path in (*own, *site.getsitepackages()) if Path(path).is_dir()]
+
+
+@cache
+def _works(bwrap: str) -> bool:
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            launch = confined(bwrap, Path(scratch), Path(scratch), 2**20)
+            command = [*launch.command, "-c", "pass"]
+            subprocess.run(
+                command, env=launch.environment, capture_output=True, timeout=60, check=True
+            )
+        except (OSError, subprocess.SubprocessError):
+            return False
+    return True
+
+
+@cache
+def _options(bwrap: str) -> list[str]:
+    return subprocess.run([bwrap, "--help"], capture_output=True, text=True).stdout.split()
+
+
+def _inside(path: Path) -> Path:
+    """Where the sandbox sees a path. It moves only if the work folder would cover it."""
+    return Path(f"/run/host{path}") if path.is_relative_to(HOME) else path
+
+
+def _environment(home: str, python: Path, packages: list[Path], scratch: str) -> dict[str, str]:
+    return {
+        "HOME": home,
+        "USER": "user",
+        "LANG": "C.UTF-8",
+        "PATH": f"{python.parent}:/usr/local/bin:/usr/bin:/bin",
+        "PYTHONPATH": os.pathsep.join(map(str, packages)),
+        "PYTHONNOUSERSITE": "1",
+        "IPYTHONDIR": f"{scratch}/ipython",
+        "MPLCONFIGDIR": f"{scratch}/matplotlib",
+        "XDG_CACHE_HOME": f"{scratch}/cache",
+        "XDG_DATA_HOME": f"{scratch}/data",
+        # Each thread of these reserves buffers that count against the memory limit.
+        "OPENBLAS_NUM_THREADS": "2",
+        "OMP_NUM_THREADS": "2",
+    }

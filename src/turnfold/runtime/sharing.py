@@ -1,0 +1,94 @@
+"""Letting code in the sandbox read the conversation's contexts and values, as they stand.
+
+The code asks through Jupyter's `input()` channel, so it needs neither a network nor the store.
+Questions are JSON. Only answers are pickled, and only the sandbox unpickles.
+"""
+
+import base64
+import json
+import pickle
+from collections.abc import Iterable
+from types import SimpleNamespace
+from typing import Any
+
+from turnfold import Conversation, Message
+
+_MARK = "\0turnfold"
+SETUP = f"""
+def _turnfold():
+    import base64, collections.abc, json, pickle, types
+
+    def ask(*question):
+        reply = input({_MARK!r} + json.dumps(question, default=list))
+        worked, answer = pickle.loads(base64.b64decode(reply))
+        if not worked:
+            raise LookupError(answer)
+        return answer
+
+    class Context:
+        def __init__(self, name="main"):
+            self.name = name
+        messages = property(lambda self: ask("messages", self.name))
+        __repr__ = lambda self: f"<Context {{self.name!r}}>"
+
+    class Contexts(collections.abc.Mapping):
+        def __getitem__(self, name):
+            if name not in ask("names"):
+                raise KeyError(name)
+            return Context(name)
+        __iter__ = lambda self: iter(ask("names"))
+        __len__ = lambda self: len(ask("names"))
+
+    contexts = Contexts()
+    return dict(
+        CTX=contexts,
+        get_context=lambda name="main": contexts[name],
+        get_context_names=lambda: ask("names"),
+        get_temp_contexts=lambda: {{name: Context(name) for name in ask("temporary")}},
+        get_full_context=lambda names=None: ask("timeline", names),
+        values=types.SimpleNamespace(
+            get=lambda key, default=None: (ask("latest", key) or [default])[0],
+            get_history=lambda key: ask("history", key),
+        ),
+    )
+
+# As builtins, they come back when code has used one of the names and deleted it.
+vars(__import__("builtins")).update(_turnfold())
+del _turnfold
+"""
+_NOBODY = "\x04"
+"""Makes a plain `input()` raise EOFError."""
+
+
+def answer(conversation: Conversation, prompt: str) -> str:
+    if not prompt.startswith(_MARK):
+        return _NOBODY
+    try:
+        reply = pickle.dumps((True, _look_up(conversation, json.loads(prompt[len(_MARK) :]))))
+    except Exception as error:
+        reply = pickle.dumps((False, str(error)))
+    return base64.b64encode(reply).decode()
+
+
+def _look_up(conversation: Conversation, question: Any) -> Any:
+    contexts, values = conversation.contexts, conversation.values
+    match question:
+        case ["names"]:
+            return contexts.get_context_names()
+        case ["temporary"]:
+            return list(contexts.get_temp_contexts())
+        case ["timeline", names]:
+            return _plain(contexts.get_full_context(names))
+        case ["messages", str(name)] if name in contexts.get_context_names():
+            return _plain(contexts.get_context(name).messages)
+        case ["latest", str(key)]:
+            value = values.get(key, missing := object())
+            return [] if value is missing else [value]
+        case ["history", str(key)]:
+            return values.get_history(key)
+    raise LookupError("The conversation has no such thing to read.")
+
+
+def _plain(messages: Iterable[Message]) -> list[SimpleNamespace]:
+    fields = ("role", "content", "text", "context", "timestamp", "ref", "is_error")
+    return [SimpleNamespace(**{name: getattr(m, name) for name in fields}) for m in messages]

@@ -1,0 +1,48 @@
+"""The tools on offer, and running a model's calls to them."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+from turnfold import Context, Message, ToolCall
+from turnfold.runtime import wording
+from turnfold.runtime.asking import Asker
+from turnfold.runtime.current import RUNNING, running
+from turnfold.runtime.errors import SandboxError
+from turnfold.runtime.tools import Tool
+
+
+class Toolbox:
+    def __init__(self, tools: Iterable[Tool], turnfolds_own: Iterable[Any] = ()) -> None:
+        self._tools = {tool.name: tool for tool in tools}
+        self.schemas = [*(tool.schema for tool in self._tools.values()), *turnfolds_own]
+
+    def dispatch(self, context: Context, call: ToolCall, asker: Asker) -> Message:
+        """The result or the error is recorded. A sandbox that cannot run also ends the run."""
+        faults: list[SandboxError] = []
+
+        def run(name: str, arguments: dict[str, Any]) -> Any:
+            if name not in self._tools:
+                raise LookupError(
+                    wording.NO_SUCH_TOOL.format(name=name, names=", ".join(self._tools))
+                )
+            try:
+                return call_tool(self._tools[name], self._tools[name].checked(arguments))
+            except SandboxError as fault:
+                faults.append(fault)
+                raise
+
+        asker.check()
+        asker.tell("call", f"{call.name} {call.arguments}", context)
+        result = context.dispatch(call, run)
+        if faults:
+            raise faults[0]
+        asker.tell("error" if result.is_error else "result", result.content, context)
+        return result
+
+
+def call_tool(tool: Tool, arguments: dict[str, Any]) -> Any:
+    state = RUNNING.get()
+    assert state
+    with running(dataclasses.replace(state, in_tool=True)):
+        return tool(arguments)

@@ -106,6 +106,7 @@ def test_a_table_loads_right_however_it_was_saved(workspace, upload, name):
         ("who;sum, net\nA, B;1,5\nC, D;2,5\n", {"who": ["A, B", "C, D"], "sum, net": [1.5, 2.5]}),
         ("day;sum\n01.02.2024;1.234,5\n", {"day": ["01.02.2024"], "sum": [1234.5]}),
         ("phone,sum\n912 345 678,1.5\n", {"phone": ["912 345 678"], "sum": [1.5]}),
+        ("Report\n\na,b\nx,y\nz,w\n", {"a": ["x", "z"], "b": ["y", "w"]}),
         ("#,name\n1,x\n", {"#": [1], "name": ["x"]}),
     ],
     ids=lambda value: value[:12] if isinstance(value, str) else "",

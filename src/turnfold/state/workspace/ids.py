@@ -57,10 +57,13 @@ class Rewriter:
     @classmethod
     def of(cls, facts: Facts) -> "Rewriter":
         real = [*map(facts.path_of, facts.files), *facts.made_paths(), *facts.uploads]
-        together = "\n".join(real)
-        inside = [id_ for id_ in facts.ids if id_ in together]
-        kept = tuple(path for path in real if any(id_ in path for id_ in inside))
-        return cls(dict(facts.ids), kept, min(map(len, facts.ids), default=0))
+        sizes = set(map(len, facts.ids))
+
+        def holds_id(path: str) -> bool:
+            pieces = (path[at : at + n] for n in sizes for at in range(len(path) - n + 1))
+            return not facts.ids.keys().isdisjoint(pieces)
+
+        return cls(dict(facts.ids), tuple(filter(holds_id, real)), min(sizes, default=0))
 
     def __call__(self, text: str) -> str:
         if len(text) < self.shortest:

@@ -70,7 +70,8 @@ def header_row(rows: Sequence[Row]) -> int | None:
         set_apart = order + 1 < len(filled) and filled[order + 1][0] > place + 1
         least = usual if set_apart else max(min(2, usual), (usual + 1) // 2)
         # A table's index may have no heading, and its rows may end in a separator.
-        wide = len(row) >= width or (len(row) == width - 1 and not _is_heading(filled, order + 1))
+        one_short = len(row) == width - 1 and not set_apart and not _is_heading(filled, order + 1)
+        wide = len(row) >= width or one_short
         if wide and (_filled(row) >= least or (not _filled(row[:1]) and _filled(row) == usual - 1)):
             return place
     return filled[0][0]

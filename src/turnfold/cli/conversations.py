@@ -116,7 +116,7 @@ def timeline(
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show the messages of all contexts in the order that they came, a line each."""
+    """Show the messages of all contexts in time order."""
     from turnfold.cli import views
 
     messages = _existing(name, store).contexts.get_full_context(context or None)
@@ -178,7 +178,7 @@ def export(
     ] = None,
     store: Store = None,
 ) -> None:
-    """Write a conversation's whole log as JSON Lines, which import reads back."""
+    """Write a conversation's whole log as JSON Lines, for import."""
     import json
 
     from turnfold.replay.exports import export_lines
@@ -231,7 +231,7 @@ def import_(
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
-    """Add an export or a transcript to the store: all of it or nothing, and never over another."""
+    """Add an export or a transcript to the store. It never overwrites."""
     from turnfold.cli import views
     from turnfold.cli.transcripts import tell_left_out
     from turnfold.replay.importing import import_file

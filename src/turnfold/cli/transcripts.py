@@ -77,7 +77,7 @@ def fit(
     ],
     budget: Budget = "32k",
 ) -> None:
-    """Print the messages, fitted to a budget, as JSON in their own format."""
+    """Fit messages to a budget, and print them in their own format."""
     from turnfold.replay.requests import fitted
     from turnfold.replay.transcripts import read_transcript
     from turnfold.tokens import parse_amount

@@ -1,0 +1,188 @@
+import json
+
+import pytest
+
+from tests.support.runs import as_lines, chat_run, saved, step
+from turnfold import InvalidInput
+from turnfold.replay.files import NoTranscript
+from turnfold.replay.transcripts import read_transcript, read_transcripts
+
+USE = {"type": "tool_use", "id": "t1", "name": "ls", "input": {}}
+RESULT = {"type": "tool_result", "tool_use_id": "t1", "content": "a.py"}
+ITEMS = [
+    {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "Go"}]},
+    {"type": "function_call", "call_id": "t1", "name": "ls", "arguments": "{}"},
+    {"type": "function_call_output", "call_id": "t1", "output": "a.py"},
+]
+BLOCKS = [
+    {"role": "user", "content": "Go"},
+    {"role": "assistant", "content": [USE]},
+    {"role": "user", "content": [RESULT]},
+]
+CHAT = [{"role": "user", "content": "Go"}, *step(1, {}, "a.py", "ls")]
+SAID = [("user", "Go"), ("assistant", "ls({})"), ("tool", "a.py")]
+RULES = {"role": "system", "content": "Rules"}
+
+
+def said(transcript):
+    return [(message.role, message.text) for message in transcript.messages]
+
+
+@pytest.mark.parametrize("write", [json.dumps, as_lines])
+@pytest.mark.parametrize(
+    ("messages", "format"), [(CHAT, "openai"), (ITEMS, "responses"), (BLOCKS, "anthropic")]
+)
+def test_a_list_of_messages_is_recognised_in_each_shape(tmp_path, messages, format, write):
+    transcript = read_transcript(saved(tmp_path, write(messages)))
+    assert (said(transcript), transcript.format, transcript.name) == (SAID, format, "run")
+
+
+@pytest.mark.parametrize(
+    ("body", "kind"),
+    [
+        ({"messages": [RULES, *CHAT]}, "OpenAI Chat request"),
+        ({"instructions": "Rules", "input": ITEMS}, "OpenAI Responses request"),
+        ({"system": [{"type": "text", "text": "Rules"}], "messages": BLOCKS}, "Anthropic request"),
+    ],
+)
+def test_a_request_brings_its_system_prompt_and_tools(tmp_path, body, kind):
+    tools = [{"name": "ls", "parameters": {"type": "object"}}]
+    transcript = read_transcript(saved(tmp_path, {"model": "m", "tools": tools, **body}))
+    assert said(transcript) == [("system", "Rules"), *SAID]
+    assert (transcript.kind, transcript.tools) == (kind, tools)
+
+
+def test_roles_may_be_in_any_letter_case(tmp_path):
+    loud = [{**message, "role": message["role"].upper()} for message in CHAT]
+    assert said(read_transcript(saved(tmp_path, loud))) == SAID
+
+
+def test_chat_messages_with_cache_markers_are_still_chat(tmp_path):
+    marked = {"type": "text", "text": "Rules", "cache_control": {"type": "ephemeral"}}
+    run = [{"role": "system", "content": [marked]}, *CHAT]
+    assert read_transcript(saved(tmp_path, run)).format == "openai"
+
+
+def test_a_logged_response_is_the_last_reply_and_loses_its_usage(tmp_path):
+    reply = {"choices": [{"message": {"content": "Done"}}], "usage": {"prompt_tokens": 9_000}}
+    transcript = read_transcript(saved(tmp_path, {"messages": CHAT, "response": reply}))
+    assert said(transcript) == [*SAID, ("assistant", "Done")]
+    assert transcript.messages[-1].response is None
+
+
+def test_a_log_of_every_request_is_one_run_until_the_history_starts_anew(tmp_path):
+    run = chat_run(3)
+    log = [{"request": {"messages": messages}} for messages in (run[:2], run[:4], run[:6], CHAT)]
+    path = saved(tmp_path, as_lines(log), "calls.jsonl")
+    first, second = read_transcripts(path)
+    assert (first.name, len(first.messages)) == ("calls-1", 6)
+    assert first.left_out == {"superseded request": 2}
+    assert said(second) == SAID
+    with pytest.raises(InvalidInput, match="holds 2 runs"):
+        read_transcript(path)
+
+
+def test_a_stray_line_among_requests_is_not_skipped(tmp_path):
+    with pytest.raises(InvalidInput, match="line 2: this is not a request"):
+        read_transcripts(saved(tmp_path, as_lines([{"messages": CHAT}, {"note": 1}])))
+
+
+@pytest.mark.parametrize("value", [{"name": "a package"}, [], [1, 2], {"messages": []}, "3"])
+def test_other_json_is_said_to_hold_no_messages(tmp_path, value):
+    with pytest.raises(NoTranscript, match="holds no messages"):
+        read_transcript(saved(tmp_path, value))
+
+
+def claude(role, content, reply_id=None, **more):
+    usage = {"id": reply_id, "type": "message", "usage": {"input_tokens": 5}} if reply_id else {}
+    return {"type": role, "message": {"role": role, "content": content, **usage}, **more}
+
+
+def test_claude_code_blocks_of_one_reply_are_one_message(tmp_path):
+    records = [
+        {"type": "summary", "summary": "Listing"},
+        claude("user", "Go", uuid="u1"),
+        claude("user", "Go", uuid="u1"),
+        claude("assistant", [{"type": "text", "text": "Looking."}], "m1"),
+        claude("assistant", [USE], "m1"),
+        claude("user", [RESULT]),
+        claude("assistant", [{**USE, "id": "t2"}], "m1"),
+        claude("user", "A subagent's task", isSidechain=True),
+        claude("user", [{**RESULT, "tool_use_id": "t2"}]),
+        claude("user", "This session is being continued", isCompactSummary=True),
+    ]
+    transcript = read_transcript(saved(tmp_path, as_lines(records)))
+    assert [message.role for message in transcript.messages] == [
+        "user",
+        "assistant",
+        "tool",
+        "tool",
+    ]
+    assert [call.id for call in transcript.messages[1].tool_calls] == ["t1", "t2"]
+    assert (transcript.kind, transcript.format) == ("Claude Code", "anthropic")
+    assert transcript.left_out == {
+        "summary record": 1,
+        "repeated record": 1,
+        "subagent message": 1,
+        "compaction summary record": 1,
+    }
+
+
+def test_a_claude_code_subagents_own_file_is_read_whole(tmp_path):
+    records = [claude(m["role"], m["content"], isSidechain=True) for m in BLOCKS]
+    assert said(read_transcript(saved(tmp_path, as_lines(records)))) == SAID
+
+
+def test_codex_items_are_read_and_their_echoes_are_counted(tmp_path):
+    records = [
+        {"type": "session_meta", "payload": {"base_instructions": {"text": "Rules"}}},
+        {"type": "event_msg", "payload": {"type": "user_message", "message": "Go"}},
+        *({"type": "response_item", "payload": item} for item in ITEMS),
+    ]
+    transcript = read_transcript(saved(tmp_path, as_lines(records)))
+    assert said(transcript) == [("system", "Rules"), *SAID]
+    assert (transcript.kind, transcript.left_out) == ("Codex", {"event_msg record": 1})
+
+
+def test_early_codex_files_with_bare_items_are_read(tmp_path):
+    records = [{"id": "s", "instructions": None}, {"record_type": "state"}, *ITEMS]
+    assert said(read_transcript(saved(tmp_path, as_lines(records)))) == SAID
+
+
+def test_swe_agent_results_find_their_calls(tmp_path):
+    history = [
+        {**CHAT[0], "agent": "main"},
+        {**CHAT[1], "thought": "", "action": "ls"},
+        {"role": "tool", "content": "a.py", "tool_call_ids": ["c1"]},
+    ]
+    transcript = read_transcript(saved(tmp_path, {"trajectory": [], "history": history}))
+    assert [message.original for message in transcript.messages[::2]] == CHAT[::2]
+    assert (said(transcript), transcript.kind) == (SAID, "SWE-agent")
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "key", "reply"),
+    [
+        ({"trajectory": []}, "history", {"content": "Look.\n```\nls -a\n```", "action": "ls -a\n"}),
+        (
+            {"trajectory_format": "mini-swe-agent-1"},
+            "messages",
+            {"content": "Look.\n\n```bash\nls -a\n```", "extra": {"response": {}}},
+        ),
+    ],
+)
+def test_a_command_written_as_text_becomes_a_call_with_a_result(tmp_path, wrapper, key, reply):
+    run = [CHAT[0], {"role": "assistant", **reply}, {"role": "user", "content": "a.py"}]
+    _, reply, result = read_transcript(saved(tmp_path, {**wrapper, key: run})).messages
+    assert reply.text == 'Look.\nbash({"command": "ls -a"})'
+    assert set(reply.original) == {"role", "content", "tool_calls"}
+    assert (result.role, result.tool_results[0].call_id) == ("tool", reply.tool_calls[0].id)
+
+
+def test_a_mini_swe_agent_reply_with_two_commands_ran_neither(tmp_path):
+    reply = {"role": "assistant", "content": "```bash\na\n```\n```bash\nb\n```"}
+    run = [CHAT[0], reply, {"role": "user", "content": "One only."}, {"role": "exit"}]
+    path = saved(tmp_path, {"trajectory_format": "mini-swe-agent-1.1", "messages": run})
+    transcript = read_transcript(path)
+    assert [message.original for message in transcript.messages] == run[:3]
+    assert transcript.left_out == {"exit record": 1}

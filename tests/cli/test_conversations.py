@@ -166,3 +166,11 @@ def test_a_failed_import_does_not_even_make_a_store(tmp_path):
     assert "line 10: message.content must be" in command("import", path).problem
     assert "--name" in command("import", "-", stdin=json.dumps(chat_run())).problem
     assert not Path(os.environ["TURNFOLD_STORE"]).exists()
+
+
+def test_export_writes_the_plan_and_loops_as_files(till, tmp_path):
+    till.plan.load_or_init("Mend the till")
+    assert command("export", "till", "--state", tmp_path / "state").status == 0
+    written = sorted(path.name for path in (tmp_path / "state").iterdir())
+    assert written == ["history.jsonl", "loops.json", "state.json"]
+    assert "Mend the till" in (tmp_path / "state" / "state.json").read_text()

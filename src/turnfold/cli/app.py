@@ -24,6 +24,7 @@ Store = Annotated[
 ]
 Budget = Annotated[str, typer.Option(metavar="TOKENS", help="Input tokens: 32000, 32k or 32,000.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Open = Annotated[bool, typer.Option("--open", help="Open the result in the web inspector.")]
 
 
 def _show_version(asked: bool) -> None:

@@ -188,9 +188,9 @@ def export(
         raise InvalidInput("--state writes its own files, so it takes no --output or --format.")
     conversation = _existing(name, store)
     if state:
-        from importlib import import_module
+        from turnfold.cli.plan import write_state
 
-        import_module("turnfold.cli.plan").write_state(conversation, state)
+        write_state(conversation, state)
     elif format:
         _write([json.dumps(whole(conversation.messages, format.value), indent=2)], output)
     else:

@@ -5,23 +5,20 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from turnfold.cli.terminal import complain, console, counted, one_line
-from turnfold.conversation.conversation import Conversation, open
+from turnfold.conversation.conversation import open
 from turnfold.conversation.core import check_name
 from turnfold.errors import BudgetTooSmall, InvalidInput
 from turnfold.messages import Json, shorten
-from turnfold.replay import exports
 from turnfold.replay.files import NoTranscript, files_under
-from turnfold.replay.importing import as_name
+from turnfold.replay.importing import as_name, keep
 from turnfold.replay.measures import Replay, replay
 from turnfold.replay.transcripts import Transcript, read_transcripts
-from turnfold.store.catalog import listing
-from turnfold.store.database import MEMORY, connect
+from turnfold.store.database import MEMORY
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,15 +105,5 @@ class Replayer:
             transcript.kind,
             len(transcript.messages),
             transcript.left_out,
-            self._saved(conversation) if self._save else None,
+            keep(conversation, self._store, self._name) if self._save else None,
         )
-
-    def _saved(self, conversation: Conversation) -> str:
-        """A name that is taken gets a number, so that nothing is overwritten."""
-        database, base = connect(self._store), self._name or conversation.name
-        with database.session(write=True):
-            taken = {name for name, _ in listing(database, base)}
-            names = (f"{base}-{number}" if number > 1 else base for number in count(1))
-            name = next(name for name in names if name not in taken)
-            exports.copy(conversation, database, name)
-        return name

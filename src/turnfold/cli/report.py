@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from importlib import import_module
 from typing import NamedTuple
 
 from rich.console import Console
@@ -13,6 +14,7 @@ from rich.text import Text
 from turnfold.cli.chart import Bar, chart
 from turnfold.cli.replaying import Run
 from turnfold.cli.terminal import console, counted, one_line
+from turnfold.errors import needs_extra
 from turnfold.messages import Json, shorten
 from turnfold.replay.measures import POLICIES, Call, figures
 
@@ -173,3 +175,9 @@ def print_commands(out: Console, name: str, store: str | None) -> None:
         out.print(
             one_line(f"  In the {purpose + ':':<15}turnfold {command}{option}"), soft_wrap=True
         )
+
+
+def require_inspector() -> None:
+    """Say that the server's packages are missing before the work, and not after it."""
+    with needs_extra("server"):
+        import_module("turnfold.server.app")

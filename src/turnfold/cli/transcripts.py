@@ -5,11 +5,9 @@ from typing import Annotated
 
 import typer
 
-from turnfold.cli.app import AsJson, Budget, Store, app
+from turnfold.cli.app import AsJson, Budget, Open, Store, app
 from turnfold.cli.terminal import complain, counted, print_json
 from turnfold.errors import InvalidInput
-
-Open = Annotated[bool, typer.Option("--open", help="Open the result in the web inspector.")]
 
 
 def _price(what: str) -> typer.models.OptionInfo:
@@ -42,7 +40,7 @@ def replay(
     the transcripts of Claude Code, Codex, SWE-agent and mini-swe-agent, gzipped or not.
     """
     from turnfold.cli.replaying import Replayer
-    from turnfold.cli.report import Prices, print_report, report_json
+    from turnfold.cli.report import Prices, print_report, report_json, require_inspector
     from turnfold.state.sent import CACHE_READ, CACHE_WRITE
     from turnfold.tokens import parse_amount
 
@@ -92,13 +90,3 @@ def tell_left_out(left_out: Mapping[str, int]) -> None:
     if left_out:
         kinds = (counted(number, kind) for kind, number in left_out.items())
         complain(f"Left out: {', '.join(kinds)}.")
-
-
-def require_inspector() -> None:
-    """Say that the server's packages are missing before the work, and not after it."""
-    from importlib import import_module
-
-    from turnfold.errors import needs_extra
-
-    with needs_extra("server"):
-        import_module("turnfold.server.app")

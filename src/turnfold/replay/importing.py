@@ -1,12 +1,14 @@
 """Adding what a file holds to a store."""
 
 from collections import Counter
+from itertools import count
 
 from turnfold.conversation.conversation import Conversation, existing, open
 from turnfold.errors import LONGEST_NAME, InvalidInput, check_name
 from turnfold.replay import exports
 from turnfold.replay.files import load
 from turnfold.replay.transcripts import transcripts_in
+from turnfold.store.catalog import listing
 from turnfold.store.database import MEMORY, Location, connect
 
 
@@ -34,6 +36,17 @@ def import_file(
         for conversation, its_name in zip(found, names, strict=True):
             exports.copy(conversation, database, its_name)
     return [existing(its_name, database) for its_name in names], left_out
+
+
+def keep(conversation: Conversation, store: Location, name: str | None = None) -> str:
+    """Copy a conversation to a store. A name that is taken gets a number."""
+    database, base = connect(store), name or conversation.name
+    with database.session(write=True):
+        taken = {name for name, _ in listing(database, base)}
+        names = (f"{base}-{number}" if number > 1 else base for number in count(1))
+        free = next(name for name in names if name not in taken)
+        exports.copy(conversation, database, free)
+    return free
 
 
 def as_name(text: str) -> str:

@@ -1,0 +1,46 @@
+"""`turnfold demo`."""
+
+from typing import Annotated
+
+import typer
+
+from turnfold.cli.app import Open, Store, app
+
+
+@app.command()
+def demo(
+    save: Annotated[bool, typer.Option("--save", help="Keep the run as a conversation.")] = False,
+    open_: Open = False,
+    store: Store = None,
+) -> None:
+    """Watch a scripted agent fold, get killed, resume and recall.
+
+    It needs no key, model or network, and leaves nothing behind without --save.
+    """
+    from pathlib import Path
+    from tempfile import TemporaryDirectory
+
+    from turnfold.cli.demo_story import tell
+    from turnfold.cli.report import print_commands, require_inspector
+    from turnfold.cli.serve import open_inspector
+    from turnfold.cli.terminal import console
+    from turnfold.replay.importing import keep
+
+    if open_:
+        require_inspector()
+    out = console()
+    with TemporaryDirectory(prefix="turnfold-demo-", ignore_cleanup_errors=True) as folder:
+        place: str | None = str(Path(folder, "demo.db"))
+        conversation = tell(out, str(place))
+        name = conversation.name
+        if save:
+            place, name = store, keep(conversation, store, name)
+            out.print(f"\nSaved as '{name}'.")
+        if open_:
+            open_inspector(place, name)
+        elif save:
+            print_commands(out, name, store)
+        else:
+            out.print("\nNext", style="bold")
+            out.print("  turnfold demo --open     see each of these prompts in the web inspector")
+            out.print("  turnfold replay PATH     measure turnfold on your own agent's transcripts")

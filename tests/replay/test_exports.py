@@ -97,7 +97,10 @@ def changed(place, **fields):
 @pytest.mark.parametrize(
     ("change", "expected"),
     [
-        (lambda lines: lines.pop(), "line 4: the export ends after 3 events, but its header says 4"),
+        (
+            lambda lines: lines.pop(),
+            "line 4: the export ends after 3 events, but its header says 4",
+        ),
         (lambda lines: lines.pop(2), "line 3: event 2 should be here"),
         (changed(0, version=2), "line 1: this export has version 2. Upgrade"),
         (changed(0, name=""), "line 1: A conversation's name must be"),

@@ -105,7 +105,7 @@ def changed(place, **fields):
         (changed(0, version=2), "line 1: this export has version 2. Upgrade"),
         (changed(0, name=""), "line 1: A conversation's name must be"),
         (changed(2, type="future.thing"), "line 3: this event is damaged, or from a newer"),
-        (changed(2, original={"role": "robot"}), "line 3: .*original.role is 'robot'"),
+        (changed(2, original={"role": "robot"}), "line 3: .*original.role: is 'robot'"),
         (changed(2, tokens=[]), "line 3: .*a count for each part"),
         (changed(2, original={"$bytes": "!"}), "line 3: this event is damaged"),
         (changed(1, type="settings.changed"), "line 2: the first event"),

@@ -133,6 +133,12 @@ def test_a_claude_code_subagents_own_file_is_read_whole(tmp_path):
     assert said(read_transcript(saved(tmp_path, as_lines(records)))) == SAID
 
 
+def test_a_claude_code_message_is_kept_whatever_its_record_is_called(tmp_path):
+    records = [claude(m["role"], m["content"]) for m in BLOCKS]
+    records[0]["type"] = "human"
+    assert said(read_transcript(saved(tmp_path, as_lines(records)))) == SAID
+
+
 def test_codex_items_are_read_and_their_echoes_are_counted(tmp_path):
     records = [
         {"type": "session_meta", "payload": {"base_instructions": {"text": "Rules"}}},

@@ -157,7 +157,9 @@ def work(store: str, name: str, stalls: bool) -> None:
         conversation.user(TASK)
         conversation.plan.load_or_init("Audit the line limits of the network clients")
         conversation.plan.add_task("Find each limit", [f"Read {path}" for path in MODULES])
-        conversation.workspace.update_sandbox(python_version=platform.python_version())
+        conversation.workspace.update_sandbox(
+            folder=LIBRARY.as_posix(), python_version=platform.python_version()
+        )
     done = [message for message in conversation.messages if message.role == "tool"]
     _converse(conversation, _audit(), run, done)
 

@@ -44,7 +44,7 @@ def claude_code(records: list[Node]) -> Found | None:
         kind, uuid = _word(record, "type"), record.get("uuid")
         if not kind:
             raise record.error("a Claude Code record must be an object with a type.")
-        if kind not in ("user", "assistant"):
+        if kind not in ("user", "assistant") and not record.at("message").get("role"):
             found.left_out[f"{kind} record"] += 1
         elif is_main and record.get("isSidechain"):
             found.left_out["subagent message"] += 1

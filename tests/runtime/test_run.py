@@ -298,3 +298,17 @@ def test_a_plan_that_the_user_made_is_worked_as_it_is(start):
     runtime = start(agent("unused", Hello=["Hello."], Bye=["Bye."]), conversation)
     assert runtime.run("Greet").answer == "Hello.\n\nBye."
     assert runtime.provider.requests[0].turns[0]["content"] == "Be brief."
+
+
+def test_code_that_is_written_out_is_run_but_not_when_the_answer_quotes_it(start, sandbox):
+    block = "Like this:\n```python\nprint({})\n```".format
+    runtime = start([plan("Work"), block("1 / 0"), block("6 * 7"), block("6 * 7")], sandbox=sandbox)
+    assert runtime.run("Do it").steps == 4
+    assert runtime.provider.requests[-1].results[1:] == ["42"]
+    assert not runtime.provider.refusals
+
+
+def test_a_new_plan_still_follows_what_was_completed(start):
+    plans = [plan("Load", "Bad"), json.dumps({"subtasks": ["Better"]})]
+    runtime = start(agent(plans, Load=["Loaded."], Bad=["FAILED"], Better=["Found."]))
+    assert runtime.run("Find it").answer == "Found."

@@ -3,6 +3,7 @@
 import io
 import os
 import socket
+import subprocess
 import threading
 
 import psutil
@@ -197,3 +198,13 @@ def test_files_are_reached_by_the_paths_that_code_uses(tmp_path):
 def test_a_bad_limit_is_refused(tmp_path, limit):
     with pytest.raises(InvalidInput, match=next(iter(limit))):
         LocalSandbox(tmp_path, **limit)
+
+
+@needs_bubblewrap
+def test_a_virtual_environment_in_the_work_folder_is_read_only(tmp_path, monkeypatch):
+    (tmp_path / ".venv").mkdir()
+    monkeypatch.setattr("sys.prefix", str(tmp_path / ".venv"))
+    launch = confinement.confined(confinement.find_bubblewrap(), tmp_path, tmp_path, 2**20)
+    command = [*launch.command, "-c", "open('.venv/added.pth', 'w')"]
+    ran = subprocess.run(command, env=launch.environment, capture_output=True, text=True)
+    assert "Read-only file system" in ran.stderr

@@ -12,6 +12,9 @@ from turnfold import Context, Conversation, Subtask
 from turnfold.runtime.asking import name_of
 from turnfold.runtime.current import RUNNING
 
+_LEASE = 86_400
+"""A slow model is silent for long, and a resumed run does not wait for a lease to end."""
+
 
 class Crew:
     def __init__(
@@ -90,6 +93,6 @@ class Crew:
         return contexts.get_context(next(n for n in names if n not in known), branch_from="main")
 
     def _claim(self, subtask: Subtask, context: Context) -> None:
-        if not context.plan.claim(name_of(context), subtask=subtask):
+        if not context.plan.claim(name_of(context), subtask=subtask, lease=_LEASE):
             context.plan.release(subtask)
-            context.plan.claim(name_of(context), subtask=subtask)
+            context.plan.claim(name_of(context), subtask=subtask, lease=_LEASE)

@@ -1,6 +1,5 @@
 """Having the model write Python for one request, until it runs."""
 
-import re
 import uuid
 
 from turnfold import Context, Conversation, Message
@@ -8,8 +7,6 @@ from turnfold.runtime import wording
 from turnfold.runtime.asking import Asker
 from turnfold.runtime.errors import CodeError
 from turnfold.runtime.toolbox import Toolbox
-
-_FENCED = re.compile(r"^```(?:python3?|py)?[ \t]*\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
 def jit(
@@ -40,11 +37,6 @@ def jit(
 
 
 def _try(branch: Context, asker: Asker, toolbox: Toolbox) -> list[Message]:
-    reply = asker.ask(branch, toolbox.schemas)
-    if not reply.tool_calls:
-        # Small models often write the code out instead of calling the tool.
-        code = "\n".join(_FENCED.findall(reply.content)) or reply.content
-        if not code.strip():
-            return [branch.tool(wording.NO_REPLY, name="run_python", is_error=True)]
-        branch.assistant(tool_calls=[{"name": "run_python", "arguments": {"code": code}}])
-    return [toolbox.dispatch(branch, call, asker) for call in branch.pending_calls]
+    toolbox.adopt_code(branch, asker.ask(branch, toolbox.schemas), bare=True)
+    results = [toolbox.dispatch(branch, call, asker) for call in branch.pending_calls]
+    return results or [branch.tool(wording.NO_REPLY, name="run_python", is_error=True)]

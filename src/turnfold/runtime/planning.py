@@ -45,9 +45,8 @@ def replan(conversation: Conversation, asker: Asker, blocked: Subtask, *, parall
         shape=json.dumps({"subtasks": [shape]}),
     )
     reply = _ask(conversation, asker, request + notes, _object(subtasks=subtasks))
-    own = {subtask.id for subtask in task.subtasks}
-    left = [subtask for subtask in task.subtasks if subtask.status != "completed"]
-    outside = sorted({needed for subtask in left for needed in subtask.depends_on} - own)
+    left = [s for s in task.subtasks if s.status not in ("completed", "in_progress")]
+    outside = sorted({needed for s in left for needed in s.depends_on} - {s.id for s in left})
     listed = _items(reply, "subtasks") or [
         subtask for given in _items(reply, "tasks") for subtask in _items(given, "subtasks")
     ]

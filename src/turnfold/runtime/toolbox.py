@@ -1,6 +1,7 @@
 """The tools on offer, and running a model's calls to them."""
 
 import dataclasses
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,11 +12,23 @@ from turnfold.runtime.current import RUNNING, running
 from turnfold.runtime.errors import SandboxError
 from turnfold.runtime.tools import Tool
 
+_FENCED = re.compile(r"^```(?:python3?|py)[ \t]*\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
 
 class Toolbox:
     def __init__(self, tools: Iterable[Tool], turnfolds_own: Iterable[Any] = ()) -> None:
         self._tools = {tool.name: tool for tool in tools}
         self.schemas = [*(tool.schema for tool in self._tools.values()), *turnfolds_own]
+
+    def adopt_code(self, context: Context, reply: Message, *, bare: bool = False) -> None:
+        """Small models often write code out instead of calling the tool. Make the call for them.
+
+        With `bare`, a reply that marks no Python block is taken to be all code.
+        """
+        code = "\n".join(_FENCED.findall(reply.content))
+        code = code or (reply.content.strip().strip("`") if bare else "")
+        if code.strip() and not reply.tool_calls and "run_python" in self._tools:
+            context.assistant(tool_calls=[{"name": "run_python", "arguments": {"code": code}}])
 
     def dispatch(self, context: Context, call: ToolCall, asker: Asker) -> Message:
         """The result or the error is recorded. A sandbox that cannot run also ends the run."""

@@ -36,7 +36,6 @@ class Work:
                 conversation.user(goal)
             planning.make_plan(conversation, self.asker, goal, parallel=parallel)
         self.asker.tell("plan", "", conversation)
-        cut_off = [s for s in subtasks_of(conversation) if s.status == "in_progress"]
         with Crew(conversation, self.parallel, self.attempt) as crew:
             while True:
                 for subtask in subtasks_of(conversation):
@@ -45,7 +44,8 @@ class Work:
                         self.asker.tell("plan", subtask.failure_reason, conversation)
                         break
                 else:
-                    crew.take([s for s in cut_off if s.status == "in_progress"] + plan.ready())
+                    begun = [s for s in subtasks_of(conversation) if s.status == "in_progress"]
+                    crew.take(begun + plan.ready())
                     if not crew.wait():
                         return
 
@@ -79,6 +79,8 @@ class Work:
             if len(replies) >= self.subtask_steps:
                 return wording.TOO_MANY_STEPS.format(steps=self.subtask_steps)
             replies.append(self.asker.ask(context, self.toolbox.schemas))
+            if len(replies) == 1 or context.messages[-2].is_error:  # else it may only quote code
+                self.toolbox.adopt_code(context, replies[-1])
         answer = replies[-1].content.strip()
         if was_cut_off(replies[-1]):
             return wording.CUT_OFF

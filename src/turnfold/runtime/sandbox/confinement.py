@@ -50,6 +50,9 @@ def confined(bwrap: str, folder: Path, sockets: Path, memory: int) -> Launch:
     command += ["--symlink", str(_inside(python)), "/run/bin/python"]
     command += ["--symlink", str(_inside(python)), "/run/bin/python3"]
     command += ["--bind", str(sockets), "/run/kernel", "--bind", str(folder), HOME]
+    if (prefix := Path(sys.prefix).resolve()).is_relative_to(folder) and prefix != folder:
+        # What is written to a project's virtual environment would later run unconfined.
+        command += ["--ro-bind", str(prefix), f"{HOME}/{prefix.relative_to(folder)}"]
     command += ["--tmpfs", f"{HOME}/{PRIVATE}"] * (folder / PRIVATE).is_dir()
     command += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", HOME, str(_inside(python))]
     seen = [_inside(path) for path in packages()]

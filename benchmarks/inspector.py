@@ -50,6 +50,7 @@ def main() -> None:
         record(store, calls)
         with serving_process("--store", str(store)) as url, chromium() as browser:
             page = browser.new_page()
+            page.set_default_timeout(0)
             page.goto(f"{url}/healthz")
             print(f"| {calls:,} calls (target for opening: {TARGET_MS:,} ms) | ms |\n|---|---:|")
             for label, query, shown in visits:

@@ -180,3 +180,16 @@ def test_a_long_run_gets_an_overview_that_moves_the_detail(page, visit, site):
     click_column(page, page.locator(".overview .plot"), 0.4)
     expect(page.locator(".caption")).to_contain_text("calls 201–400")
     expect(page.locator("#call h2 a")).to_have_text(re.compile(r"Call 2[78]\d"))
+
+
+def test_copying_keeps_long_numbers_and_needs_no_clipboard_api(page, visit, site):
+    conversation = site.new()
+    conversation.user("Go")
+    conversation.assistant(tool_calls=[{"name": "get", "arguments": {"id": 2**60 + 1}}])
+    conversation.tool("Found")
+    request = conversation.prompt().to_anthropic()
+    visit(conversation)
+    page.evaluate("navigator.clipboard.writeText = null")  # as on plain HTTP
+    page.get_by_role("button", name="Anthropic").click()
+    expect(page.locator("#copied")).to_contain_text("Copied")
+    assert json.loads(page.evaluate("navigator.clipboard.readText()")) == request

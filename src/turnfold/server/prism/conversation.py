@@ -58,6 +58,8 @@ class Wanted(BaseModel):
 def conversation_page(request: Request, path: str, wanted: Annotated[Wanted, Query()]) -> Response:
     conversation: Conversation = request.app.state.opened.existing(path or wanted.name)
     log = conversation._log
+    if wanted.view == "calls" and wanted.q.strip():
+        sighting(log, wanted.context, wanted.q)  # the long part, before the log is held still
     with log.reading():
         version = version_of(log.id, log.head)
         if reply := unchanged(request, version):
@@ -100,7 +102,6 @@ def _calls(conversation: Conversation, wanted: Wanted) -> dict[str, Any]:
         "history": inspection.history(wanted.fate, wanted.page),
         "seen": seen,
         "stays": sliced(seen.stays if seen else [], wanted.stays),
-        "recorded": seen.recorded() if seen and not seen.stays else [],
     }
 
 

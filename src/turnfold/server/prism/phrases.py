@@ -3,15 +3,17 @@
 import json
 import re
 from dataclasses import dataclass
+from itertools import islice
 from typing import cast
 
 from turnfold.events.core import Entry, Folded, Prompted, ToolsOffered
 from turnfold.events.log import Log
 from turnfold.fold.showing import show
 from turnfold.messages import Message, leaves, safe_text
-from turnfold.state.history import message_of
+from turnfold.state.history import message_of, recorded
 
 LONGEST_PHRASE = 1_000
+_BATCH = 160
 _REMEMBERED = 8
 _MOST_RECORDED = 5
 
@@ -36,13 +38,14 @@ class Sighting:
     def __init__(self, log: Log, context: str, phrase: str) -> None:
         self.pattern = pattern_of(phrase)
         self.stays: list[Stay] = []
+        self.recorded: list[Message] = []
+        """If no prompt held the phrase: the first few messages, of any context, that do."""
         self._log = log
         self._context = context
         self._read = 0
         self._base = 0
         self._kinds: frozenset[str] = frozenset()
         self._searched = 0
-        self._recorded: list[Message] = []
 
     @property
     def calls(self) -> int:
@@ -52,19 +55,31 @@ class Sighting:
         return any(stay.first <= number <= stay.last for stay in self.stays)
 
     def catch_up(self) -> None:
-        for record in self._log.read("prompt", self._context, after=self._read):
-            self._take(cast(Prompted, record.event))
-            self._read = record.seq
+        """In batches, so that an agent which shares this log is not kept waiting by a long look."""
+        more = True
+        while more:
+            with self._log.reading():
+                more = self._read_prompts() or (not self.stays and self._read_messages())
 
-    def recorded(self) -> list[Message]:
-        """The first few messages of any context that hold the phrase, sent or not."""
-        for record in self._log.read("message", after=self._searched):
-            if len(self._recorded) == _MOST_RECORDED:
-                break
-            if self._is_in(message := message_of(record)):
-                self._recorded.append(message)
-            self._searched = record.seq
-        return self._recorded
+    def _read_prompts(self) -> bool:
+        records = list(islice(self._log.read("prompt", self._context, after=self._read), _BATCH))
+        prompts = [cast(Prompted, record.event) for record in records]
+        if seqs := [entry.seq for p in prompts for entry in p.added if entry.seq]:
+            # One query puts them in the log's cache, where each would otherwise take its own.
+            list(self._log.read("message", self._context, after=min(seqs) - 1, upto=max(seqs)))
+        for record, prompted in zip(records, prompts, strict=True):
+            self._take(prompted)
+            self._read = record.seq
+        return bool(records)
+
+    def _read_messages(self) -> bool:
+        if len(self.recorded) >= _MOST_RECORDED:
+            return False
+        records = list(islice(recorded(self._log, after=self._searched), _BATCH))
+        self.recorded += filter(self._is_in, map(message_of, records))
+        del self.recorded[_MOST_RECORDED:]
+        self._searched = records[-1].seq if records else self._searched
+        return bool(records)
 
     def _take(self, prompted: Prompted) -> None:
         entries, kinds = prompted.added, set(self._kinds)
@@ -102,10 +117,11 @@ class Sighting:
 
 def sighting(log: Log, context: str, phrase: str) -> Sighting:
     """The last few are kept, since stepping through calls asks the same question each time."""
-    known: dict[tuple[str, str], Sighting] = log.local.setdefault("prism.phrases", {})
-    found = known.pop((context, phrase), None) or Sighting(log, context, phrase)
-    known[context, phrase] = found
-    if len(known) > _REMEMBERED:
-        del known[next(iter(known))]
+    with log.reading():
+        known: dict[tuple[str, str], Sighting] = log.local.setdefault("prism.phrases", {})
+        found = known.pop((context, phrase), None) or Sighting(log, context, phrase)
+        known[context, phrase] = found
+        if len(known) > _REMEMBERED:
+            del known[next(iter(known))]
     found.catch_up()
     return found

@@ -2,12 +2,18 @@
 
 import { on, refresh } from "./page.js";
 
+// An id in a tool call's arguments may have more digits than a JavaScript number holds.
+const exactly = (key, value, read) =>
+  read && Number.isInteger(value) && !Number.isSafeInteger(value)
+    ? JSON.rawJSON(read.source)
+    : value;
+
 export async function api(method, url, body) {
   const sent = body && { body: JSON.stringify(body), headers: { "Content-Type": "application/json" } };
   const reply = await fetch(url, { method, ...sent }).catch(() => {
     throw new Error("The server did not answer. Try again.");
   });
-  const answer = await reply.json().catch(() => ({}));
+  const answer = await reply.text().then((text) => JSON.parse(text, exactly)).catch(() => ({}));
   if (reply.status === 401) throw new Error("You are signed out. Sign in in a new tab, and try again.");
   if (!reply.ok) throw new Error(answer.detail ?? `The server answered ${reply.status}.`);
   return answer;

@@ -13,6 +13,8 @@ export async function fetchPage(url, options = {}) {
   const reply = await fetch(url, { cache: "no-store", ...options });
   if (reply.status === 304) return null;
   if (reply.status === 401) throw new SignedOut();
+  // A store that is down for a moment must not take the page, and what was typed, with it.
+  if (reply.status >= 500) throw new Error(`The server answered ${reply.status}.`);
   const page = new DOMParser().parseFromString(await reply.text(), "text/html");
   if (!page.querySelector("main")) throw new Error(`The server answered ${reply.status}.`);
   localise(page);
@@ -32,12 +34,14 @@ export async function go(url, { replace = false } = {}) {
   moving?.abort();
   const mine = (moving = new AbortController());
   moves += 1;
+  document.body.classList.add("waiting");
   try {
     show(await fetchPage(location.href, { signal: mine.signal }));
   } catch (error) {
     if (!mine.signal.aborted) standing(error);
   } finally {
     if (moving === mine) moving = null;
+    document.body.classList.toggle("waiting", Boolean(moving));
   }
 }
 

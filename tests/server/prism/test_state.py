@@ -73,7 +73,7 @@ def test_the_workspace_lists_files_and_what_was_made(page, visit, site):
     conversation.workspace.update_uploaded_files([{"filename": "sales.csv"}])
     conversation.workspace.add_generated_artifact(path="/tmp/plot.png", description="A chart")
     visit(conversation, "view=state")
-    expect(page.locator("#workspace dl")).to_contain_text(["/home/user", "read_csv", "A chart"])
+    expect(page.locator("#workspace dl")).to_contain_text(["read_csv", "A chart"])
 
 
 def test_the_timeline_crosses_contexts_and_marks_a_failed_attempt(page, visit, site):

@@ -2,7 +2,9 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Literal, get_args
 
 from turnfold.conversation.context import Context
@@ -12,8 +14,9 @@ from turnfold.server.prism.paging import Page, page_of, sliced
 
 Filter = Literal[Fate, "left"]
 
-_MOST_LISTED, _STILL_LISTED = 8, 3
-"""A longer run of cached steps is gathered under one line, but for its last few."""
+_LONG_RUN = 6
+_ALWAYS_LISTED = 3
+"""The newest cached rows, which lead up to what is new."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,12 +51,17 @@ class Inspection:
         self.fates = {fate: fates[fate] for fate in get_args(Fate)}
 
     @property
-    def cached(self) -> tuple[list[Row], list[Row], list[Row]]:
-        """The cached prefix: its lead, the steps that are gathered, and the rest."""
+    def cached(self) -> Iterator[list[Row]]:
+        """The cached prefix, a row at a time, but for long runs of steps that need no attention."""
         rows = [row for row in self.rows if row.block.cached]
-        lead = sum(row.block.kind in ("system", "brief", "digest") for row in rows)
-        rest = len(rows) - _STILL_LISTED if len(rows) - lead > _MOST_LISTED else lead
-        return rows[:lead], rows[lead:rest], rows[rest:]
+
+        def is_plain(row: Row) -> bool:
+            return not row.found and row.block.kind not in ("system", "brief", "digest")
+
+        for plain, group in groupby(rows[:-_ALWAYS_LISTED], is_plain):
+            run = list(group)
+            yield from [run] if plain and len(run) >= _LONG_RUN else ([row] for row in run)
+        yield from ([row] for row in rows[-_ALWAYS_LISTED:])
 
     @property
     def uncached(self) -> list[Row]:

@@ -3,6 +3,13 @@
 import { api, report } from "./api.js";
 import { fetchPage, on } from "./page.js";
 
+function revealMarks() {
+  for (const mark of document.querySelectorAll("[open] .text > mark:first-of-type")) {
+    if (mark.revealed !== mark.textContent) mark.parentElement.scrollTop = mark.offsetTop - 28;
+    mark.revealed = mark.textContent;
+  }
+}
+
 on("toggle", "details[data-original]", async (row) => {
   const holder = row.querySelector("[data-own]");
   if (!row.open || holder.loaded) return;
@@ -10,8 +17,7 @@ on("toggle", "details[data-original]", async (row) => {
     const page = await fetchPage(row.dataset.original);
     holder.loaded = Boolean(page.querySelector("#original"));
     holder.replaceChildren(page.querySelector("#original > *, #problem"));
-    const mark = holder.querySelector("mark");
-    if (mark) holder.firstChild.scrollTop = mark.offsetTop - 24;
+    revealMarks();
   } catch {
     holder.textContent = "The server did not answer. Close this and open it to try again.";
   }
@@ -47,7 +53,5 @@ async function copy(text) {
   }
 }
 
-document.addEventListener("shown", () => {
-  const note = document.querySelector("#copied");
-  if (note) note.textContent = "";
-});
+document.addEventListener("shown", revealMarks);
+revealMarks();

@@ -1,5 +1,6 @@
 import json
 import math
+import zlib
 from datetime import date
 
 import pytest
@@ -94,32 +95,47 @@ def changed(place, **fields):
     return change
 
 
+def from_the_future(lines):
+    last = lines[-1]
+    last["event"] = {"type": "future.thing"}
+    last["crc"] = zlib.crc32(json.dumps([last["seq"], last["time"], last["event"]]).encode())
+
+
 @pytest.mark.parametrize(
     ("change", "expected"),
     [
         (
             lambda lines: lines.pop(),
-            "line 4: the export ends after 3 events, but its header says 4",
+            "line 5: the export ends after 4 events, but its header says 5",
         ),
         (lambda lines: lines.pop(2), "line 3: event 2 should be here"),
         (changed(0, version=2), "line 1: this export has version 2. Upgrade"),
         (changed(0, name=""), "line 1: A conversation's name must be"),
-        (changed(2, type="future.thing"), "line 3: this event is damaged, or from a newer"),
-        (changed(2, original={"role": "robot"}), "line 3: .*original.role: is 'robot'"),
-        (changed(2, tokens=[]), "line 3: .*a count for each part"),
-        (changed(2, original={"$bytes": "!"}), "line 3: this event is damaged"),
-        (changed(1, type="settings.changed"), "line 2: the first event"),
-        (changed(4, base=99), "its events do not fit together"),
+        (changed(2, original={"role": "robot"}), "line 3: this event was changed or damaged"),
+        (changed(2, original={"$bytes": "!"}), "line 3: this event was changed or damaged"),
+        (changed(4, number=7), "line 5: this event was changed or damaged"),
+        (changed(4, base=2), "line 5: this event was changed or damaged"),
+        (changed(5, value=["bytes"]), "line 6: this event was changed or damaged"),
+        (from_the_future, "line 6: this event is from a newer turnfold"),
     ],
 )
 def test_an_export_that_was_damaged_is_refused(change, expected):
     conversation = turnfold.open(store=":memory:")
     conversation.user("Hello")
     conversation.prompt()
+    conversation.values.add("key", b"x")
     lines = [json.loads(line) for line in export_lines(conversation)]
     change(lines)
     with pytest.raises(InvalidInput, match=rf"^out\.jsonl[,:] {expected}"):
         imported(as_lines(lines))
+
+
+def test_an_export_may_be_reformatted():
+    conversation = turnfold.open(store=":memory:")
+    conversation.extend(chat_run(1))
+    values = map(json.loads, export_lines(conversation))
+    text = "\r\n".join(json.dumps(v, indent=2, sort_keys=True, ensure_ascii=False) for v in values)
+    assert events(imported(text)) == events(conversation)
 
 
 def test_an_export_is_whole_while_another_writer_appends(store):

@@ -8,6 +8,7 @@ import base64
 import json
 import math
 import re
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from itertools import repeat
 from typing import Any
@@ -16,11 +17,9 @@ import msgspec
 
 from turnfold.conversation.conversation import Conversation, existing
 from turnfold.conversation.core import check_name
-from turnfold.errors import InvalidInput, InvalidMessage, StoreError
-from turnfold.events.core import Created, Said
+from turnfold.errors import InvalidInput, StoreError
 from turnfold.events.log import Event, Record
 from turnfold.formats.plain import MAX_DEPTH
-from turnfold.formats.reading import parse
 from turnfold.replay.files import Node
 from turnfold.store.database import MEMORY, Database, connect
 from turnfold.store.journal import Journal, event_type
@@ -29,7 +28,6 @@ FORMAT, VERSION = "turnfold-export", 1
 
 # Two lone surrogates side by side would be read back as one character.
 _BETWEEN_HALVES = re.compile("(?<=[\ud800-\udbff])(?=[\udc00-\udfff])")
-_LAST_TIME = 253_402_300_799_000_000  # the end of the year 9999
 _TAGS: dict[str, Callable[[Any], Any]] = {
     "$bytes": lambda text: base64.b64decode(text, validate=True),
     "$float": float,
@@ -47,7 +45,8 @@ def export_lines(conversation: Conversation) -> Iterator[str]:
         yield json.dumps({"format": FORMAT, "version": VERSION, "name": log.name, "events": head})
         for record in log.read(None, upto=head):
             event = _tagged(msgspec.to_builtins(record.event, builtin_types=(bytes,)))
-            yield json.dumps({"seq": record.seq, "time": record.time, "event": event})
+            crc = _crc(record.seq, record.time, event)
+            yield json.dumps({"seq": record.seq, "time": record.time, "crc": crc, "event": event})
 
 
 def is_export(values: list[Node]) -> bool:
@@ -70,13 +69,7 @@ def read_export(values: list[Node]) -> Conversation:
         name = check_name(header.get("name"), "A conversation's name")
     except InvalidInput as error:
         raise header.error(str(error)) from error
-    conversation = _restored(records, connect(MEMORY), name)
-    try:
-        _exercise(conversation)
-    except Exception as error:  # any of the views can trip over events that were edited by hand
-        problem = "its events do not fit together, so it was changed or damaged. Export it again."
-        raise InvalidInput(f"{header.file.name}: {problem}") from error
-    return conversation
+    return _restored(records, connect(MEMORY), name)
 
 
 def copy(conversation: Conversation, database: Database, name: str) -> None:
@@ -96,45 +89,26 @@ def _restored(records: Iterable[Record], database: Database, name: str) -> Conve
     return existing(name, database)
 
 
-def _exercise(conversation: Conversation) -> None:
-    """Derive every kind of state once, and rebuild the newest prompts."""
-    log, core = conversation._log, conversation._core
-    for name in conversation.contexts.get_context_names():
-        context = conversation.contexts.get_context(name)
-        list(context.messages)
-        if context.prompt_count:
-            context.prompt_at(context.prompt_count).to_openai()
-        with log.reading():
-            for source in core._state:
-                source.sections(name, conversation.budget)
-
-
 def _record(line: Node, seq: int) -> Record:
-    time, kind = line.get("time"), line.at("event").get("type")
+    time, written = line.get("time"), line.get("event")
     if line.get("seq") != seq:
         raise line.error(f"event {seq} should be here. Lines were removed, added or reordered.")
-    if type(time) is not int or not 0 <= time <= _LAST_TIME or not isinstance(kind, str):
-        raise line.error("an event needs a time in microseconds and a type.")
     try:
-        fields = _untagged(line.get("event"))
-        event: Event = msgspec.convert(
-            fields, event_type(kind.partition(".")[0]), builtin_types=(bytes,)
-        )
-        if isinstance(event, Said):
-            _check_message(event)
-    except (StoreError, TypeError, ValueError, OverflowError, msgspec.MsgspecError) as error:
-        raise line.error(f"this event is damaged, or from a newer turnfold: {error}") from error
-    if isinstance(event, Created) != (seq == 1):
-        raise line.error("the first event, and no other, must be 'settings.created'.")
+        fields = _untagged(written)
+        # Events refer to each other and hold counts, so a changed one would fail much later.
+        if line.get("crc") != _crc(seq, time, written):
+            raise ValueError("it is not as it was exported. Export it again")
+        kind = event_type(fields["type"].partition(".")[0])
+        event: Event = msgspec.convert(fields, kind, builtin_types=(bytes,))
+    except (StoreError, msgspec.MsgspecError) as error:
+        raise line.error("this event is from a newer turnfold. Upgrade turnfold.") from error
+    except (TypeError, ValueError, OverflowError) as error:
+        raise line.error(f"this event was changed or damaged: {error}.") from error
     return Record(seq, time, event)
 
 
-def _check_message(event: Said) -> None:
-    message = parse(event.original, event.format, "original")
-    if len(event.tokens) != len(message.parts):
-        raise InvalidMessage("tokens", "must have a count for each part of the message")
-    if event.ids and len(event.ids) != len(message.tool_calls) + len(message.tool_results):
-        raise InvalidMessage("ids", "must have one for each call and result")
+def _crc(seq: int, time: int, event: Any) -> int:
+    return zlib.crc32(json.dumps([seq, time, event], sort_keys=True).encode())
 
 
 def _is_tagged(value: dict[Any, Any]) -> bool:

@@ -122,6 +122,8 @@ def test_sleeping_between_polls_has_the_polls_limit(agent):
         "real 0m{n}.512s",
         '{{"rows": 0, "elapsed": 0.{n}3, "timestamp": 17000000{n}}}',
         "Finished in {n} seconds",
+        "{n}µs, or {n} minutes",
+        '{{"ts": {n}, "durationMs": {n}}}',
     ],
 )
 def test_results_that_differ_only_in_time_are_the_same(agent, template):

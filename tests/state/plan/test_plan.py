@@ -243,3 +243,10 @@ def test_odd_text_is_kept_exactly_and_shown_safely(store):
     assert again.active.failure_reason == again.active.description == again.probe_state[odd] == odd
     assert b"\0" not in again.get_compact_context().encode()
     assert json.loads(json.dumps(again.to_dict())) == again.to_dict()
+
+
+def test_a_copy_is_unattached_and_keeps_what_it_saw(plan):
+    before = copy.deepcopy(plan.goal)
+    plan.mark_subtask_complete(True)
+    assert before.tasks[0].subtasks[0].status == "pending"
+    assert copy.deepcopy(plan.goal).tasks[0].subtasks[0].attempts == 1

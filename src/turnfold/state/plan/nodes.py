@@ -4,6 +4,7 @@ One that a user makes is plain data. Once it is added to a plan it is attached: 
 fields from the log, so it is always current, and it changes only through the plan's methods.
 """
 
+import copy
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, cast
@@ -47,7 +48,7 @@ class _Field(Generic[T]):
         if node is None:
             return cast(T, self)
         if (link := node._link) is None:
-            return cast(T, node._given.get(self._name, self._default))
+            return cast(T, node._given.get(self._name, copy.copy(self._default)))
         with link.plan._log.reading():
             return self._read(Standing(link.plan._log, link.goal), link)
 
@@ -79,6 +80,12 @@ class Node:
 
     def __hash__(self) -> int:
         return hash(str(getattr(self, "description", "")).strip())
+
+    def __getstate__(self) -> tuple[None, dict[str, Any]]:
+        """A copy or a pickle is unattached, and holds the fields as they now stand."""
+        names = (name for name, each in vars(type(self)).items() if isinstance(each, _Field))
+        given = {name: getattr(self, name) for name in names} if self._link else dict(self._given)
+        return None, {"_given": given, "_link": None}
 
     def _identity(self) -> tuple[str, int]:
         link = cast(Link, self._link)
@@ -130,7 +137,7 @@ class Subtask(Node):
     failure_reason = _Field[str](lambda s, link: s.reason(link.subtask(s).failure), _MARK)
     outcome = _Field[str](lambda s, link: s.reason(link.subtask(s).outcome), _MARK)
     worker = _Field[str](lambda s, link: worker_of(link.subtask(s)), "claim() or release()")
-    actions = _Field[list[Action]](_actions, "record_action()", ())
+    actions = _Field[list[Action]](_actions, "record_action()", [])
 
     def __init__(
         self,

@@ -14,6 +14,9 @@ from turnfold.state.plan.nodes import Link, Subtask
 from turnfold.state.plan.standing import DEFAULT_LEASE, Standing
 from turnfold.state.plan.tree import SubtaskNode, Tree
 
+LONGEST_LEASE = 1e10
+"""As good as for ever, and unlike infinity it survives an export as JSON."""
+
 
 class _Held(threading.local):
     """This thread's claim, so that workers who share a context each finish their own."""
@@ -52,7 +55,7 @@ class Work:
             if not standing.can_start(node, self._context) and not self._is_own(node, name):
                 return None
         if node:
-            self._start(node, "claimed", name, float(lease))
+            self._start(node, "claimed", name, float(min(lease, LONGEST_LEASE)))
             self._held.claim = standing.tree.goal, node.number, node.touched
         return node
 

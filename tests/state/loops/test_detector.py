@@ -66,7 +66,7 @@ def test_the_third_identical_call_is_blocked(agent):
     refused = agent.loops.check("read_file", {"path": "a.py"})
     assert not refused
     assert (refused.level, refused.kind) == ("block", "repetition")
-    assert 'read_file({"path": "a.py"}) was called 3 times' in refused.reason
+    assert '3 times in a row with the same result: read_file({"path": "a.py"})' in refused.reason
     assert agent.loops.check("read_file", {"path": "b.py"})
 
 

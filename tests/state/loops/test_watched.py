@@ -27,7 +27,7 @@ def test_dispatch_refuses_a_blocked_call_and_says_why():
     for _ in range(6):
         refusal = call(conversation, result="it ran")
     assert refusal.is_error
-    assert "ls() was called 3 times in a row with the same result" in refusal.content
+    assert "3 times in a row with the same result: ls()" in refusal.content
     (loop,) = conversation.loops.get_loop_summary()["loops"]
     assert (loop["count"], loop["refused"]) == (3, 6)
     assert conversation.recall(loop["ref"]) == "a.py"

@@ -18,7 +18,7 @@ Last actions:
 Next: Messages
 Checks: ✗ tests pass; ✓ lexer.py exists; coverage: 81
 Loops:
-  Blocked: run_tests() was called 3 times in a row with the same result."""
+  Blocked: Called 3 times in a row with the same result: run_tests()"""
 
 
 @pytest.fixture

@@ -17,11 +17,11 @@ ADVICE = {
 
 
 def repetition(call: str, count: int, strict: bool) -> str:
-    return f"{call} was called {count} times in a row{_same(strict, 'result')}."
+    return f"Called {count} times in a row{_same(strict, 'result')}: {call}"
 
 
 def cycle(calls: Sequence[str], rounds: int, strict: bool) -> str:
-    return f"{', then '.join(calls)} went round {rounds} times{_same(strict, 'results')}."
+    return f"Went round {rounds} times{_same(strict, 'results')}: {', then '.join(calls)}"
 
 
 def same_error(error: str, count: int) -> str:

@@ -121,18 +121,21 @@ def open(
 def existing(name: str, store: Location | Database = None) -> Conversation:
     """As `open`, for those who only look: it makes nothing, and raises `NotFound`."""
     check_name(name, "A conversation's name")
-    return Conversation(Core(Journal(_database(store), name, create=False)))
+    return Conversation(Core(Journal(_database(store, create=False), name, create=False)))
 
 
 def conversations(store: Location = None, prefix: str = "") -> list[str]:
     """The names of a store's conversations, sorted."""
     if not isinstance(prefix, str) or not prefix.isprintable():
         return []
-    return [name for name, _ in catalog.listing(_database(store), prefix)]
+    try:
+        return [name for name, _ in catalog.listing(_database(store, create=False), prefix)]
+    except NotFound:
+        return []
 
 
-def _database(store: Location | Database) -> Database:
-    return store if isinstance(store, Database) else connect(store)
+def _database(store: Location | Database, *, create: bool = True) -> Database:
+    return store if isinstance(store, Database) else connect(store, create=create)
 
 
 def _check_reserve(window: int | None, reserve: int | None) -> None:

@@ -62,7 +62,7 @@ class Core:
     def search(self, query: str, limit: int) -> list[Hit]:
         if not isinstance(query, str) or type(limit) is not int or not 0 <= limit <= MOST_HITS:
             raise InvalidInput(f"search takes text, and a limit from 0 to {MOST_HITS}.")
-        hits = search.find(self.log.database, self.log.id, self.log, query, limit)
+        hits = search.find(self.log, query, limit)
         with self.log.reading():
             others = [hit for source in self.sources() for hit in source.search(query, limit)]
         # Scores from different indexes cannot be compared, so their hits take turns.

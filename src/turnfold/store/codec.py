@@ -1,7 +1,8 @@
 """Events and snapshots as bytes.
 
-A body is one flag byte, then MessagePack, deflated when that pays. Extension types carry what
-MessagePack cannot (lone surrogates, huge integers), and stand for long text that is stored once.
+A body is one flag byte, then MessagePack, deflated when that pays, then a CRC-32 of both.
+Extension types carry what MessagePack cannot (lone surrogates, huge integers), and stand for long
+text that is stored once.
 """
 
 import hashlib
@@ -16,8 +17,9 @@ _DEFLATED, _EXTENDED = 1, 2
 _TEXT, _INTEGER, _BLOB = 1, 2, 3
 _WORTH_DEFLATING = 256
 _WORTH_SHARING = 8_192
+_LONGEST_KEY = 256
 
-DAMAGE = (msgspec.MsgspecError, zlib.error, IndexError, ValueError)
+DAMAGE = (msgspec.MsgspecError, zlib.error, IndexError, TypeError, ValueError)
 """What decoding raises when the bytes are not what was written."""
 
 
@@ -37,6 +39,12 @@ def to_bytes(text: str) -> bytes:
 
 def to_text(data: bytes | memoryview) -> str:
     return bytes(data).decode("utf-8", "surrogatepass")
+
+
+def to_key(text: str) -> bytes:
+    """Text as it is indexed. PostgreSQL refuses long index entries."""
+    data = to_bytes(text)
+    return data if len(data) <= _LONGEST_KEY else b"\xff" + hashlib.sha256(data).digest()
 
 
 def encode(value: Any, blobs: dict[bytes, bytes] | None = None) -> bytes:
@@ -87,11 +95,14 @@ def _extend(value: Any, blobs: dict[bytes, bytes] | None) -> Any:
 
 def _pack(data: bytes, flags: int) -> bytes:
     if len(data) >= _WORTH_DEFLATING:
-        deflated = zlib.compress(data, 3)
+        deflated = zlib.compress(data, 3, -zlib.MAX_WBITS)
         if len(deflated) < len(data):
-            return bytes([flags | _DEFLATED]) + deflated
-    return bytes([flags]) + data
+            data, flags = deflated, flags | _DEFLATED
+    body = flags.to_bytes() + data
+    return body + zlib.crc32(body).to_bytes(4)
 
 
 def _unpack(body: bytes) -> bytes:
-    return zlib.decompress(body[1:]) if body[0] & _DEFLATED else body[1:]
+    if zlib.crc32(body[:-4]).to_bytes(4) != body[-4:]:
+        raise ValueError("its checksum is wrong")
+    return zlib.decompress(body[1:-4], -zlib.MAX_WBITS) if body[0] & _DEFLATED else body[1:-4]

@@ -1,5 +1,7 @@
 """The tables of the current format. A new store starts here; an older one is migrated to it."""
 
+from typing import Any
+
 from sqlalchemy import (
     BigInteger,
     Boolean,
@@ -9,8 +11,12 @@ from sqlalchemy import (
     Integer,
     LargeBinary,
     MetaData,
+    PrimaryKeyConstraint,
+    String,
     Table,
     Text,
+    bindparam,
+    insert,
 )
 
 FORMAT = "0001"
@@ -24,14 +30,18 @@ def _conversation() -> Column[int]:
     return Column("conversation", Integer, owner, primary_key=True, autoincrement=False)
 
 
-version = Table(VERSION_TABLE, metadata, Column("version_num", Text, primary_key=True))
+version = Table(  # as Alembic makes it
+    VERSION_TABLE,
+    metadata,
+    Column("version_num", String(32)),
+    PrimaryKeyConstraint("version_num", name=f"{VERSION_TABLE}_pkc"),
+)
 
 conversations = Table(
     "turnfold_conversations",
     metadata,
     Column("id", Integer, primary_key=True),
     Column("name", Text, nullable=False, unique=True),
-    Column("indexed", BigInteger, nullable=False),  # the last event that search has taken in
     sqlite_autoincrement=True,  # an id is never used again, so a stale handle finds nothing
 )
 
@@ -61,8 +71,18 @@ snapshots = Table(
     _conversation(),
     Column("view", Text, primary_key=True),
     Column("key", LargeBinary, primary_key=True),
+    Column("seq", BigInteger, primary_key=True, autoincrement=False),
     Column("version", Integer, nullable=False),
-    Column("seq", BigInteger, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+)
+
+segments = Table(
+    "turnfold_segments",
+    metadata,
+    _conversation(),
+    Column("version", Integer, primary_key=True, autoincrement=False),
+    Column("shard", Integer, primary_key=True, autoincrement=False),
+    Column("upto", BigInteger, primary_key=True, autoincrement=False),
     Column("body", LargeBinary, nullable=False),
 )
 
@@ -90,3 +110,13 @@ items = Table(
     Column("document", Text),
     Column("content", LargeBinary),
 )
+
+
+def inserting(table: Table) -> Any:
+    """The statement that adds a row, with a parameter for each column."""
+    return insert(table).values({column.name: bindparam(column.name) for column in table.c})
+
+
+def matching(table: Table, *names: str) -> list[Any]:
+    """The conditions that these columns equal the parameters of the same names."""
+    return [table.c[name] == bindparam(name) for name in names]

@@ -1,68 +1,96 @@
 """Bringing a store to the current format, or refusing one that is not ours to touch."""
 
-import sqlite3
-import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from sqlalchemy import Connection, Engine, insert, inspect, select
-from sqlalchemy.exc import OperationalError
+from sqlalchemy import ClauseElement, StaticPool, create_engine, select
+from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.schema import CreateIndex, CreateTable
 
 from turnfold.errors import StoreError
 from turnfold.store import schema
+from turnfold.store.driver import Driver
+from turnfold.store.link import Link
 
-SEARCH_TABLE = (
-    "CREATE VIRTUAL TABLE turnfold_search "
-    "USING fts5(terms, content='', tokenize='porter unicode61')"
-)
-
-
-def ensure_current(engine: Engine, place: str) -> None:
-    with engine.connect() as connection:
-        if _format_of(connection, place) == schema.FORMAT:
-            return
-        _use_wal(connection)
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
-        found = _format_of(connection, place)  # another process may have got here first
-        if found is None:
-            # The same tables as the migrations make, without the cost of loading Alembic.
-            schema.metadata.create_all(connection, checkfirst=False)
-            connection.exec_driver_sql(SEARCH_TABLE)
-            connection.execute(insert(schema.version).values(version_num=schema.FORMAT))
-        elif found != schema.FORMAT:
-            migrate(connection)
-        connection.commit()
+FORMAT = select(schema.version)
+MIGRATIONS = Path(__file__).with_name("migrations")
+_ADVISORY_LOCK = int.from_bytes(b"turnfold")
 
 
-def migrate(connection: Connection) -> None:
+def ensure_current(link: Link, driver: Driver, create: bool) -> None:
+    found = _format_of(link, driver)
+    if found is None and not create:
+        raise driver.missing()
+    driver.adopt(link.execute)
+    if found is None:
+        with _alone(link, driver):
+            found = _format_of(link, driver) or _create(link, driver)  # another may have been first
+    if found != schema.FORMAT:
+        migrate(link, driver)
+
+
+def migrate(link: Link, driver: Driver) -> None:
+    """Run the migrations that the store lacks, all or none. It closes the link."""
     from alembic import command
     from alembic.config import Config
+    from alembic.util import CommandError
 
-    config = Config(attributes={"connection": connection})
-    folder = str(Path(__file__).with_name("migrations"))
-    config.set_main_option("script_location", folder.replace("%", "%%"))
-    command.upgrade(config, "head")
+    # Rebuilding a table must not delete the rows that refer to it.
+    link.execute("SELECT 1" if driver.remote else "PRAGMA foreign_keys=OFF")
+    url = f"{driver.dialect.name}+{driver.dialect.driver}://"
+    engine = create_engine(url, creator=lambda: link.connection, poolclass=StaticPool)
+    try:
+        with engine.connect() as connection, connection.begin(), _alone(link, driver):
+            _format_of(link, driver)
+            config = Config(attributes={"connection": connection})
+            config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+            command.upgrade(config, "head")
+    except (SQLAlchemyError, CommandError) as error:
+        cause = str(getattr(error, "orig", error)).partition("\n")[0]
+        raise StoreError(
+            f"The store at {driver.place} could not be brought to format {schema.FORMAT}, "
+            f"and is as it was: {cause}"
+        ) from error
+    finally:
+        link.close()
 
 
-def _format_of(connection: Connection, place: str) -> str | None:
-    tables = inspect(connection).get_table_names()
+@contextmanager
+def _alone(link: Link, driver: Driver) -> Iterator[None]:
+    try:
+        link.begin()
+        if driver.remote:
+            link.execute(f"SELECT pg_advisory_xact_lock({_ADVISORY_LOCK})")
+        yield
+        link.changed = True
+        link.commit()
+    except BaseException:
+        link.rollback()
+        raise
+
+
+def _create(link: Link, driver: Driver) -> str:
+    """The same tables as the migrations make, without the cost of loading Alembic."""
+    for table in schema.metadata.sorted_tables:
+        definitions: list[ClauseElement] = [CreateTable(table), *map(CreateIndex, table.indexes)]
+        for definition in definitions:
+            link.execute(str(definition.compile(dialect=driver.dialect)))
+    link.execute(f"INSERT INTO {schema.VERSION_TABLE} VALUES ('{schema.FORMAT}')")
+    return schema.FORMAT
+
+
+def _format_of(link: Link, driver: Driver) -> str | None:
+    place = driver.place
+    tables = [name for (name,) in link.execute(driver.tables)]
     if schema.VERSION_TABLE not in tables:
         if tables:
             raise StoreError(f"{place} is another program's database. Choose a different store.")
         return None
-    found: str = connection.execute(select(schema.version)).scalar_one()
+    rows = link.execute(f"SELECT version_num FROM {schema.VERSION_TABLE}")
+    if len(rows) != 1:
+        raise StoreError(f"The store at {place} has lost its format. Restore it from a backup.")
+    found = str(rows[0][0])
     if found > schema.FORMAT:
-        raise StoreError(f"{place} has format {found}, from a newer turnfold. Upgrade turnfold.")
+        raise StoreError(f"{place} has format {found!r}, from a newer turnfold. Upgrade turnfold.")
     return found
-
-
-def _use_wal(connection: Connection) -> None:
-    # This pragma does not wait for a busy database as other statements do.
-    for attempts_left in reversed(range(500)):
-        try:
-            connection.exec_driver_sql("PRAGMA journal_mode=WAL")
-            return
-        except OperationalError as error:
-            busy = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
-            if not busy or not attempts_left:
-                raise
-            time.sleep(0.02)

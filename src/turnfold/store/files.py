@@ -1,0 +1,86 @@
+"""Making a store's file: private to its owner, and out of git."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+FOLDER = ".turnfold"
+SIDE_FILES = ("-wal", "-shm", "-journal")
+_HEADING = "# Written by turnfold, to keep its stores out of git.\n"
+
+
+def create(path: Path) -> bool:
+    """Make an empty file for a store. False if there is a file already."""
+    own_folder = not path.parent.exists() or path.parent.name == FOLDER
+    path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    with locked(path.parent):
+        if path.exists():
+            return False
+        # A deleted store's side files may still be in use, and must not be taken for this one's.
+        remove_side_files(path)
+        try:
+            path.touch(0o600, exist_ok=False)
+        except FileExistsError:
+            return False
+        with suppress(OSError):  # a courtesy, which is no reason to refuse the store
+            _keep_out_of_git(path, own_folder)
+        return True
+
+
+def remove_side_files(path: Path) -> None:
+    for ending in SIDE_FILES:
+        Path(f"{path}{ending}").unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Shut out others who make or remove a store's files. Windows does so by itself."""
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # some file systems have no such locks
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        with suppress(OSError):  # closing would not unlock it, had another thread just forked
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)
+
+
+def _keep_out_of_git(path: Path, own_folder: bool) -> None:
+    """Name the store's files exactly, in a list that git does not track."""
+    ignore = path.with_name(".gitignore")
+    if own_folder and not ignore.exists():
+        ignore.write_text(f"{_HEADING}/.gitignore\n")
+    if ignore.exists() and ignore.read_bytes().startswith(_HEADING.strip().encode()):
+        _add_rules(ignore, path.name)
+    elif root := next((folder for folder in path.parents if (folder / ".git").exists()), None):
+        exclude = _git_folder(root) / "info" / "exclude"
+        exclude.parent.mkdir(exist_ok=True)
+        _add_rules(exclude, path.relative_to(root).as_posix())
+
+
+def _git_folder(root: Path) -> Path:
+    git = root / ".git"
+    if git.is_file():  # a worktree or a submodule
+        git = root / os.fsdecode(git.read_bytes()).removeprefix("gitdir:").strip()
+    common = git / "commondir"
+    return git / os.fsdecode(common.read_bytes()).strip() if common.exists() else git
+
+
+def _add_rules(file: Path, name: str) -> None:
+    if "\n" in name or "\r" in name:  # a rule cannot hold these
+        return
+    exact = re.sub(r"[\\*?\[ ]", r"\\\g<0>", name)
+    known = file.read_bytes() if file.exists() else b""
+    rules = (os.fsencode(f"/{exact}{ending}") for ending in ("", *SIDE_FILES))
+    if new := [rule + b"\n" for rule in rules if rule not in known.splitlines()]:
+        with file.open("ab") as out:
+            out.write((b"\n" if known and not known.endswith(b"\n") else b"") + b"".join(new))

@@ -22,7 +22,8 @@ from turnfold.events.log import Event, Record
 from turnfold.formats.plain import MAX_DEPTH
 from turnfold.replay.files import Node
 from turnfold.store.database import MEMORY, Database, connect
-from turnfold.store.journal import Journal, event_type
+from turnfold.store.journal import Journal
+from turnfold.store.records import event_type
 
 FORMAT, VERSION = "turnfold-export", 1
 

@@ -18,10 +18,11 @@ from turnfold.store import files, schema, upgrade
 from turnfold.store.driver import WAIT_SECONDS, Driver
 from turnfold.store.link import Link
 from turnfold.store.pool import Pool
-from turnfold.store.sqlite import MEMORY, File, Memory
+from turnfold.store.sqlite import File, Memory
 
 Location = str | os.PathLike[str] | None
 
+MEMORY = ":memory:"
 DEFAULT = f"{files.FOLDER}/turnfold.db"
 KEPT_OPEN = 8
 """How many stores stay open with no conversation using them."""

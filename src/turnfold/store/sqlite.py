@@ -15,7 +15,6 @@ from turnfold.errors import InvalidInput, StoreError
 from turnfold.store import files
 from turnfold.store.driver import WAIT_SECONDS, Driver, Execute
 
-MEMORY = ":memory:"
 SCRUB_SECONDS = 10.0
 _SMALLEST_DATABASE = 512
 _CHEAP_TO_REWRITE = 2_000  # pages
@@ -71,7 +70,7 @@ class Memory(Sqlite):
     most_connections = 1
 
     def open(self) -> Any:
-        return self._connect(MEMORY)
+        return self._connect(self.place)
 
 
 class File(Sqlite):

@@ -1,6 +1,8 @@
 """Schemathesis against the OpenAPI document of a real server.
 
-For a longer run: TURNFOLD_FUZZ=300 pytest tests/server/api/test_openapi.py --timeout 0
+A longer run, on both engines:
+
+    TURNFOLD_FUZZ=300 pytest tests/server/api/test_openapi.py --timeout 0
 """
 
 import json
@@ -19,6 +21,7 @@ from turnfold.projects import BudgetExceededError, DuplicateItemError, add_items
 from turnfold.server.api.routing import Body, Reply
 
 EXAMPLES = int(os.environ.get("TURNFOLD_FUZZ", "4"))
+ENGINES = ["sqlite", "postgres"] if "TURNFOLD_FUZZ" in os.environ else ["sqlite"]
 CHECKS = [not_a_server_error, status_code_conformance, response_schema_conformance]
 
 
@@ -57,6 +60,7 @@ def fuzz(operation, known):
     run()
 
 
+@pytest.mark.parametrize("store", ENGINES, indirect=True)
 def test_no_request_gives_a_500_and_every_reply_is_as_documented(url, store):
     schema = schemathesis.openapi.from_url(f"{url}/openapi.json")
     operations = [found.ok() for found in schema.get_all_operations()]

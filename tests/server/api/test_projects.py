@@ -118,3 +118,15 @@ def test_200_racing_posts_through_two_server_processes_leave_the_budget_exact(st
     assert budgets[0] == budgets[1] and budgets[0]["usedTokens"] == 100_000
     accepted = {f"i{number}" for number, status in enumerate(statuses) if status == 200}
     assert {each["id"] for each in budgets[0]["items"]} == accepted
+
+
+def test_a_server_recovers_when_postgresql_comes_back(serve, postgres):
+    with client_for(serve(postgres.new_store())) as http:
+        budget = post(http, item("a", 1)).json()["budget"]
+        postgres.stop()
+        try:
+            assert http.get("/healthz").status_code == 503
+        finally:
+            postgres.start()
+        assert http.get("/healthz").status_code == 200
+        assert http.get(P).json() == budget

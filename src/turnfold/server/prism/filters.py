@@ -8,6 +8,7 @@ from typing import Any
 from turnfold.events.log import as_datetime
 from turnfold.messages import safe_text, shorten
 from turnfold.server.prism.addresses import segment
+from turnfold.server.prism.totals import cost
 from turnfold.state.values import as_json
 
 
@@ -64,6 +65,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     for function in (
         as_datetime,
         brief,
+        cost,
         counted,
         excerpts,
         marked,

@@ -14,7 +14,7 @@ from turnfold.messages import shorten
 from turnfold.server.opened import Opened
 from turnfold.server.prism.paging import page_of
 from turnfold.server.prism.rendering import PageRoute, render, unchanged, version_of
-from turnfold.server.prism.totals import LoopState, Totals, totals_by_context
+from turnfold.server.prism.totals import LoopState, cost, totals_by_context
 from turnfold.state.history import History, message_of
 from turnfold.store import catalog
 
@@ -27,7 +27,10 @@ _SKETCHED_CALLS = 70
 class Summary:
     name: str
     time: int
-    totals: Totals = field(default_factory=Totals)
+    calls: int = 0
+    tokens: int = 0
+    cost: float = 1.0
+    """Of the busiest context. A branch's figure flatters, as it counts no cache of its parent."""
     loops: LoopState = field(default_factory=LoopState)
     opening: str = ""
     shape: Sequence[int] = ()
@@ -46,10 +49,7 @@ def conversations(request: Request, q: str = "", page: int = 1) -> Response:
     found = [row for row in stored if all(word in row[0].casefold() for word in words)]
     found.sort(key=lambda row: -row[1])
     shown = page_of(len(found), page, lambda a, b: [_summary(opened, *row) for row in found[a:b]])
-    place = opened.database.place
-    return render(
-        request, "conversations", version=version, stored=len(stored), page=shown, place=place
-    )
+    return render(request, "conversations", version=version, stored=len(stored), page=shown)
 
 
 def _summary(opened: Opened, name: str, time: int) -> Summary:
@@ -59,14 +59,16 @@ def _summary(opened: Opened, name: str, time: int) -> Summary:
         with log.reading():
             contexts = totals_by_context(conversation)
             lasting = contexts.keys() - conversation.contexts.get_temp_contexts()
-            busiest = max(contexts, key=lambda context: contexts[context].calls)
+            busiest = max(contexts, key=lambda context: contexts[context].count)
             asks = log.view(History, busiest).asks
             latest = islice(log.read("prompt", busiest, reverse=True), _SKETCHED_CALLS)
             prompts = [cast(Prompted, record.event) for record in latest]
             return Summary(
                 name,
                 time,
-                Totals.sum(contexts.values()),
+                sum(sent.count for sent in contexts.values()),
+                sum(sent.tokens for sent in contexts.values()),
+                cost(contexts[busiest]),
                 LoopState.of(map(conversation.contexts.get_context, lasting)),
                 shorten(message_of(log.get(asks[0][0])).content, 160) if asks else "",
                 [max(2, 100 * p.tokens // p.budget) for p in reversed(prompts)],

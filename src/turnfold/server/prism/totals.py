@@ -8,29 +8,10 @@ from turnfold.conversation.conversation import Conversation
 from turnfold.state.sent import Sent, price
 
 
-@dataclass(frozen=True, slots=True)
-class Totals:
-    calls: int = 0
-    folds: int = 0
-    tokens: int = 0
-    cached: int = 0
-    full: int = 0
-    full_cached: int = 0
-
-    @classmethod
-    def sum(cls, parts: Iterable["Totals"]) -> "Totals":
-        rows = ((p.calls, p.folds, p.tokens, p.cached, p.full, p.full_cached) for p in parts)
-        return cls(*map(sum, zip(*rows, strict=True)))
-
-    @property
-    def cached_share(self) -> float:
-        return self.cached / max(self.tokens, 1)
-
-    @property
-    def cost(self) -> float:
-        """The input bill as a share of that of sending everything, both with a cache."""
-        everything = price(self.full, self.full_cached)
-        return price(self.tokens, self.cached) / everything if everything else 1.0
+def cost(sent: Sent) -> float:
+    """The input bill as a share of that of sending everything, both with a cache."""
+    everything = price(sent.full, sent.full_cached)
+    return price(sent.tokens, sent.cached) / everything if everything else 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,9 +30,6 @@ class LoopState:
         return cls(next((level for level in ("block", "warn") if level in levels), "ok"), total)
 
 
-def totals_by_context(conversation: Conversation) -> dict[str, Totals]:
+def totals_by_context(conversation: Conversation) -> dict[str, Sent]:
     names = conversation.contexts.get_context_names()
-    views = (conversation._log.view(Sent, name) for name in names)
-    return {
-        s.key: Totals(s.count, s.folds, s.tokens, s.cached, s.full, s.full_cached) for s in views
-    }
+    return {name: conversation._log.view(Sent, name) for name in names}

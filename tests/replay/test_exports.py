@@ -133,9 +133,9 @@ def test_an_export_that_was_damaged_is_refused(change, expected):
 def test_an_export_may_be_reformatted():
     conversation = turnfold.open(store=":memory:")
     conversation.extend(chat_run(1))
-    values = map(json.loads, export_lines(conversation))
+    values = [json.loads(line) for line in export_lines(conversation)]
     text = "\r\n".join(json.dumps(v, indent=2, sort_keys=True, ensure_ascii=False) for v in values)
-    assert events(imported(text)) == events(conversation)
+    assert events(imported(text)) == events(imported(json.dumps(values))) == events(conversation)
 
 
 def test_an_export_is_whole_while_another_writer_appends(store):

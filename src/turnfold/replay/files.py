@@ -105,7 +105,7 @@ def _skip(pattern: re.Pattern[str], text: str, at: int) -> int:
 
 
 def load(path: str | os.PathLike[str]) -> list[Node]:
-    """The values of a JSON or JSON Lines file. "-" is standard input."""
+    """The values of a file, or the items of its one array. "-" is standard input."""
     name = os.fspath(path)
     try:
         if name == "-":
@@ -126,7 +126,8 @@ def decode(data: bytes, name: str) -> list[Node]:
         at = end
     if not nodes:
         raise NoTranscript(f"{name} is empty.")
-    return nodes
+    is_array = len(nodes) == 1 and isinstance(nodes[0].value, list) and nodes[0].value
+    return nodes[0].items() if is_array else nodes
 
 
 def _check_size(size: int, name: str) -> None:

@@ -59,8 +59,7 @@ def transcripts_in(values: list[Node]) -> list[Transcript]:
     source = values[0].file.name
     if exports.is_export(values):
         return [_exported(exports.read_export(values), source)]
-    is_list = len(values) == 1 and isinstance(values[0].value, list)
-    runs = [run for run in _runs(values[0].items() if is_list else values) if run.messages]
+    runs = [run for run in _runs(values) if run.messages]
     if not runs:
         raise NoTranscript(
             f"{source} holds no messages. Give a list of messages, a request body, or a "

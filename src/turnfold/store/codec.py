@@ -15,9 +15,26 @@ from msgspec.msgpack import Ext
 
 _DEFLATED, _EXTENDED = 1, 2
 _TEXT, _INTEGER, _BLOB = 1, 2, 3
-_WORTH_DEFLATING = 256
+_WORTH_DEFLATING = 64
 _WORTH_SHARING = 8_192
 _LONGEST_KEY = 256
+_SHORT = 4_096
+
+# Deflate starts out knowing these, in MessagePack's spelling, which halves a short event.
+# They are part of the format: with any change, no stored body could be read.
+_PHRASES = """
+type fold.made reason entries spans system tools_tokens mentions notice excerpt brief digest
+type history.call_started context main call_id runner type settings.measured model counted reported
+format responses type function_call_output output_text input_text status completed summary
+format anthropic type tool_use input type tool_result tool_use_id is_error thinking signature
+stop_reason input_tokens output_tokens cache_creation_input_tokens cache_read_input_tokens
+response object chat.completion created choices index finish_reason logprobs refusal annotations
+usage prompt_tokens completion_tokens total_tokens cached_tokens reasoning_content type text
+type prompt.built context main number base upto tokens budget sizes cached full added message
+role user content role tool tool_call_id tool_calls id type function function name arguments ids
+type message.appended context main format openai original role assistant content
+"""
+_DICTIONARY = b"".join(map(msgspec.msgpack.encode, _PHRASES.split()))
 
 DAMAGE = (msgspec.MsgspecError, zlib.error, IndexError, TypeError, ValueError)
 """What decoding raises when the bytes are not what was written."""
@@ -95,7 +112,9 @@ def _extend(value: Any, blobs: dict[bytes, bytes] | None) -> Any:
 
 def _pack(data: bytes, flags: int) -> bytes:
     if len(data) >= _WORTH_DEFLATING:
-        deflated = zlib.compress(data, 3, -zlib.MAX_WBITS)
+        memory = 5 if len(data) < _SHORT else 8  # clearing large tables is most of a short job
+        deflater = zlib.compressobj(4, wbits=-zlib.MAX_WBITS, memLevel=memory, zdict=_DICTIONARY)
+        deflated = deflater.compress(data) + deflater.flush()
         if len(deflated) < len(data):
             data, flags = deflated, flags | _DEFLATED
     body = flags.to_bytes() + data
@@ -105,4 +124,6 @@ def _pack(data: bytes, flags: int) -> bytes:
 def _unpack(body: bytes) -> bytes:
     if zlib.crc32(body[:-4]).to_bytes(4) != body[-4:]:
         raise ValueError("its checksum is wrong")
-    return zlib.decompress(body[1:-4], -zlib.MAX_WBITS) if body[0] & _DEFLATED else body[1:-4]
+    if not body[0] & _DEFLATED:
+        return body[1:-4]
+    return zlib.decompressobj(-zlib.MAX_WBITS, _DICTIONARY).decompress(body[1:-4])

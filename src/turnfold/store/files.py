@@ -12,22 +12,24 @@ SIDE_FILES = ("-wal", "-shm", "-journal")
 _HEADING = "# Written by turnfold, to keep its stores out of git.\n"
 
 
-def create(path: Path) -> bool:
-    """Make an empty file for a store. False if there is a file already."""
-    own_folder = not path.parent.exists() or path.parent.name == FOLDER
-    path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+def create(path: Path) -> None:
+    """Make an empty file for a store, unless another process has just done so."""
+    make_folder(path)
     with locked(path.parent):
         if path.exists():
-            return False
+            return
         # A deleted store's side files may still be in use, and must not be taken for this one's.
         remove_side_files(path)
-        try:
+        with suppress(FileExistsError):
             path.touch(0o600, exist_ok=False)
-        except FileExistsError:
-            return False
-        with suppress(OSError):  # a courtesy, which is no reason to refuse the store
-            _keep_out_of_git(path, own_folder)
-        return True
+
+
+def make_folder(path: Path) -> None:
+    """Get ready for a store at `path`, which git is then told to ignore."""
+    own_folder = not path.parent.exists() or path.parent.name == FOLDER
+    path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    with suppress(OSError), locked(path.parent):  # a courtesy, and no reason to refuse the store
+        _keep_out_of_git(path, own_folder)
 
 
 def remove_side_files(path: Path) -> None:

@@ -12,7 +12,7 @@ from turnfold.store.journal import Journal
 from turnfold.store.ranking import Query, damping, examine, rarity, strength
 
 _CANDIDATES = 50
-_SPEAKERS = {"user": 1.0, "assistant": 0.7, "tool": 1.0, "system": 1.0}
+_SPEAKERS = {"user": 1.0, "assistant": 0.5, "tool": 1.0, "system": 1.0}
 """The user and the tools are where facts come from. The assistant mostly says them again."""
 _NEIGHBOURS = (0.15, 0.15, 0.08, 0.08)
 """The share of a message's score that goes to matches one, two, and more places away."""

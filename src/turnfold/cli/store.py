@@ -1,0 +1,89 @@
+"""Commands that look after a store."""
+
+import re
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from turnfold.cli.app import AsJson, Store, app
+from turnfold.cli.terminal import print_json, printable
+from turnfold.errors import InvalidInput
+
+_AGE = re.compile(r"(\d{1,9}(?:\.\d+)?) *([a-z]*)")
+_UNITS = {"seconds": 1, "minutes": 60, "hours": 3_600, "days": 86_400, "weeks": 604_800}
+
+
+@app.command()
+def check(store: Store = None, as_json: AsJson = False) -> None:
+    """Verify a store: its file, and every event in it. Exits with 1 if it is damaged."""
+    from turnfold.store import upkeep
+    from turnfold.store.database import connect
+
+    database = connect(store, create=False)
+    checked = upkeep.check(database)
+    if as_json:
+        counts = {"conversations": checked.conversations, "events": checked.events}
+        print_json({"ok": not checked.problems, **counts, "problems": checked.problems})
+    elif checked.problems:
+        _say(*checked.problems, f"{database.place} is damaged.")
+    else:
+        held = f"{_count(checked.conversations, 'conversation')}, {_count(checked.events, 'event')}"
+        _say(f"{database.place} is OK: {held}.")
+    raise typer.Exit(1 if checked.problems else 0)
+
+
+@app.command()
+def backup(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The new file to write.")],
+    store: Store = None,
+) -> None:
+    """Copy a store to a file, safely even while it is being written."""
+    from turnfold.store import upkeep
+    from turnfold.store.database import connect
+
+    database = connect(store, create=False)
+    upkeep.back_up(database, file.expanduser())
+    _say(f"Backed up {database.place} to {file}.")
+
+
+@app.command()
+def prune(
+    older_than: Annotated[
+        str, typer.Option(metavar="AGE", help="Time since the last event: 30d, 12h or 2w.")
+    ],
+    prefix: Annotated[str, typer.Option(help="Only names that start with this.")] = "",
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List them; delete nothing.")] = False,
+    store: Store = None,
+) -> None:
+    """Delete the conversations that have been idle for a given time."""
+    from turnfold.store import upkeep
+    from turnfold.store.database import connect
+
+    before = int((time.time() - _seconds(older_than)) * 1_000_000)
+    if not prefix.isprintable():
+        raise InvalidInput("--prefix must be printable text, as names are.")
+    database, done = connect(store, create=False), 0
+    for name in (upkeep.idle_since if dry_run else upkeep.prune)(database, before, prefix):
+        _say(name)
+        done += 1
+    _say(f"{'Would delete' if dry_run else 'Deleted'} {_count(done, 'conversation')}.")
+
+
+def _seconds(age: str) -> float:
+    found = _AGE.fullmatch(age.strip().lower())
+    unit = (found[2] or "days") if found else ""
+    # "m" could mean months, and taking it for minutes would delete far too much.
+    sizes = [size for name, size in _UNITS.items() if name.startswith(unit) and unit != "m"]
+    if not found or not sizes:
+        raise InvalidInput(f"Give an age such as 30d, 12h, 90min or 2w, not {age!r}.")
+    return float(found[1]) * sizes[0]
+
+
+def _count(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'' if number == 1 else 's'}"
+
+
+def _say(*lines: str) -> None:
+    print(printable("\n".join(lines)))

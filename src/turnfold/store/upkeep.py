@@ -1,0 +1,113 @@
+"""Checking, backing up and pruning a store, all of which are safe while it is in use."""
+
+import os
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from turnfold.errors import InvalidInput, NotFound, StoreError
+from turnfold.store import catalog, files
+from turnfold.store.database import Database
+from turnfold.store.journal import Journal
+
+_BATCH = 1_000
+
+
+class Checked(Struct):
+    conversations: int = 0
+    events: int = 0
+    problems: list[str] = []
+
+
+def check(database: Database) -> Checked:
+    """Verify the file's structure, and that every event is there, intact and readable."""
+    checked = Checked()
+    try:
+        checked.problems += _faults_of_file(database)
+        names = [name for name, _ in catalog.listing(database)]
+    except StoreError as error:
+        checked.problems.append(str(error))
+        return checked
+    for name in names:
+        try:
+            checked.events += _read_whole(Journal(database, name, create=False))
+        except StoreError as error:
+            checked.problems.append(str(error))
+        except NotFound:
+            if name not in dict(catalog.listing(database, name)):
+                continue  # it was deleted meanwhile
+            checked.problems.append(f"The events of '{name}' are missing.")
+        checked.conversations += 1
+    return checked
+
+
+def _faults_of_file(database: Database) -> list[str]:
+    if database.driver.remote:
+        return []
+    with database.session():
+        faults = [row[0] for row in database.link.execute("PRAGMA integrity_check(10)")]
+        if database.link.execute("PRAGMA foreign_key_check"):
+            faults.append("some rows belong to a conversation or project that is missing")
+    return [f"The file is damaged: {fault}" for fault in faults if fault != "ok"]
+
+
+def _read_whole(log: Journal) -> int:
+    head, seq = log.head, 0
+    while seq < head:
+        with log.reading():
+            upto = min(head, seq + _BATCH)
+            present = {record.seq for record in log.read(None, after=seq, upto=upto)}
+            if missing := min(set(range(seq + 1, upto + 1)) - present, default=0):
+                raise StoreError(f"Event {missing} of '{log.name}' is missing.")
+        seq = upto
+    return head
+
+
+def back_up(database: Database, target: Path) -> None:
+    """Copy the store as it stands at one moment. The copy appears whole, or not at all."""
+    if database.driver.remote:
+        raise InvalidInput("Back up a PostgreSQL store with: pg_dump --table='turnfold_*' URL")
+    if target.is_symlink() or target.exists():
+        raise InvalidInput(f"{target} exists already. Name a new file for the backup.")
+    target = target.resolve()
+    try:
+        files.make_folder(target)
+        with tempfile.TemporaryDirectory(prefix=".turnfold-", dir=target.parent) as folder:
+            draft = Path(folder, "backup")
+            draft.touch(0o600)
+            with database.session():
+                database.link.execute("VACUUM INTO :file", {"file": str(draft)})
+            with closing(sqlite3.connect(draft)) as copy:
+                if copy.execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]:
+                    raise StoreError(f"{database.place} is damaged. Run: turnfold check")
+            with draft.open("r+b") as written:
+                os.fsync(written.fileno())
+            files.remove_side_files(target)
+            draft.replace(target)
+    except (OSError, sqlite3.Error) as error:
+        cause = getattr(error, "strerror", error)
+        raise StoreError(f"The backup at {target} cannot be written: {cause}.") from error
+
+
+def idle_since(database: Database, time: int, prefix: str = "") -> list[str]:
+    """The conversations whose last event is older than `time`."""
+    return [name for name, last in catalog.listing(database, prefix) if last and last < time]
+
+
+def prune(database: Database, time: int, prefix: str = "") -> Iterator[str]:
+    """Delete the conversations whose last event is older than `time`, and name each."""
+    for name in idle_since(database, time, prefix):
+        with suppress(NotFound):
+            log = Journal(database, name, create=False)
+            with log.writing():
+                if log.get(log.head).time >= time:  # it has just come back to life
+                    continue
+                log.erase()
+                database.link.erased = False  # one scrubbing, below, does for them all
+            yield name
+    with database.session():
+        database.driver.scrub(database.link.execute, thorough=True)

@@ -14,7 +14,7 @@ def test_check_counts_a_sound_store_and_names_what_is_damaged(store):
     sound = {"ok": True, "conversations": 3, "events": 9, "problems": []}
     assert command("check", "--store", store, "--json").json == sound
     where = "WHERE seq = 2 AND conversation ="
-    query(store, f"UPDATE turnfold_events SET body = substr(body, 1, 20) {where} 1")
+    query(store, f"UPDATE turnfold_events SET body = substr(body, 1, 6) {where} 1")
     query(store, f"DELETE FROM turnfold_events {where} 2")
     ran = command("check", "--store", store)
     assert ran.status == 1

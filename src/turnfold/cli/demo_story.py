@@ -103,9 +103,14 @@ class _Story:
         ]
         for loop in conversation.loops.get_loop_summary()["loops"]:
             call = bisect(list(prompts), loop["seq"])
-            refused = " The next try is refused." * bool(loop["refused"])
+            refused = ". The next try is refused." * bool(loop["refused"])
             lines.append(
-                (loop["seq"], "loop", "red", f"Call {call}: {loop['description']}{refused}")
+                (
+                    loop["seq"],
+                    "loop",
+                    "red",
+                    f"Call {call}: {loop['description'].rstrip('.')}{refused}",
+                )
             )
         messages = list(conversation.messages)
         answer = next((m for m in messages if m.role == "assistant" and not m.tool_calls), None)

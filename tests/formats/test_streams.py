@@ -186,6 +186,7 @@ def test_a_stream_that_reports_an_error_has_no_reply(failure):
     assert assembler.response is None
 
 
-def test_a_stream_of_text_alone_is_refused_in_plain_words(conversation):
+@pytest.mark.parametrize("piece", ["only text", {"type": "chunk"}])
+def test_what_is_no_chunk_is_refused_in_plain_words(conversation, piece):
     with pytest.raises(turnfold.InvalidMessage, match="chunk: must be an object"):
-        list(conversation.record(["only", "text"]))
+        list(conversation.record([piece]))

@@ -119,6 +119,8 @@ class Difference:
     """How many of its values were in the last list."""
     read: list[list[Message]]
     agreed: list[_Agreed]
+    basis: tuple[object, int]
+    """The last list's state and the log's head, as they were at the time."""
 
 
 class Syncer:
@@ -133,17 +135,24 @@ class Syncer:
         self._agreed: list[_Agreed] = []
         self._holds_for: tuple[Format | None, int] = (None, 0)
 
-    def sync(self, history: Iterable[Any], format: Format | None) -> list[Message]:
+    def sync(
+        self, history: Iterable[Any], format: Format | None, found: Difference | None = None
+    ) -> list[Message]:
+        """`found` is an earlier `compare` of this very list, to be used if it still holds."""
         values = list(require_list(history))
         with self._log.writing():
-            found = self.compare(values, format)
+            if not (found and found.basis[0] is self._read and found.basis[1] == self._log.head):
+                found = self.compare(values, format)
             self._values[found.same :] = map(_copy, values[found.same :])
             self._read, self._agreed = found.read, found.agreed
             self._holds_for = format, self._log.rollbacks
             if found.system:
                 self._recorder.set_system(found.system)
             self._recorder.rewind(found.kept)
-            return self._recorder.record(found.new)
+            if recorded := self._recorder.record(found.new):
+                ours = self._log.view(History, self._context)
+                self._agreed.append(_Agreed(sum(map(len, found.read)), ours.length, ours.last))
+            return recorded
 
     def compare(self, values: list[Any], format: Format | None) -> Difference:
         """What `sync` would do. It changes nothing, and is called while the log is held."""
@@ -162,10 +171,13 @@ class Syncer:
         ):
             agreed.pop()
         start = agreed[-1] if agreed else _Agreed(lead, 0, 0)
-        known = {call.id for message in theirs[start.theirs :] for call in message.tool_calls}
+        rest = theirs[start.theirs :]
+        known = {call.id for message in rest for call in message.tool_calls}
+        known |= {result.call_id for message in rest for result in message.tool_results}
         ours = _as_they_see_it(forwards(self._log, spans, start.ours), known)
         taken, kept = _match(theirs, ours, start, agreed)
-        return Difference(theirs[:lead], kept, theirs[taken:], same, parsed, agreed)
+        basis = self._read, self._log.head
+        return Difference(theirs[:lead], kept, theirs[taken:], same, parsed, agreed, basis)
 
 
 _Ours = tuple[Record, list[Point]]

@@ -5,6 +5,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from turnfold.formats.streams import field_of
+
 _SIGNS = re.compile(
     r"context_length_exceeded|exceed_context_size_error|request_too_large|prompt is too long"
     r"|maximum context length"
@@ -42,14 +44,10 @@ class Overflow(Struct, frozen=True):
     reply: int
 
 
-def _field(value: Any, name: str) -> Any:
-    return value.get(name) if isinstance(value, dict) else getattr(value, name, None)
-
-
 def read_overflow(error: Any) -> Overflow | None:
     status = getattr(error, "status_code", None)
-    if _field(error, "type") == "response.failed":  # the rest of it echoes the request
-        error = _field(_field(error, "response"), "error")
+    if field_of(error, "type") == "response.failed":  # the rest of it echoes the request
+        error = field_of(field_of(error, "response"), "error")
     text = f"{str(error)[:20_000]} {str(getattr(error, 'body', ''))[:20_000]}"
     if status != 413 and (status == 429 or not _SIGNS.search(text)):
         return None

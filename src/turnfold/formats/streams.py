@@ -22,11 +22,11 @@ class Assembler:
         self._failed = self._item_began = False
 
     def feed(self, chunk: Any) -> None:
-        kind = chunk.get("type") if isinstance(chunk, dict) else getattr(chunk, "type", None)
+        kind = field_of(chunk, "type")
         if isinstance(kind, str) and not (kind in _EVENTS or kind.startswith("response.")):
             return  # pings, and the SDKs' own convenience events, which repeat the raw ones
         if kind == "chunk":
-            chunk = chunk["chunk"] if isinstance(chunk, dict) else chunk.chunk
+            chunk = field_of(chunk, "chunk")
         data = expect(plain(_without_snapshots(chunk), "chunk"), dict, "chunk")
         if kind in ("error", "response.failed") or data.get("error"):
             self._failed = True
@@ -125,6 +125,11 @@ _EVENTS = (
 
 class _Growing(list[str]):
     """Text that arrives in pieces, joined once at the end."""
+
+
+def field_of(value: Any, name: str) -> Any:
+    """A field of a dict or of an SDK's object."""
+    return value.get(name) if isinstance(value, dict) else getattr(value, name, None)
 
 
 def _is_filled(value: Any) -> bool:

@@ -47,12 +47,12 @@ def create_app(
     app.add_middleware(Guard, token=token, loopback=is_loopback(host))
     app.add_exception_handler(TurnfoldError, _refused)
     app.add_exception_handler(RequestValidationError, _malformed)
-    add_api(app)
-    if upstream is not None:
+    if upstream is not None:  # first, so that its requests are not matched against every route
         limits: dict[str, Any] = {"budget": budget, "window": window, "reserve": reserve}
         app.include_router(
             proxy.router(upstream, store=app.state.opened, timeout=timeout, **limits)
         )
+    add_api(app)
     app.include_router(prism.router())
     return app
 

@@ -179,7 +179,7 @@ def test_events_are_the_same_however_the_bytes_are_split_and_the_lines_end(endin
         yield b'data: {"cut": '
 
     async def read():
-        return [event async for event in events_in(chunks())]
+        return [event async for batch in events_in(chunks()) for event in batch]
 
     events = asyncio.run(read())
     assert b"".join(event.raw for event in events) == stream

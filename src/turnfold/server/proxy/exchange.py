@@ -136,22 +136,29 @@ class Exchange(Response):
         route, assembler = self._route, Assembler()
         route.begin_round()
         await self._begin(response)
-        events = events_in(response.aiter_bytes())
+        batches, error = events_in(response.aiter_bytes()), None
         try:
-            async for event in events:
-                if error := _error_in(event):
+            async for batch in batches:
+                shown, ended = list[Event](), False
+                for event in batch:
+                    if error := _error_in(event):
+                        break
+                    assembler.feed(event.data)
+                    shown += route.shown(event)
+                    if ended := route.is_final(event):
+                        break
+                await self._show(shown)
+                if error:
                     unseen = not assembler.has_output
                     if unseen and await run_sync(steps.refused, 400, wire.encode(error)):
                         return True
                     await self._end(route.shown(event) or [event])
                     return False
-                assembler.feed(event.data)
-                await self._show(route.shown(event))
-                if route.is_final(event):
-                    await _drain(events)
+                if ended:
+                    await _drain(batches)
                     break
-        except InvalidMessage as error:
-            raise UpstreamFailed(f"The upstream's stream is malformed at {error}.") from None
+        except InvalidMessage as fault:
+            raise UpstreamFailed(f"The upstream's stream is malformed at {fault}.") from None
         except httpx2.HTTPError:
             if assembler.response is None:
                 raise
@@ -175,8 +182,8 @@ class Exchange(Response):
                 return await self._answer(response.status_code, returned_headers(response), body)
             await self._begin(response)
             if is_stream(response):
-                async for event in events_in(response.aiter_bytes()):
-                    await self._write(event.raw)
+                async for batch in events_in(response.aiter_bytes()):
+                    await self._show(batch)
             else:
                 async for chunk in response.aiter_bytes():
                     await self._write(chunk)
@@ -224,8 +231,8 @@ def _error_in(event: Event) -> object:
     return data if data.get("type") == "error" or data.get("error") else None
 
 
-async def _drain(events: AsyncIterator[Event]) -> None:
+async def _drain(rest: AsyncIterator[object]) -> None:
     """Read to the end, so that the connection can be used again, unless the upstream dawdles."""
     with anyio.move_on_after(_LINGER_SECONDS), suppress(httpx2.HTTPError):
-        async for _ in events:
+        async for _ in rest:
             pass

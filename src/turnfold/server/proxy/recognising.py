@@ -19,7 +19,7 @@ from starlette.requests import Request
 
 from turnfold.conversation import conversation as library
 from turnfold.conversation.conversation import Conversation
-from turnfold.conversation.syncing import essence
+from turnfold.conversation.syncing import Difference, essence
 from turnfold.errors import LONGEST_NAME, InvalidInput, NotFound, check_name
 from turnfold.formats.reading import read
 from turnfold.messages import OWN_TOOLS, Format, Message
@@ -37,6 +37,8 @@ UNIQUE_ID = 20
 
 _CREDENTIAL = re.compile(r"authorization|(api|subscription)[-_]?key|(auth|access)[-_]token|^key$")
 _NO, _EDITED, _CONTINUED = range(3)
+_Found = tuple[str, Difference | None]
+"""A conversation's name, and how a history differs from it if that is known."""
 
 
 def caller_of(request: Request) -> str:
@@ -109,21 +111,21 @@ class Recogniser:
             self._models[conversation] = named
         return conversation
 
-    def recognise(self, history: list[Any], format: Format, caller: str, turn: Turn) -> str:
-        """The name of the conversation that this history belongs to, now held by `turn`."""
+    def recognise(self, history: list[Any], format: Format, caller: str, turn: Turn) -> _Found:
+        """The conversation that this history belongs to, which `turn` now holds."""
         messages = _reading(history, format, range(len(history)))
         first = next((message for _, message in messages if message.role != "system"), None)
         family = f"proxy-{_digest([caller, first and essence(first)])}-"
         ends = [_digest([family, at, essence(last)]) for at, last in _ends(history, format)]
         with self._lock:
-            name = self._best(self._candidates(family, ends), history, format)
+            name, difference = self._best(self._candidates(family, ends), history, format)
             while not (name and turn.take(name)):
                 name = family + secrets.token_hex(4)
             self._hints[name] = next(iter(ends), "")
             self._hints.move_to_end(name)
             if len(self._hints) > MOST_HINTS:
                 self._hints.popitem(last=False)
-        return name
+        return name, difference
 
     def _candidates(self, family: str, ends: list[str]) -> Iterator[str]:
         hinted = [name for name, end in reversed(self._hints.items()) if end in ends]
@@ -133,34 +135,36 @@ class Recogniser:
         newest = stored[: MOST_SEARCHED if len(ends) > 1 else 1]
         yield from (name for name, _ in newest if name not in hinted)
 
-    def _best(self, names: Iterator[str], history: list[Any], format: Format) -> str | None:
-        edited = None
+    def _best(self, names: Iterator[str], history: list[Any], format: Format) -> _Found:
+        edited: _Found = ("", None)
         for name in names:
             if name not in self._taken:
                 with suppress(NotFound):
-                    kinship = _kinship(self._opened.existing(name), history, format)
+                    conversation = self._opened.existing(name)
+                    with conversation._log.reading():
+                        difference = conversation._syncer.compare(history, format)
+                        kinship = _kinship(conversation, difference)
                     if kinship == _CONTINUED:
-                        return name
-                    edited = edited or (name if kinship == _EDITED else None)
+                        return name, difference
+                    if kinship == _EDITED and not edited[0]:
+                        edited = name, difference
         return edited
 
 
-def _kinship(conversation: Conversation, history: list[Any], format: Format) -> int:
-    log = conversation._log
-    with log.reading():
-        found, ours = conversation._syncer.compare(history, format), conversation._history
-        rules = [text for seq in ours.system if (text := message_of(log.get(seq)).text)]
-        hidden = map(message_of, forwards(log, ours.spans, found.kept))
-        # A reply is only a sample from the same history, so hiding one gives nothing away.
-        if all(map(_is_models, hidden)):
-            if rules == [message.text for message in found.system if message.text]:
-                return _CONTINUED
-            replied = ours.finished or conversation.pending_calls
-            return _EDITED if replied and found.kept == ours.length else _NO
-        # Only the client that asked for the newest reply can know the ids in it.
-        newest = {call.id for call in conversation.pending_calls if len(call.id) >= UNIQUE_ID}
-        quoted = {call.id for message in found.new for call in message.tool_calls}
-        return _EDITED if newest & quoted else _NO
+def _kinship(conversation: Conversation, found: Difference) -> int:
+    log, ours = conversation._log, conversation._history
+    rules = [text for seq in ours.system if (text := message_of(log.get(seq)).text)]
+    hidden = map(message_of, forwards(log, ours.spans, found.kept))
+    # A reply is only a sample from the same history, so hiding one gives nothing away.
+    if all(map(_is_models, hidden)):
+        if rules == [message.text for message in found.system if message.text]:
+            return _CONTINUED
+        replied = ours.finished or conversation.pending_calls
+        return _EDITED if replied and found.kept == ours.length else _NO
+    # Only the client that asked for the newest reply can know the ids in it.
+    newest = {call.id for call in conversation.pending_calls if len(call.id) >= UNIQUE_ID}
+    quoted = {call.id for message in found.new for call in message.tool_calls}
+    return _EDITED if newest & quoted else _NO
 
 
 def _is_models(message: Message) -> bool:

@@ -31,7 +31,7 @@ class Responses(Route):
     @property
     def passes_through(self) -> bool:
         return any(map(self.body.get, _PROVIDERS_STATE)) or any(
-            item.get("type") in _PROVIDERS_ITEMS or item.keys() == {"id"}
+            item.get("type") in _PROVIDERS_ITEMS or (len(item) == 1 and "id" in item)
             for item in objects(self.body.get("input"))
         )
 

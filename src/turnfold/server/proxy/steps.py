@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from turnfold.conversation.conversation import Conversation
+from turnfold.conversation.syncing import Difference
 from turnfold.errors import BudgetTooSmall, InvalidInput
 from turnfold.events.core import Overflowed
 from turnfold.formats.reading import read_all
@@ -65,7 +66,9 @@ class Steps:
 
     def begin(self, recogniser: Recogniser, name: str | None, turn: Turn) -> None:
         route, history = self._route, self._route.history()
-        name = name or recogniser.recognise(history, route.format, self._caller, turn)
+        difference = None
+        if not name:
+            name, difference = recogniser.recognise(history, route.format, self._caller, turn)
         conversation = self._conversation = recogniser.open(name, route.body.get("model"))
         if route.has_one_reply and (self._theirs or not self._lessons.get("tools", *self._model)):
             taken = [_name_of(tool) for tool in self._theirs]
@@ -73,7 +76,7 @@ class Steps:
         route.own = frozenset(map(_name_of, self._own))
         try:
             with conversation._log.writing():
-                self._sync(history)
+                self._sync(history, difference)
                 if (limit := self._lessons.get(*self._limit)) and limit < conversation.budget:
                     conversation._log.emit(Overflowed(limit))
                 self._budget_before = conversation.budget
@@ -131,9 +134,9 @@ class Steps:
             return False
         return self.body != refused
 
-    def _sync(self, history: list[Any]) -> None:
+    def _sync(self, history: list[Any], difference: Difference | None) -> None:
         conversation, format = self._conversation, self._route.format
-        conversation._syncer.sync(history, format)
+        conversation._syncer.sync(history, format, difference)
         # `sync` keeps a system prompt that a list leaves out, and a client means it to go.
         if conversation._history.system and read_all(history[:1], format)[0].role != "system":
             conversation._recorder.set_system(read_all([{"role": "system", "content": ""}], format))

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import AsyncIterable, AsyncIterator
+from itertools import pairwise
 from typing import Any
 
 import msgspec
@@ -58,16 +59,15 @@ class Event(msgspec.Struct, frozen=True):
         return self if data == self.data else Event.of(data, self.name)
 
 
-async def events_in(chunks: AsyncIterable[bytes]) -> AsyncIterator[Event]:
-    """Each event as soon as it is whole. One that is cut short is left out."""
+async def events_in(chunks: AsyncIterable[bytes]) -> AsyncIterator[list[Event]]:
+    """The events that each chunk completes. One that is cut short is left out."""
     buffer = bytearray()
     async for chunk in chunks:
-        start, unsearched = 0, max(0, len(buffer) - 2)
+        unsearched = max(0, len(buffer) - 2)
         buffer += chunk
-        for end in [found.end() for found in _BLANK_LINE.finditer(buffer, unsearched)]:
-            yield Event.read(bytes(buffer[start:end]))
-            start = end
-        del buffer[:start]
+        ends = [0, *(found.end() for found in _BLANK_LINE.finditer(buffer, unsearched))]
+        yield [Event.read(bytes(buffer[start:end])) for start, end in pairwise(ends)]
+        del buffer[: ends[-1]]
     last = Event.read(bytes(buffer) + b"\n\n")
     if last.data or last.is_done:
-        yield last
+        yield [last]

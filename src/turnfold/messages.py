@@ -138,7 +138,8 @@ def text_of_all(parts: Iterable[Part]) -> str:
 
 def _call_text(call: ToolCall) -> str:
     """A call, with its values unescaped so that they can be read and quoted."""
-    arguments = arguments_of(call) if "\\" in call.arguments else None
+    is_plain = len(call.arguments) <= 300 and "\\" not in call.arguments
+    arguments = None if is_plain else arguments_of(call)
     if arguments is None:
         return f"{call.name}({call.arguments})"
     lines = [f"{call.name}("]

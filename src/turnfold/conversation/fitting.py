@@ -7,7 +7,7 @@ from turnfold.errors import BudgetTooSmall
 from turnfold.events.core import Entry
 from turnfold.fold.items import Item
 from turnfold.fold.laying import lay, size, system_entries
-from turnfold.fold.policy import CANDIDATE_BUDGETS, LEAST_ROOM, MOST_CANDIDATES, Policy
+from turnfold.fold.policy import LEAST_ROOM, MOST_CANDIDATES, Policy
 from turnfold.fold.showing import show_all
 from turnfold.fold.steps import Step, repair
 from turnfold.formats.anthropic import AnthropicWriter
@@ -81,9 +81,7 @@ def _batches(steps: list[Step], rules: Policy, budget: int) -> list[list[Entry]]
         raise BudgetTooSmall(budget - rules.room + LEAST_ROOM, budget)
     if folded < 0:
         return [step.entries for step in laid]
-    first, total = folded, 0
-    while first and folded - first < MOST_CANDIDATES // 2 and total < CANDIDATE_BUDGETS * budget:
-        first, total = first - 1, total + min(laid[first - 1].size, budget)
+    first = max(0, folded - MOST_CANDIDATES // 2)
     said = (step.said[0].item for step in steps[: folded + 1] if step.kind != "turn")
     asks = [item for item in said if item.message.role in ("user", "system")]
     entries = rules.fold(steps[first : folded + 1], list(dict.fromkeys(asks))).entries

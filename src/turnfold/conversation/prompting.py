@@ -16,9 +16,10 @@ from turnfold.events.log import Record
 from turnfold.events.sources import Section
 from turnfold.fold import policy
 from turnfold.fold.brief import least_brief
+from turnfold.fold.digest import Digest
 from turnfold.fold.items import Item
 from turnfold.fold.laying import size, system_entries
-from turnfold.fold.policy import CANDIDATE_BUDGETS, MOST_CANDIDATES, Decision, Policy
+from turnfold.fold.policy import MOST_CANDIDATES, Decision, Policy
 from turnfold.fold.steps import Step, repair
 from turnfold.formats.tools import read_tools, tools_text
 from turnfold.messages import OWN_TOOLS, Json
@@ -139,7 +140,7 @@ class Prompter:
                 needed = core.settings.correction(core.counter).apply(least)
                 raise BudgetTooSmall(needed, core.settings.budget)
             reason = reason or ("focus" if request.focus else FULL)
-            steps = repair(self._candidates(history, frame, room))
+            steps = repair(self._candidates(history, frame))
             summary = request.summary or ("" if sent.rewound or not frame else frame.fold.summary)
             compaction = repair(self._items_at([history.compaction] if history.compaction else []))
             decision = rules.fold(
@@ -149,6 +150,7 @@ class Prompter:
                 notices,
                 spent=self._spent(),
                 compaction=next((step for step in compaction if not step.exchanges), None),
+                before=policy.digest_of(frame.fold) if frame and reason == FULL else Digest(),
                 summary=summary,
                 focus=request.focus,
             )
@@ -170,6 +172,7 @@ class Prompter:
             tuple(decision.mentions),
             summary,
             request.focus,
+            decision.lasting,
         )
         cached = frame.shared_with(folded) if frame else 0
         return self._record(Frame(log, log.emit(folded)), [], history, reason, cached)
@@ -282,15 +285,15 @@ class Prompter:
     def _newest(self, history: History, sent: Sent) -> list[Item]:
         return list(islice(self._back(history, sent.newest_sent), 32))[::-1]
 
-    def _candidates(self, history: History, frame: Frame | None, room: int) -> list[Item]:
+    def _candidates(self, history: History, frame: Frame | None) -> list[Item]:
         found: dict[int, Item] = {}
-        total, later = 0, ""
+        later = ""
         for item in self._back(history):
             role = item.message.role
-            enough = len(found) >= MOST_CANDIDATES or total >= CANDIDATE_BUDGETS * room
+            enough = len(found) >= MOST_CANDIDATES
             if enough and role != "assistant" and (later == "assistant" or not history.calls):
                 break
-            found[item.seq], total, later = item, total + min(item.size, room), role
+            found[item.seq], later = item, role
         mentions = frame.fold.mentions if frame else ()
         quoted = (m.seq for m in mentions if m.how in ("excerpt", "line") and m.seq not in found)
         visible = (seq for seq in quoted if any(s.first <= seq <= s.last for s in history.spans))

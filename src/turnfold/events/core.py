@@ -144,6 +144,17 @@ class Mention(Struct, frozen=True, array_like=True, omit_defaults=True):
     """For excerpts: the first and last line of each, counted from 1."""
 
 
+class Lasting(Struct, frozen=True, array_like=True):
+    """A digest's first layer, which later folds may repeat so that it stays cached."""
+
+    upto: int
+    """The newest step when it was written."""
+    folds: int
+    """How many folds have sent it."""
+    mentions: int
+    """How many of the digest's mentions are its own."""
+
+
 class Folded(ContextEvent, frozen=True, tag="fold.made"):
     """A prompt built afresh, which later ones extend. A context's first may have no `reason`."""
 
@@ -157,6 +168,7 @@ class Folded(ContextEvent, frozen=True, tag="fold.made"):
     mentions: tuple[Mention, ...] = ()
     summary: str = ""
     focus: bool = False
+    lasting: Lasting | None = None
 
 
 class Prompted(ContextEvent, frozen=True, tag="prompt.built"):

@@ -40,6 +40,8 @@ class Item:
         if counted is None or self.edits:
             counted = [text_tokens(part, count) for part in parts]
         self.tokens = [n + image_tokens(p, model) for n, p in zip(counted, parts, strict=True)]
+        self.memo: dict[object, object] = {}
+        """What a fold has worked out about this message, for the next one."""
         self.size = self.size_of(range(len(parts)))
 
     def size_of(self, parts: Sequence[int], tokens: Mapping[int, int] | None = None) -> int:
@@ -60,8 +62,8 @@ class Item:
         return starts
 
     @cached_property
-    def reading(self) -> Reading:
-        return read(self.message, self.size)
+    def readings(self) -> list[Reading]:
+        return read(self.message, self.tokens)
 
     @property
     def has_bound_thinking(self) -> bool:

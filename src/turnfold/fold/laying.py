@@ -16,6 +16,7 @@ from turnfold.tokens import MESSAGE_OVERHEAD, Count
 
 PAUSE = Entry("pause", 12)
 OPENING = 400
+CLIPPED = "clipped, because it is too large for the budget"
 _JOINABLE_ITEMS = (None, "message", "function_call_output", "custom_tool_call_output")
 
 
@@ -129,7 +130,7 @@ def _entry(piece: Piece, edits: dict[int, str], sizes: dict[int, int]) -> Entry:
     item = piece.item
     why = ""
     if any(edits.values()):
-        why = "clipped, because it is too large for the budget"
+        why = CLIPPED
     elif edits:
         why = "kept, without its reasoning"
     rewritten = {index: item.edits[index] for index in piece.parts if index in item.edits}

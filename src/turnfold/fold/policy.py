@@ -3,31 +3,33 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from turnfold.events.core import Entry, Mention
+from turnfold.events.core import Entry, Folded, Lasting, Mention
 from turnfold.events.sources import Section
 from turnfold.fold import wording
 from turnfold.fold.brief import least_brief, write_brief
-from turnfold.fold.digest import write_digest
+from turnfold.fold.digest import Digest, Material, write_digest
 from turnfold.fold.items import Item
-from turnfold.fold.laying import PAUSE, Laid, finish, lay, notice, size
+from turnfold.fold.laying import CLIPPED, PAUSE, Laid, finish, lay, notice, size
 from turnfold.fold.steps import Step
 from turnfold.tokens import MESSAGE_OVERHEAD, Count
 
-LEAST_ROOM = 64
+LEAST_ROOM = 128
 MOST_CANDIDATES = 600
-CANDIDATE_BUDGETS = 16
-"""A fold reads back this many budgets' worth of messages, and whatever the last fold quoted."""
+"""A fold reads back this many messages, and whatever the last fold quoted."""
 
-# Shares of the room that tools, system prompt and pins leave.
-DEPTH = 0.55  # all that a fold keeps
-BESIDE_NEWEST = 0.35  # what it keeps besides a large newest step
+# Shares of the room that tools, system prompt and pins leave. A pair is for a small room and for
+# a large one: the work at hand is much the same size in both, so a small one keeps more of itself.
+SMALL, LARGE = 8_000, 32_000
+DEPTH = (0.62, 0.57)  # all that a fold keeps
+BESIDE_NEWEST = (0.5, 0.4)  # what it keeps besides a large newest step
 FULLEST = 0.95
-WHOLE_STEP = 0.6  # a step up to this size is not clipped
-CLIPPED_STEP = 0.4
+WHOLE_STEP = (0.6, 0.4)  # a step up to this size is never clipped
+CLIPPED_STEP = (0.4, 0.25)
 WHOLE_ASK = 0.85
-RECENT_STEPS = 0.12
+RECENT_STEPS = 0.06
 MAIN_ASKS = 0.3
-OTHER_ASKS = 0.06
+PAST_ASK = 0.08
+OTHER_ASKS = 0.05
 SECTIONS = 0.3
 ONE_SECTION = 0.2
 NOTICES = 0.25
@@ -41,6 +43,13 @@ class Decision:
     mentions: Sequence[Mention] = ()
     kept_from: int = 0
     """The `seq` of the oldest step that is kept."""
+    lasting: Lasting | None = None
+
+
+def digest_of(fold: Decision | Folded) -> Digest:
+    entries = [entry for entry in fold.entries if entry.kind == "digest"]
+    mentions = [mention for mention in fold.mentions if mention.how in ("excerpt", "line")]
+    return Digest(entries, mentions, fold.lasting)
 
 
 @dataclass(slots=True)
@@ -74,8 +83,8 @@ class Policy:
 
     def allowance(self, newest: Step, free: int) -> int:
         """The most that a fold keeps. It depends on sizes alone, so that `fit` can foresee it."""
-        wanted = self._newest_room(newest, free) + free * BESIDE_NEWEST
-        return int(min(free * FULLEST, max(free * DEPTH, wanted)))
+        wanted = self._newest_room(newest, free) + _share(BESIDE_NEWEST, free)
+        return int(min(free * FULLEST, max(_share(DEPTH, free), wanted)))
 
     def fold(
         self,
@@ -86,17 +95,21 @@ class Policy:
         *,
         spent: Callable[[int], bool] = lambda seq: False,
         compaction: Step | None = None,
+        before: Digest | None = None,
         summary: str = "",
         focus: bool = False,
     ) -> Decision:
-        """A new prompt from candidate steps. The caller has made sure of `LEAST_ROOM`."""
+        """A new prompt from candidate steps. The caller has made sure of `LEAST_ROOM`.
+
+        `before` is the last fold's digest, or None for a caller that will not remember this one.
+        """
         pins = least_brief(sections, self.count)
         free = self.room - pins
-        left = (self.allowance(steps[-1], free) if steps else int(free * DEPTH)) - PAUSE.tokens
+        left = (self.allowance(steps[-1], free) if steps else _share(DEPTH, free)) - PAUSE.tokens
         told = self._notices(_news(notices, sections), free)
         left -= size(told)
         # However large the newest step is, the task keeps its opening.
-        reserved = min(left // 2, max(220, int(free * BESIDE_NEWEST) // 3)) if steps[:-1] else 0
+        reserved = min(left, max(100, min(left // 2, 220), free // 8)) if steps[:-1] else 0
         kept = self._newest(steps, free, left - reserved)
         left -= sum(step.size for step in kept)
         first = len(steps) - len(kept)
@@ -123,16 +136,22 @@ class Policy:
         if any(first < len(steps) and mention.seq >= steps[first].seq for mention in mentions):
             brief, mentions = brief_before(first, left)
         left -= size(brief) - pins
-        digest: list[Entry] = []
+        digest = Digest()
         if first and not (focus and kept):
             whole = {mention.seq for mention in mentions if mention.how == "brief"}
-            digest, quoted = write_digest(steps, first, whole, summary, spent, left, self.count)
-            mentions += quoted
-        if not (brief or digest or kept or told):
+            whole |= {e.seq for step in kept for e in step.entries if e.why != CLIPPED}
+            items = (*asks, *(piece.item for step in steps[first:] for piece in step.pieces))
+            held = [item for item in items if item.seq in whole]
+            material = Material(steps, first, asks, held, spent, summary)
+            layered = before is not None
+            digest = write_digest(material, left, self.count, before, layered=layered)
+        entries = [*lead, *brief, *digest.entries, *finish(kept, told)]
+        if entries == lead:
             tokens = MESSAGE_OVERHEAD + self.count(wording.ONLY_FOLDED)
-            digest = [Entry("digest", tokens, text=wording.ONLY_FOLDED)] * (tokens <= free)
-        entries = [*lead, *brief, *digest, *finish(kept, told)] or [PAUSE]
-        return Decision(entries, mentions, steps[first].seq if kept else 0)
+            last = Entry("digest", tokens, text=wording.ONLY_FOLDED)
+            entries.append(last if tokens <= free - size(lead) else PAUSE)
+        kept_from = steps[first].seq if kept else 0
+        return Decision(entries, [*mentions, *digest.mentions], kept_from, digest.lasting)
 
     def _brief(
         self,
@@ -148,7 +167,8 @@ class Policy:
         usable = room - 32
         while True:
             state = min(sum(wanted), int(free * SECTIONS), usable * (3 if asks else 5) // 5)
-            main = min(max(int(free * MAIN_ASKS), 240), usable - state)
+            share = MAIN_ASKS if any(ask.seq == latest for ask in asks) else PAST_ASK
+            main = min(max(int(free * share), 240), usable - state)
             brief, mentions = write_brief(
                 sections,
                 asks,
@@ -175,7 +195,7 @@ class Policy:
         whole = laid.size if laid else 0
         if step.kind == "user":
             return min(whole, int(free * WHOLE_ASK))
-        return whole if whole <= free * WHOLE_STEP else int(free * CLIPPED_STEP)
+        return whole if whole <= _share(WHOLE_STEP, free) else _share(CLIPPED_STEP, free)
 
     def _whole(
         self, steps: Sequence[Step], notices: list[Entry], room: int, *, moved: bool
@@ -200,6 +220,11 @@ class Policy:
                 entries.append(entry)
                 room -= 0 if section.required else entry.tokens
         return entries
+
+
+def _share(pair: tuple[float, float], room: int) -> int:
+    largeness = min(1.0, max(0.0, (room - SMALL) / (LARGE - SMALL)))
+    return int(room * (pair[0] + (pair[1] - pair[0]) * largeness))
 
 
 def voids_thinking(steps: Sequence[Step], entries: Sequence[Entry]) -> bool:

@@ -26,15 +26,13 @@ def show(entry: Entry, message_at: Callable[[int], Message]) -> Message:
 
 
 def show_all(entries: Iterable[Entry], message_at: Callable[[int], Message]) -> list[Message]:
-    """As `show`, with each notice that joins, and a digest after a brief, merged in."""
+    """As `show`, with each notice that joins merged in."""
     messages: list[Message] = []
-    previous = ""
     for entry in entries:
-        if entry.joins or (previous, entry.kind) == ("brief", "digest"):
+        if entry.joins:
             messages[-1] = _with(messages[-1], Text(entry.text))
         else:
             messages.append(show(entry, message_at))
-        previous = entry.kind
     return messages
 
 

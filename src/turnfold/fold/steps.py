@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from turnfold.fold.items import Item
+from turnfold.fold.passages import Reading
 from turnfold.messages import ToolCall, ToolResult
 
 REACH = 3
@@ -32,8 +33,18 @@ class Piece:
 class Exchange:
     call: ToolCall
     caller: Item
+    part: int
     turn: int
     result: Piece | None = None
+
+    @property
+    def reading(self) -> Reading:
+        return self.caller.readings[self.part]
+
+    @property
+    def failed(self) -> bool:
+        answer = self.result and self.result.item.message.parts[self.result.parts[0]]
+        return isinstance(answer, ToolResult) and answer.is_error
 
 
 @dataclass(slots=True)
@@ -68,11 +79,13 @@ def repair(items: Iterable[Item]) -> list[Step]:
                 turns += 1
                 steps.append(Step("turn", []))
             steps[-1].said.append(Piece(item, tuple(range(len(parts)))))
-            for call in item.message.tool_calls:
+            for index, call in enumerate(parts):
+                if not isinstance(call, ToolCall):
+                    continue
                 queue = waiting.setdefault(call.id, deque())
                 if queue and queue[0].turn != turns:
                     queue.clear()  # the id is being used again
-                queue.append(Exchange(call, item, turns))
+                queue.append(Exchange(call, item, index, turns))
                 steps[-1].exchanges.append(queue[-1])
         else:
             for index, part in enumerate(parts):

@@ -60,7 +60,8 @@ def as_text(value: Any) -> str:
 
 
 def read_name(data: Json, field: str) -> str:
-    return expect(data.get("name"), str, f"{field}.name")
+    """A name that providers take back: models do sometimes leave it empty."""
+    return expect(data.get("name"), str, f"{field}.name") or "unnamed"
 
 
 def read_id(data: Json, key: str, field: str) -> str:

@@ -100,6 +100,11 @@ def detect(data: Json) -> Format | None:
         return "responses" if "type" in data else None
     if data.get("images") or data.get("tool_name") or isinstance(data.get("thinking"), str):
         return "ollama"
+    calls = data.get("tool_calls")
+    first = calls[0] if isinstance(calls, list) and calls else None
+    function = first.get("function") if isinstance(first, dict) and "type" not in first else None
+    if isinstance(function, dict) and isinstance(function.get("arguments"), dict):
+        return "ollama"
     chat_keys = ("tool_calls", "tool_call_id", "function_call", "reasoning_content", "name")
     if any(key in data for key in chat_keys) or str(data["role"]).lower() in ("tool", "function"):
         return "openai"

@@ -18,6 +18,7 @@ _UNITS = {"seconds": 1, "minutes": 60, "hours": 3_600, "days": 86_400, "weeks": 
 @app.command()
 def check(store: Store = None, as_json: AsJson = False) -> None:
     """Verify a store: its file, and every event in it. Exits with 1 if it is damaged."""
+    import turnfold.conversation.core  # noqa: F401 (it defines every kind of event)
     from turnfold.store import upkeep
     from turnfold.store.database import connect
 

@@ -2,6 +2,7 @@
 
 import base64
 import binascii
+import copy
 import json
 import math
 import re
@@ -47,6 +48,8 @@ def as_count(counter: Any) -> Count:
     """A counting function from a function, or from a tiktoken or Hugging Face tokenizer."""
     if counter is None or counter is o200k:
         return o200k
+    if hasattr(counter, "truncation") and hasattr(counter, "padding"):
+        counter = _without_limits(counter)
     methods = (getattr(counter, name, None) for name in ("encode_ordinary", "encode"))
     encode = next(filter(callable, (*methods, counter)), None)
     if encode is None or isinstance(counter, str):
@@ -57,6 +60,17 @@ def as_count(counter: Any) -> Count:
         return len(tokens) if hasattr(tokens, "__len__") else math.ceil(tokens)
 
     return count
+
+
+def _without_limits(tokenizer: Any) -> Any:
+    """A copy of a `tokenizers.Tokenizer` that neither cuts nor pads, as published ones often do."""
+    tokenizer = copy.deepcopy(tokenizer)
+    if hasattr(tokenizer, "compile"):
+        tokenizer.truncation = tokenizer.padding = None
+        return tokenizer.compile()
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
 
 
 def fingerprint(count: Count) -> int:

@@ -11,11 +11,12 @@ from turnfold.events.log import ContextEvent, Log, Record, View
 from turnfold.events.sources import Hit, Section, Source
 from turnfold.fold.policy import ONE_SECTION
 from turnfold.messages import shorten
-from turnfold.projects import searching, showing
+from turnfold.projects import showing
 from turnfold.projects.showing import Showing, Sized
 from turnfold.state.settings import Pins
 from turnfold.store.journal import Journal
-from turnfold.store.projects import Head, ProjectRows, Row
+from turnfold.store.projects import Head, ProjectRows
+from turnfold.store.ranking import rank
 from turnfold.tokens import Count
 
 PINNED_SHARE = 0.3
@@ -103,12 +104,18 @@ class ProjectSource(Source):
         return None
 
     def search(self, query: str, limit: int) -> list[Hit]:
-        def hit(row: Row, snippet: str, line: int) -> Hit:
-            text = f"{shorten(row.name, 60)}: {snippet}" if snippet else showing.label(row)
-            return Hit(self._showing.ref(row), text, "project", line=line)
-
-        items = self._rows.scan() if self._project else ()
-        return [hit(*match) for match in searching.best(items, query, limit)]
+        rows, texts = [], []
+        for row, content in self._rows.scan() if self._project else ():
+            rows.append(row)
+            texts.append(f"{' '.join(row.name.split())}\n{content or ''}")
+        hits = []
+        for match in rank(query, texts, limit):
+            row, is_in_content = rows[match.place], match.line > 1  # the first line is the name
+            snippet = f"{shorten(row.name, 60)}: " * is_in_content + match.snippet
+            hits.append(
+                Hit(self._showing.ref(row), snippet, "project", line=max(1, match.line - 1))
+            )
+        return hits
 
     def _head(self) -> Head:
         return (self._rows.head() if self._project else None) or Head(0)

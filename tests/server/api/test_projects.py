@@ -120,7 +120,8 @@ def test_200_racing_posts_through_two_server_processes_leave_the_budget_exact(st
     assert {each["id"] for each in budgets[0]["items"]} == accepted
 
 
-def test_a_server_recovers_when_postgresql_comes_back(serve, postgres):
+def test_a_server_recovers_when_postgresql_comes_back(serve, postgres, monkeypatch):
+    monkeypatch.setattr("turnfold.store.postgres.RECONNECT_SECONDS", 0.1)
     with client_for(serve(postgres.new_store())) as http:
         budget = post(http, item("a", 1)).json()["budget"]
         postgres.stop()

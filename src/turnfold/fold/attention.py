@@ -24,7 +24,7 @@ SEEN_PATH = 0.15
 ANY_LINE = 0.02
 FILE_LINE = 0.12  # a line of a file in focus
 OWN_LINE = 3.0  # how much more a line counts when the agent wrote it
-NEWEST_OF_TOOL = 0.4  # such as the latest to-do list
+NEWEST_OF_TOOL = 0.4  # such as the latest to-do list, or the error being chased
 SPENT = 0.3
 IN_FOCUS = 0.5
 
@@ -113,8 +113,9 @@ class Attention:
                 own = weight * OWN_LINE + NEWEST_OF_TOOL * fading * (is_newest and not call.files)
                 stale = frozenset().union(*(removed.get(file, ()) for file in call.files))
                 about = (exchange, stale, edited)
-                is_all_in_line = len(call.text) < len(call.gist) + 60
-                own = 0.0 if exchange.failed or is_all_in_line else own
+                own = own if result and not exchange.failed else 0.0
+                if exchange.failed and is_newest:
+                    weight += NEWEST_OF_TOOL * fading
                 yield Quotable(exchange.caller, exchange.part, age, own, *about)
                 if result and (depth > 0 or focus > IN_FOCUS):
                     depth -= result.size

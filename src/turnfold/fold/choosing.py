@@ -18,7 +18,9 @@ NAME = 0.5  # of a name in an excerpt, against one in a step's line
 HOT_COMPANY = 4.0  # a line among names in use is likelier to be used itself
 UNBROKEN = 1.5
 _TITLE, _GAP = 19, 10  # tokens, with a penalty that keeps excerpts from crumbling
-_LINE = -1
+_LINE, _UNREAD = -1, -2
+HOPE = 12.0  # the most lines' worth that one passage is expected to bring
+_TYPICAL = 50  # tokens in a passage
 
 
 @dataclass(slots=True, eq=False)
@@ -59,9 +61,12 @@ class Chooser:
             self._texts |= reading.values
             self._texts.update(*(passage.lines for passage in reading.passages))
 
-    def hold_text(self, reading: Reading) -> None:
-        self.hold([reading])
-        self._texts.update(value for value in self._values if value in reading.text)
+    def hold_digest(self, text: str, lines: set[str]) -> None:
+        self._names |= names_in(text)
+        self._texts |= lines
+        for quotable in self._quotables:
+            if (line := line_of(quotable)).text in lines:
+                self._texts |= line.values
 
     def choose(self, room: float) -> list[Choice]:
         """Best first. Worth falls as more is chosen, so an old bid is checked only when on top."""
@@ -74,10 +79,15 @@ class Chooser:
         while heap and room > 10 and misses < 20:
             _, q, p = heapq.heappop(heap)
             quotable, has = self._quotables[q], taken.get(q, ())
+            if p == _UNREAD:
+                for p, passage in enumerate(quotable.reading.passages):
+                    if worth := self._quoted(quotable, passage):
+                        heapq.heappush(heap, (-worth / (passage.tokens + _GAP), q, p))
+                continue
             line = line_of(quotable)
             worth, cost = (0.0, 0.0) if line in told else (self._told(quotable, line), line.tokens)
-            passage = None if p == _LINE or p in has else quotable.reading.passages[p]
-            if passage:
+            if p != _LINE and p not in has:
+                passage = quotable.reading.passages[p]
                 beside = p - 1 in has or p + 1 in has
                 if not (quoted := self._quoted(quotable, passage)):
                     continue
@@ -96,7 +106,7 @@ class Chooser:
                     chosen.append(Choice(quotable, line, None))
                     self._names |= line.names
                     self._texts |= line.values
-                if passage:
+                if p != _LINE and p not in has:
                     taken.setdefault(q, set()).add(p)
                     chosen.append(Choice(quotable, line, passage))
                     self._names |= passage.names
@@ -107,13 +117,15 @@ class Chooser:
         return chosen
 
     def _bids(self) -> Iterator[tuple[float, int, int]]:
+        """A bid for each line, and one guess at the best of each text, to be read if it wins."""
+        hot = {name for name, heat in self._heat.items() if heat > 0.2} - self._names
         for q, quotable in enumerate(self._quotables):
             if not quotable.exchange or quotable.item is quotable.exchange.caller:
                 line = line_of(quotable)
                 yield -self._told(quotable, line) / line.tokens, q, _LINE
-            for p, passage in enumerate(quotable.reading.passages if quotable.weight else ()):
-                if worth := self._quoted(quotable, passage):
-                    yield -worth / (passage.tokens + _GAP), q, p
+            if quotable.weight and (reading := quotable.reading).passages:
+                hottest = max(map(self._heat.__getitem__, hot & reading.names), default=0.0)
+                yield -(HOPE * quotable.weight + NAME * hottest) / _TYPICAL, q, _UNREAD
 
     def _told(self, quotable: Quotable, line: Line) -> float:
         values = line.values - self._texts - self._names

@@ -13,7 +13,7 @@ from turnfold.fold import wording
 from turnfold.fold.attention import Attention
 from turnfold.fold.choosing import Choice, Chooser
 from turnfold.fold.items import Item
-from turnfold.fold.passages import PADDING, Passage, read_text
+from turnfold.fold.passages import PADDING, Passage, line_keys
 from turnfold.fold.steps import Step
 from turnfold.messages import fence
 from turnfold.tokens import MESSAGE_OVERHEAD, Count
@@ -60,11 +60,10 @@ def write_digest(
     digest = Digest()
     if before and before.lasting and before.lasting.folds < LASTING_FOLDS:
         (entry, *_), lasting = before.entries, before.lasting
-        reading = read_text(entry.text)
-        lines = frozenset().union(*(passage.lines for passage in reading.passages))
+        lines = set(line_keys(entry.text))
         later = (e for step in steps if step.seq > lasting.upto for e in step.exchanges)
         if entry.tokens <= room * 0.9 and all(lines.isdisjoint(e.reading.removes) for e in later):
-            chooser.hold_text(reading)
+            chooser.hold_digest(entry.text, lines)
             aged = Lasting(lasting.upto, lasting.folds + 1, lasting.mentions)
             digest = Digest([entry], before.mentions[: lasting.mentions], aged)
     summary = wording.summary(material.summary) if count(material.summary) < room // 3 else ""

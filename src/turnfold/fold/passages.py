@@ -1,7 +1,7 @@
 """Reading a message once, into the passages that a digest may quote and what each would give."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from turnfold.messages import (
@@ -20,13 +20,14 @@ LONGEST_LINE = 480
 SHORTEST_LINE = 16
 TARGET = 240
 
+PADDING = re.compile(r"^ +(?=\d+[\t→|│])", re.MULTILINE)
 _WORD = re.compile(r"[\w/][\w/.\-]{3,200}\w")
 _CODE_LIKE = re.compile(r"[/_]|\w\.\w|[a-z][A-Z]|[A-Za-z]\d|\d[A-Za-z]")
-_FILE = re.compile(r"[\w\-]+\.[A-Za-z][a-z]{0,4}$")
-_GUTTER = re.compile(r"\s*(?:[\w./\-]{1,200}[:-])?\d+(?:\t|[:→|│-])|[+>-]")
-PADDING = re.compile(r"^ +(?=\d+[\t→|│])", re.MULTILINE)
-_NOISE = re.compile(r"\x1b|\r[^\n]|[\x00-\x08]|[█▉━]{8}|\d%\|")
+_FILE = re.compile(r"(?:^|/)([\w\-.]+\.[A-Za-z][a-z]{0,4})$")
+_GUTTER = re.compile(r"^(?: *+(?:[\w./]{1,200}+[:-])??\d++[\t:→|│-]|[+>-])", re.MULTILINE)
+_NOISE = re.compile(r"[\x00-\x08\x1b█▉━]|\r[^\n]")
 _OLD_TEXT = re.compile(r"old|search|before|original", re.IGNORECASE)
+_WRITES_IN_PLACE = re.compile(r"\b(?:sed|perl) -\w?i|[^\d&=-]> ?[\w./]+\.\w")
 
 
 @dataclass(slots=True, eq=False)
@@ -49,11 +50,11 @@ class Reading:
     text: str = ""
     passages: list[Passage] = field(default_factory=list)
     names: frozenset[str] = frozenset()
+    files: frozenset[str] = frozenset()
     gist: str = ""
     """A call's arguments, without the long text that it carries."""
     values: frozenset[str] = frozenset()
     """The paths, commands and queries among them, which a later call may repeat whole."""
-    files: frozenset[str] = frozenset()
     writes: bool = False
     removes: frozenset[str] = frozenset()
     """The lines that it takes out of its file."""
@@ -61,78 +62,88 @@ class Reading:
 
 def names_in(text: str) -> frozenset[str]:
     """Words that must be copied and cannot be guessed: paths, symbols and ids."""
-    words = set(_WORD.findall(text))
-    words.update([p for w in words if "." in w and "/" not in w for p in w.split(".") if p[4:]])
-    return frozenset(w for w in words if not (w.isalpha() and w.islower()) and _CODE_LIKE.search(w))
+    words = [word for word in _WORD.findall(text) if not (word.isalpha() and word.islower())]
+    words += [p for w in words if "." in w and "/" not in w for p in w.split(".") if len(p) > 4]
+    return frozenset(filter(_CODE_LIKE.search, words))
 
 
-def files_in(names: frozenset[str]) -> frozenset[str]:
-    return frozenset(match[0] for name in names if "." in name and (match := _FILE.search(name)))
+def files_in(names: Iterable[str]) -> frozenset[str]:
+    return frozenset(match[1] for name in names if "." in name and (match := _FILE.search(name)))
 
 
-def line_key(line: str) -> str:
-    """A line without its number, diff sign and spacing, so that it is known in any view."""
-    gutter = _GUTTER.match(line)
-    return " ".join((line[gutter.end() :] if gutter else line).split())
+def line_keys(text: str) -> list[str]:
+    """Each line without its number, diff sign and indent, so that it is known in any view."""
+    return [line.strip() for line in _GUTTER.sub("", text).split("\n")]
 
 
 def read(message: Message, sizes: list[int]) -> list[Reading]:
     readings, line = [], 1
     for part, size in zip(message.parts, sizes, strict=True):
         text = text_of(part)
-        if isinstance(part, Reasoning):
-            reading = Reading(text, names=names_in(text[-4_000:]))
-        else:
-            reading = read_text(text, line, min(1.0, size / (len(text) or 1)))
+        reading, density = Reading(text), min(1.0, size / (len(text) or 1))
+        spans = [(0, len(text))]
         if isinstance(part, ToolCall):
-            _read_call(part, reading)
-        elif not isinstance(part, ToolResult):
+            spans = _read_call(part, reading)
+        elif isinstance(part, Reasoning):
+            spans, reading.names = [], names_in(text[-4_000:])
+        for start, end in spans:
+            first = line + text.count("\n", 0, start)
+            reading.passages += _passages(text, start, min(end, MOST_CHARACTERS), first, density)
+        reading.names = reading.names.union(*[passage.names for passage in reading.passages])
+        if not isinstance(part, ToolCall | ToolResult):
             reading.files = files_in(reading.names)
         readings.append(reading)
         line += text.count("\n") + 1 if text else 0
     return readings
 
 
-def read_text(text: str, line: int = 1, density: float = 0.25) -> Reading:
-    """`density` is the text's tokens for each character."""
-    passages = list(_passages(text[:MOST_CHARACTERS], line, density)) if text else []
-    return Reading(text, passages, frozenset().union(*(passage.names for passage in passages)))
-
-
-def _read_call(call: ToolCall, reading: Reading) -> None:
+def _read_call(call: ToolCall, reading: Reading) -> list[tuple[int, int]]:
+    """Fills in what the call does, and gives the spans that may be quoted: never replaced text."""
     arguments = arguments_of(call)
     values = [("", call.arguments)] if arguments is None else list(leaves(arguments))
+    whole = reading.text[:MOST_CHARACTERS]
     gist, old, new = list[str](), set[str](), set[str]()
-    for key, value in values:
-        text = str(value)[:MOST_CHARACTERS].strip()
-        lines = text.split("\n")
-        if _OLD_TEXT.match(key) and len(values) > 2:
-            old.update(map(line_key, lines))
+    spans, start = list[tuple[int, int]](), whole.find("\n") + 1
+    for key, value in values[:2_000]:
+        if not isinstance(value, str) or not (text := value[:MOST_CHARACTERS].strip()):
             continue
-        is_patch = "\n@@" in text
-        for line in lines:
-            (old if is_patch and line.startswith("-") else new).add(line_key(line))
+        if _OLD_TEXT.match(key) and len(values) > 2:
+            if (at := whole.find(f"\n{key}:", max(0, start - 1))) >= 0:
+                spans += [(start, at)] * bool(old)
+                start = at + len(key) + len(value) + 4
+            old.update(line_keys(text))
+            continue
+        lines, is_patch = text.split("\n"), "\n@@" in text
+        for line, line_key in zip(lines, line_keys(text), strict=True):
+            (old if is_patch and line.startswith("-") else new).add(line_key)
         reading.writes = reading.writes or len(lines) > 3
         heads = [line for line in lines if line.startswith(("*** ", "+++ ")) and "." in line]
-        head = " ".join(heads[:4]) if heads else lines[0]
-        if isinstance(value, str) and head and len(gist) < 6 and not (old and gist):
-            gist.append(head[:TARGET] + " …" * (head[:TARGET] != text))
+        head = (" ".join(heads[:4]) if heads else lines[0])[:TARGET]
+        if len(gist) < 6 and not (old and gist):
+            gist.append(head if head == text else f"{head} …")
     reading.gist = ", ".join(gist)[: 2 * TARGET]
     reading.values = frozenset(v for v in gist if len(v) >= SHORTEST_LINE and v[-1] != "…")
-    reading.files = files_in(names_in(reading.gist))
-    reading.writes = reading.writes or bool(old)
+    reading.names = names_in(reading.gist)
+    reading.files = files_in(reading.names)
+    reading.writes = bool(reading.writes or old or _WRITES_IN_PLACE.search(reading.gist))
     reading.removes = frozenset(line for line in old - new if len(line) >= SHORTEST_LINE)
+    is_told = not old and all(len(str(value)) < 20 or value in gist for _, value in values)
+    if is_told or (old and not start):
+        return []
+    return [*spans, (start, len(reading.text) - 2 * bool(start))]
 
 
-def _passages(text: str, number: int, density: float) -> Iterator[Passage]:
+def _passages(text: str, at: int, stop: int, number: int, density: float) -> Iterator[Passage]:
     def made(start: int, end: int, first: int, last: int, keys: list[str]) -> Passage:
-        lines = frozenset(key for key in keys if len(key) >= SHORTEST_LINE)
+        lines = frozenset([key for key in keys if len(key) >= SHORTEST_LINE])
         tokens = (end - start) * density + 1
         return Passage(start, end, first, last, tokens, lines, names_in(text[start:end]))
 
-    noisy = _NOISE.search(text) is not None
-    at, start, first, keys = 0, 0, number, list[str]()
-    for line in text.split("\n"):
+    if not (span := text[at:stop]):
+        return
+    noisy = _NOISE.search(span) is not None
+    start, first, keys = at, number, list[str]()
+    for line, key in zip(span.split("\n"), line_keys(span), strict=True):
         end = at + len(line)
         apart = len(line) > LONGEST_LINE or (noisy and _NOISE.search(line))
         if keys and (apart or at - start >= PASSAGE):
@@ -141,10 +152,10 @@ def _passages(text: str, number: int, density: float) -> Iterator[Passage]:
         if not keys:
             start, first = at, number
         if not apart:
-            keys.append(line_key(line))
+            keys.append(key)
         elif len(line) > LONGEST_LINE:
             for left, right in _stretches(text, at, end):
-                yield made(left, right, number, number, [text[left:right]])
+                yield made(left, right, number, number, [text[left:right].strip()])
         at, number = end + 1, number + 1
     if keys:
         yield made(start, at - 1, first, number - 1, keys)

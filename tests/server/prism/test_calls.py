@@ -193,3 +193,13 @@ def test_copying_keeps_long_numbers_and_needs_no_clipboard_api(page, visit, site
     page.get_by_role("button", name="Anthropic").click()
     expect(page.locator("#copied")).to_contain_text("Copied")
     assert json.loads(page.evaluate("navigator.clipboard.readText()")) == request
+
+
+def test_an_excerpt_is_highlighted_in_its_original(page, visit, run):
+    explanation = run.prompts[-1].explain()
+    outcome = next(o for o in explanation.messages if o.fate == "excerpted")
+    first, last = outcome.lines[0]
+    quoted = "\n".join(run.conversation.recall(outcome.ref).split("\n")[first - 1 : last])
+    visit(run.conversation, "fate=excerpted")
+    page.locator(".outcome summary").first.click()
+    expect(page.locator(".outcome mark").first).to_have_text(quoted)

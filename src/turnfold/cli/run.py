@@ -148,7 +148,7 @@ def _alone_in(folder: Path) -> Iterator[None]:
 
 def _report(
     outcome: "Outcome",
-    conversation: turnfold.Conversation,
+    conversation: "turnfold.Conversation",
     sandbox: "LocalSandbox",
     screen: "_Screen",
     as_json: bool,
@@ -179,7 +179,7 @@ class _Screen:
 
     def __init__(
         self,
-        conversation: turnfold.Conversation,
+        conversation: "turnfold.Conversation",
         heading: str,
         steps: int,
         tokens: int,

@@ -19,7 +19,7 @@ from turnfold.fold.brief import least_brief
 from turnfold.fold.digest import Digest
 from turnfold.fold.items import Item
 from turnfold.fold.laying import size, system_entries
-from turnfold.fold.policy import MOST_CANDIDATES, Decision, Policy
+from turnfold.fold.policy import Decision, Policy
 from turnfold.fold.steps import Step, repair
 from turnfold.formats.tools import read_tools, tools_text
 from turnfold.messages import OWN_TOOLS, Json
@@ -140,7 +140,9 @@ class Prompter:
                 needed = core.settings.correction(core.counter).apply(least)
                 raise BudgetTooSmall(needed, core.settings.budget)
             reason = reason or ("focus" if request.focus else FULL)
-            steps = repair(self._candidates(history, frame))
+            before = policy.digest_of(frame.fold) if frame and not sent.rewound else Digest()
+            before.lasting = before.lasting if reason == FULL else None
+            carried, steps = self._candidates(history, before, rules.room)
             summary = request.summary or ("" if sent.rewound or not frame else frame.fold.summary)
             compaction = repair(self._items_at([history.compaction] if history.compaction else []))
             decision = rules.fold(
@@ -150,7 +152,8 @@ class Prompter:
                 notices,
                 spent=self._spent(),
                 compaction=next((step for step in compaction if not step.exchanges), None),
-                before=policy.digest_of(frame.fold) if frame and reason == FULL else Digest(),
+                before=before,
+                carried=carried,
                 summary=summary,
                 focus=request.focus,
             )
@@ -285,19 +288,24 @@ class Prompter:
     def _newest(self, history: History, sent: Sent) -> list[Item]:
         return list(islice(self._back(history, sent.newest_sent), 32))[::-1]
 
-    def _candidates(self, history: History, frame: Frame | None) -> list[Item]:
-        found: dict[int, Item] = {}
-        later = ""
+    def _candidates(
+        self, history: History, before: Digest, room: int
+    ) -> tuple[list[Step], list[Step]]:
+        """The older steps that the last digest quoted, and the newest steps, whole."""
+        reach, found, later = policy.reach(room, before), list[Item](), ""
         for item in self._back(history):
             role = item.message.role
-            enough = len(found) >= MOST_CANDIDATES
-            if enough and role != "assistant" and (later == "assistant" or not history.calls):
+            at_a_step = role != "assistant" and (later == "assistant" or not history.calls)
+            if len(found) >= reach and at_a_step:
                 break
-            found[item.seq], later = item, role
-        mentions = frame.fold.mentions if frame else ()
-        quoted = (m.seq for m in mentions if m.how in ("excerpt", "line") and m.seq not in found)
-        visible = (seq for seq in quoted if any(s.first <= seq <= s.last for s in history.spans))
-        found |= {item.seq: item for item in self._items_at(visible)}
-        asks = {seq: self._items[seq] for seq, _ in history.asks if seq in self._items}
-        self._items = found | asks
-        return [found[seq] for seq in sorted(found)]
+            found.append(item)
+            later = role
+        oldest = found[-1].seq if found else 0
+        quoted = self._items_at(sorted({m.seq for m in before.mentions if m.seq < oldest}))
+        if not before.may_last:
+            asks = self._items_at(seq for seq, _ in history.asks)
+            self._items = {item.seq: item for item in (*asks, *quoted, *found)}
+        carried = repair(quoted)
+        for step in carried:  # a result that is missing here was only not quoted
+            step.exchanges = [exchange for exchange in step.exchanges if exchange.result]
+        return carried, repair(reversed(found))

@@ -18,10 +18,10 @@ from turnfold.fold.steps import Step
 from turnfold.messages import fence
 from turnfold.tokens import MESSAGE_OVERHEAD, Count
 
-LASTING_SHARE = 0.6
+LASTING_SHARE = 0.65
 LASTING_FOLDS = 4
 LEAST_TO_LAST = 1_000  # providers cache nothing shorter
-LOOK_BACK = 48  # how many digests' worth of results are looked into
+LOOK_BACK = 12  # how many digests' worth of results are looked into
 _ESTIMATE_SLACK = 1.25
 
 
@@ -30,6 +30,10 @@ class Digest:
     entries: list[Entry] = field(default_factory=list)
     mentions: list[Mention] = field(default_factory=list)
     lasting: Lasting | None = None
+
+    @property
+    def may_last(self) -> bool:
+        return self.lasting is not None and self.lasting.folds < LASTING_FOLDS
 
 
 @dataclass(slots=True)
@@ -58,7 +62,7 @@ def write_digest(
     chooser.hold(reading for item in material.held for reading in item.readings)
     opening = wording.DIGEST + wording.DIGEST_REFS * bool(steps[0].said[0].item.message.ref)
     digest = Digest()
-    if before and before.lasting and before.lasting.folds < LASTING_FOLDS:
+    if before and before.lasting and before.may_last:
         (entry, *_), lasting = before.entries, before.lasting
         lines = set(line_keys(entry.text))
         later = (e for step in steps if step.seq > lasting.upto for e in step.exchanges)

@@ -15,7 +15,8 @@ from turnfold.tokens import MESSAGE_OVERHEAD, Count
 
 LEAST_ROOM = 128
 MOST_CANDIDATES = 600
-"""A fold reads back this many messages, and whatever the last fold quoted."""
+FEWEST_CANDIDATES = 60
+TOKENS_A_CANDIDATE = 130
 
 # Shares of the room that tools, system prompt and pins leave. A pair is for a small room and for
 # a large one: the work at hand is much the same size in both, so a small one keeps more of itself.
@@ -23,7 +24,7 @@ SMALL, LARGE = 8_000, 32_000
 DEPTH = (0.62, 0.57)  # all that a fold keeps
 BESIDE_NEWEST = (0.5, 0.4)  # what it keeps besides a large newest step
 FULLEST = 0.95
-WHOLE_STEP = (0.6, 0.4)  # a step up to this size is never clipped
+WHOLE_STEP = 0.6  # a step up to this size is never clipped
 CLIPPED_STEP = (0.4, 0.25)
 WHOLE_ASK = 0.85
 RECENT_STEPS = 0.06
@@ -44,6 +45,12 @@ class Decision:
     kept_from: int = 0
     """The `seq` of the oldest step that is kept."""
     lasting: Lasting | None = None
+
+
+def reach(room: int, before: Digest) -> int:
+    """How many messages a fold reads back, besides those that the one `before` quoted."""
+    shallow = max(FEWEST_CANDIDATES, room // TOKENS_A_CANDIDATE)
+    return min(shallow, MOST_CANDIDATES) if before.may_last else MOST_CANDIDATES
 
 
 def digest_of(fold: Decision | Folded) -> Digest:
@@ -96,12 +103,14 @@ class Policy:
         spent: Callable[[int], bool] = lambda seq: False,
         compaction: Step | None = None,
         before: Digest | None = None,
+        carried: Sequence[Step] = (),
         summary: str = "",
         focus: bool = False,
     ) -> Decision:
         """A new prompt from candidate steps. The caller has made sure of `LEAST_ROOM`.
 
         `before` is the last fold's digest, or None for a caller that will not remember this one.
+        `carried` are older steps that it quoted, which may be quoted again but are not whole.
         """
         pins = least_brief(sections, self.count)
         free = self.room - pins
@@ -114,7 +123,7 @@ class Policy:
         left -= sum(step.size for step in kept)
         first = len(steps) - len(kept)
         lead: list[Entry] = []
-        if compaction and first and compaction.seq < steps[first - 1].seq + 1:
+        if compaction and first and compaction.seq <= steps[first - 1].seq:
             laid = lay(compaction, self.count, moved=True)
             if laid and laid.size <= min(free * COMPACTION, left - reserved):
                 lead, left = laid.entries, left - laid.size
@@ -137,12 +146,14 @@ class Policy:
             brief, mentions = brief_before(first, left)
         left -= size(brief) - pins
         digest = Digest()
-        if first and not (focus and kept):
+        if (first or carried) and not (focus and kept):
             whole = {mention.seq for mention in mentions if mention.how == "brief"}
             whole |= {e.seq for step in kept for e in step.entries if e.why != CLIPPED}
             items = (*asks, *(piece.item for step in steps[first:] for piece in step.pieces))
             held = [item for item in items if item.seq in whole]
-            material = Material(steps, first, asks, held, spent, summary)
+            material = Material(
+                [*carried, *steps], len(carried) + first, asks, held, spent, summary
+            )
             layered = before is not None
             digest = write_digest(material, left, self.count, before, layered=layered)
         entries = [*lead, *brief, *digest.entries, *finish(kept, told)]
@@ -195,7 +206,7 @@ class Policy:
         whole = laid.size if laid else 0
         if step.kind == "user":
             return min(whole, int(free * WHOLE_ASK))
-        return whole if whole <= _share(WHOLE_STEP, free) else _share(CLIPPED_STEP, free)
+        return whole if whole <= free * WHOLE_STEP else _share(CLIPPED_STEP, free)
 
     def _whole(
         self, steps: Sequence[Step], notices: list[Entry], room: int, *, moved: bool

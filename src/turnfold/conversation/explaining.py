@@ -50,7 +50,7 @@ class Outcomes(Lazy[Outcome]):
         for entry in entries:
             if entry.seq:
                 self._sent.setdefault(entry.seq, []).append(entry)
-        self._mentions = {mention.seq: mention for mention in reversed(fold.mentions)}
+        self._mentions = _merged(fold.mentions)
         upto = fold.spans[-1].last if fold.spans else 0
         self._since = sorted(seq for seq in self._sent if seq > upto and seq not in fold.system)
         self._spanned = sum(span.count for span in fold.spans)
@@ -137,6 +137,16 @@ def _blocks(log: Log, entries: Sequence[Entry], total: int, cached: int) -> Iter
             shown, ref = show(entry, message_at), log.ref(entry.seq) if entry.seq else ""
             is_cached = total <= cached
             yield Block(entry.kind, shown.role, shown.text, entry.tokens, ref, is_cached, entry.why)
+
+
+def _merged(mentions: Sequence[Mention]) -> dict[int, Mention]:
+    """One for each message, though the brief and both layers of the digest may all have it."""
+    merged: dict[int, Mention] = {}
+    for mention in mentions:
+        known = merged.setdefault(mention.seq, mention)
+        if known is not mention and mention.lines and known.how in ("line", "excerpt"):
+            merged[mention.seq] = Mention(mention.seq, "excerpt", known.lines + mention.lines)
+    return merged
 
 
 def _ranges(mention: Mention) -> tuple[tuple[int, int], ...]:

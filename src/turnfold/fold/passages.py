@@ -121,6 +121,8 @@ def _read_call(call: ToolCall, reading: Reading) -> list[tuple[int, int]]:
         head = (" ".join(heads[:4]) if heads else lines[0])[:TARGET]
         if len(gist) < 6 and not (old and gist):
             gist.append(head if head == text else f"{head} …")
+        elif old and not start:  # an edit so short that its line can tell what it wrote
+            gist.append(f"{key}: {head}")
     reading.gist = ", ".join(gist)[: 2 * TARGET]
     reading.values = frozenset(v for v in gist if len(v) >= SHORTEST_LINE and v[-1] != "…")
     reading.names = names_in(reading.gist)

@@ -1,7 +1,8 @@
 """When a prompt grows, and how its room is divided when it folds."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from turnfold.events.core import Entry, Folded, Lasting, Mention
 from turnfold.events.sources import Section
@@ -27,7 +28,7 @@ FULLEST = 0.95
 WHOLE_STEP = 0.6  # a step up to this size is never clipped
 CLIPPED_STEP = (0.4, 0.25)
 WHOLE_ASK = 0.85
-RECENT_STEPS = 0.06
+RECENT_WORK = 0.06
 MAIN_ASKS = 0.3
 PAST_ASK = 0.08
 OTHER_ASKS = 0.05
@@ -135,13 +136,14 @@ class Policy:
             return self._brief(sections, folded, latest, free, pins, room)
 
         brief, mentions = brief_before(first, left)
-        recent = min(int(free * RECENT_STEPS), (left - size(brief) + pins) // 2)
-        while kept and first and not focus and not spent(steps[first - 1].seq):
-            laid = lay(steps[first - 1], self.count, moved=True)
-            if not laid or laid.size > recent or (lead and steps[first - 1].seq == lead[0].seq):
-                break
-            kept.insert(0, laid)
-            first, recent, left = first - 1, recent - laid.size, left - laid.size
+        if kept and not focus:
+            earliest = lead[0].seq if lead else 0
+            earlier = takewhile(
+                lambda s: s.seq > earliest and not spent(s.seq), steps[:first][::-1]
+            )
+            recent = self._recent(earlier, free, (left - size(brief) + pins) // 2)
+            kept[:0] = recent
+            first, left = first - len(recent), left - sum(step.size for step in recent)
         if any(first < len(steps) and mention.seq >= steps[first].seq for mention in mentions):
             brief, mentions = brief_before(first, left)
         left -= size(brief) - pins
@@ -192,6 +194,20 @@ class Policy:
             if (excess := size(brief) - pins - room) <= 0 or usable <= 0:
                 return brief, mentions
             usable -= max(excess, 8)
+
+    def _recent(self, newest_first: Iterable[Step], free: int, room: int) -> list[Laid]:
+        """Whole steps before the newest. Excerpts serve tool work better; talk needs its thread."""
+        kept, for_work = list[Laid](), free * RECENT_WORK
+        for step in newest_first:
+            laid = lay(step, self.count, moved=True)
+            if not laid:
+                break
+            room -= laid.size
+            for_work -= laid.size if step.exchanges else 0
+            if room < 0 or for_work < 0:
+                break
+            kept.append(laid)
+        return kept[::-1]
 
     def _newest(self, steps: Sequence[Step], free: int, room: int) -> list[Laid]:
         if not steps:

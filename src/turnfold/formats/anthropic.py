@@ -29,23 +29,27 @@ class AnthropicWriter(Writer):
     def __init__(self) -> None:
         super().__init__()
         self._system_blocks: list[Json] = []
+        self._preamble = 0
+        """How many blocks of turnfold's own, the brief and the digest, open the first turn."""
 
     def request(self, tools: list[Json], cache: str | None) -> Json:
         """The request, marked for caching unless `cache` is None.
 
-        The top-level marker follows the conversation's end. One breakpoint keeps tools and system
-        cached through a fold, and another bridges a step too long for the cache to look back over.
+        The top-level marker follows the conversation's end. Three breakpoints are left: to bridge
+        a step too long for the cache to look back over, and for what outlasts a fold.
         """
         messages, system = self.items(), safe(self._system_blocks)
         request: Json = {"system": system, "tools": tools, "messages": messages}
         if cache:
             marker = {"type": "ephemeral"} | ({} if cache == "5m" else {"ttl": cache})
-            request["cache_control"] = marker
-            for block in (system or [t for t in tools if not t.get("defer_loading")])[-1:]:
-                block["cache_control"] = dict(marker)
+            marked = (system or [tool for tool in tools if not tool.get("defer_loading")])[-1:]
             is_long = sum(len(_as_blocks(m["content"])) for m in messages[-2:]) >= _LOOK_BACK
             if is_long and messages[:-2] and isinstance(before := messages[-3]["content"], list):
-                before[-1]["cache_control"] = dict(marker)
+                marked.append(before[-1])
+            if self._preamble > 1:
+                marked += messages[0]["content"][: self._preamble - 1][::-1]
+            for block in (request, *marked[:3]):
+                block["cache_control"] = dict(marker)
         return {key: value for key, value in request.items() if value}
 
     def _system(self, run: list[Message]) -> None:
@@ -58,6 +62,8 @@ class AnthropicWriter(Writer):
             self._add({"role": "user", "content": GO_ON})
 
     def _user(self, message: Message) -> None:
+        so_far = sum(len(_as_blocks(item["content"])) for item in self._items[:2])
+        self._preamble += message.format is None and so_far == self._preamble
         self._append("user", self._content(message, message.parts, message.original), message)
 
     def _turn(self, run: list[Message], following: list[Message]) -> None:

@@ -1,0 +1,118 @@
+"""What a digest must and must not hold. Its wording and its exact picks are free to change."""
+
+import json
+
+from tests.support.histories import (
+    assistant,
+    call,
+    calling,
+    filler,
+    opened,
+    result,
+    text_of,
+    user,
+    work,
+)
+from tests.support.validators import check_anthropic
+
+SOURCE = "\n".join(
+    f"def handler_{n}(request): return respond(request, code={n})" for n in range(30)
+)
+OLD = "def handler_7(request): return respond(request, code=7)"
+NEW = "def handler_7(request): return redirect(request, to_login_page)"
+
+
+def digests(prompt):
+    return [block.text for block in prompt.explain().blocks if block.kind == "digest"]
+
+
+def editing(**outcome):
+    conversation = opened(budget=6_000)
+    conversation.extend(
+        [user("Fix it."), calling(call("r", path="app/views.py")), result("r", SOURCE)]
+    )
+    conversation.append(
+        calling(call("e", "change", path="app/views.py", old_text=OLD, new_text=NEW))
+    )
+    conversation.append({**result("e", "Done."), **outcome})
+    prompts = work(conversation, 30)
+    return conversation, [prompt for prompt in prompts if prompt.fold_reason]
+
+
+def test_the_file_being_edited_is_quoted_without_the_text_that_was_replaced():
+    _, (fold, *_) = editing()
+    text = "\n".join(digests(fold))
+    assert NEW in text and "handler_20" in text
+    assert OLD not in text and "edited since" in text
+
+
+def test_a_failed_edit_replaces_nothing():
+    _, (fold, *_) = editing(is_error=True)
+    text = "\n".join(digests(fold))
+    assert OLD in text and NEW not in text
+
+
+def test_explained_excerpts_are_the_very_lines_that_recall_gives():
+    conversation, (fold, *_) = editing()
+    text = "\n".join(digests(fold))
+    excerpted = [outcome for outcome in fold.explain().messages if outcome.fate == "excerpted"]
+    assert excerpted
+    for outcome in excerpted:
+        lines = conversation.recall(outcome.ref).split("\n")
+        assert outcome.ref in text
+        assert all("\n".join(lines[first - 1 : last]) in text for first, last in outcome.lines)
+
+
+def test_a_file_read_again_and_again_is_quoted_once():
+    conversation = opened(budget=6_000)
+    conversation.user("Go.")
+    for n in range(20):
+        conversation.extend([calling(call(f"r{n}", path="a.py", n=n)), result(f"r{n}", SOURCE)])
+        conversation.extend([calling(call(f"s{n}", n=n)), result(f"s{n}", filler(n, 50))])
+    assert text_of(conversation.prompt()).count(OLD) == 1
+
+
+def test_part_of_the_digest_stays_cached_through_a_fold():
+    conversation = opened(budget=8_000)
+    conversation.user("Go.")
+    first, second, *_ = (prompt for prompt in work(conversation, 60) if prompt.fold_reason)
+    assert digests(first)[0] == digests(second)[0] and digests(first)[1] != digests(second)[1]
+    assert second.explain().cached_tokens > second.tokens / 3
+    check_anthropic(request := second.to_anthropic())
+    marked = [
+        block["text"] for block in request["messages"][0]["content"] if "cache_control" in block
+    ]
+    assert digests(second)[0] in marked
+
+
+def test_a_lasting_excerpt_is_dropped_once_an_edit_makes_it_false():
+    conversation = opened(budget=8_000)
+    conversation.extend(
+        [user("Fix app/views.py."), calling(call("r", path="app/views.py")), result("r", SOURCE)]
+    )
+    while not work(conversation, 1, start=conversation.prompt_count)[0].fold_reason:
+        pass
+    assert OLD in digests(conversation.prompt())[0]
+    conversation.append(
+        calling(call("e", "change", path="app/views.py", old_text=OLD, new_text=NEW))
+    )
+    conversation.append(result("e", "Done."))
+    fold = next(prompt for prompt in work(conversation, 30, start=100) if prompt.fold_reason)
+    assert OLD not in "\n".join(digests(fold))
+
+
+def test_a_chat_keeps_its_last_turns_whole():
+    conversation = opened(budget=8_000)
+    chat = [m for n in range(40) for m in (assistant(filler(n, 50)), user(f"And then, {n}?"))]
+    conversation.extend([user("Hello."), *chat])
+    assert conversation.prompt().to_openai()["messages"][-6:] == chat[-6:]
+
+
+def test_colour_codes_and_progress_bars_are_not_quoted():
+    conversation = opened(budget=3_000)
+    noise = "\x1b[32mdownloading packages now\x1b[0m\n 50% ━━━━━━━━━━ 1.2/2.4 MB\n" * 5
+    conversation.extend(
+        [user("Go."), calling(call("a", path="setup.py")), result("a", noise + SOURCE)]
+    )
+    sent = json.dumps(work(conversation, 12)[-1].to_openai(), ensure_ascii=False)
+    assert "digest" in sent and "\\u001b" not in sent and "━" not in sent

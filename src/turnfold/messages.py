@@ -3,6 +3,7 @@
 A part's `raw` is the block that it was read from. Only the message's own format may send it.
 """
 
+import base64
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -124,12 +125,34 @@ def text_of(part: Part) -> str:
         case ToolCall():
             return _call_text(part)
         case Media():
-            name = part.name or ("" if part.url.startswith("data:") else part.url)
-            return f"[{part.kind} {shorten(name, 200)}]" if name else f"[{part.kind}]"
+            return "\n".join(filter(None, (_label(part), document_text(part))))
         case Opaque():
             return f"[{shorten(part.kind, 40)}]"
         case _:
             assert_never(part)
+
+
+def words_of(parts: Iterable[Part]) -> str:
+    """What the speaker wrote, with only the names of attachments, whose text is not theirs."""
+    said = (
+        p.text if isinstance(p, Text) else _label(p) for p in parts if isinstance(p, Text | Media)
+    )
+    return "\n".join(filter(None, said))
+
+
+def _label(media: Media) -> str:
+    name = media.name or ("" if media.url.startswith("data:") else media.url)
+    return f"[{media.kind} {shorten(name, 200)}]" if name else f"[{media.kind}]"
+
+
+def document_text(part: Part) -> str:
+    """What a plain text document says. Empty for anything else."""
+    if not (isinstance(part, Media) and part.kind == "document" and part.url[:10] == "data:text/"):
+        return ""
+    try:
+        return base64.b64decode(part.url.partition(",")[2]).decode("utf-8", "replace")
+    except ValueError:
+        return ""
 
 
 def text_of_all(parts: Iterable[Part]) -> str:
@@ -147,6 +170,10 @@ def _call_text(call: ToolCall) -> str:
         text = value if isinstance(value, str) else json.dumps(value)
         lines.append(f"{key}:\n{text}" if "\n" in text else f"{key}: {text}")
     return "\n".join([*lines, ")"])
+
+
+def has_compaction(message: Message) -> bool:
+    return any(isinstance(part, Opaque) and part.kind == "compaction" for part in message.parts)
 
 
 def arguments_of(call: ToolCall) -> Json | None:

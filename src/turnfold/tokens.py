@@ -8,8 +8,8 @@ import math
 import re
 import struct
 import zlib
-from collections.abc import Callable
-from typing import Any, assert_never
+from collections.abc import Callable, Sized
+from typing import Any, SupportsFloat, assert_never
 
 from msgspec import Struct
 
@@ -22,6 +22,9 @@ from turnfold.messages import (
     Text,
     ToolCall,
     ToolResult,
+    arguments_of,
+    document_text,
+    fence,
     safe_text,
 )
 
@@ -33,7 +36,13 @@ PLACEHOLDER = 24
 PAGE = 2_000  # a PDF page goes to the model as text and as an image
 UNSEEN_IMAGE = (1_568, 1_568)
 FAR_BELOW = 0.75
+MOST_SCALE = 4.0
+_NO_OUTPUT = 6  # Anthropic refuses a blank error, so a few words stand in
+_ENCRYPTED, _RECORDED = 5, 400  # base64 characters to a token, of text and of sound or pictures
 
+_ENCODED = re.compile(
+    r'"(encrypted_\w+|data|result|url)": "(?:data:[^",]*,)?([A-Za-z0-9+/=_-]{500,})"'
+)
 _PROBES = ("The quick brown fox", "def f(x_1):\n\treturn  {}", "你好，世界 é 🙂", "1234567890" * 5)
 _AMOUNT = re.compile(r"(\d{1,3}(?:[,_ ]\d{3})+|\d{1,12})|(\d{1,9}(?:\.\d{1,3})?) ?([km])")
 
@@ -57,7 +66,9 @@ def as_count(counter: Any) -> Count:
 
     def count(text: str) -> int:
         tokens: Any = encode(safe_text(text)) if text else 0
-        return len(tokens) if hasattr(tokens, "__len__") else math.ceil(tokens)
+        if not isinstance(tokens, Sized | SupportsFloat):
+            raise InvalidInput(f"counter must return a number or tokens, not {tokens!r}.")
+        return len(tokens) if isinstance(tokens, Sized) else math.ceil(tokens)
 
     return count
 
@@ -97,16 +108,23 @@ def text_tokens(part: Part, count: Count) -> int:
             return count(part.text)
         case Reasoning():
             hidden = part.raw and (part.raw.get("encrypted_content") or part.raw.get("data"))
-            return max(count(part.text), len(str(hidden or "")) // 5)
+            return max(count(part.text), len(str(hidden or "")) // _ENCRYPTED)
         case ToolCall():
-            return count(part.name) + count(part.arguments)
+            is_object = arguments_of(part) is not None  # or else Anthropic gets it wrapped in one
+            sent = (
+                part.arguments
+                if is_object
+                else json.dumps({"input": part.arguments}, ensure_ascii=False)
+            )
+            return count(part.name) + count(sent)
         case ToolResult():
             joins = JOIN_OVERHEAD * max(0, len(part.content) - 1)
-            return joins + sum(text_tokens(item, count) for item in part.content)
+            said = sum(text_tokens(item, count) for item in part.content)
+            return joins + max(said, _NO_OUTPUT * part.is_error)
         case Media():
             return _document_tokens(part, count) if part.kind == "document" else 0
         case Opaque():
-            return max(PLACEHOLDER, count(json.dumps(part.raw, ensure_ascii=False)))
+            return max(PLACEHOLDER, _opaque_tokens(part, count))
         case _:
             assert_never(part)
 
@@ -162,7 +180,7 @@ class Correction(Struct, frozen=True):
         if counted <= 0 or reported < counted * FAR_BELOW:
             return None
         # In a short prompt the provider's fixed preamble would pass for a huge ratio.
-        scale = min(reported / counted, max(2.0, (reported - 600) / counted))
+        scale = min(reported / counted, max(2.0, (reported - 600) / counted), MOST_SCALE)
         return cls(scale, max(0, round(reported - scale * counted)), counted)
 
     def apply(self, counted: int) -> int:
@@ -177,10 +195,19 @@ class Correction(Struct, frozen=True):
         return math.floor(known + (free - known * self.scale) / max(self.scale, 1.0) + 1e-7)
 
 
+def _opaque_tokens(block: Opaque, count: Count) -> int:
+    """Encrypted text, sound and generated images do not cost what their base64 would."""
+    text, encoded = json.dumps(block.raw, ensure_ascii=False), 0
+    for match in _ENCODED.finditer(text):
+        is_encrypted = match[1].startswith("encrypted")
+        encoded += len(match[2]) // (_ENCRYPTED if is_encrypted else _RECORDED)
+    return encoded + count(_ENCODED.sub("", text))
+
+
 def _document_tokens(document: Media, count: Count) -> int:
+    if text := document_text(document):
+        return PLACEHOLDER + count(document.name) + count(fence(text))
     data = _decoded(document.url, len(document.url))
-    if document.url.startswith("data:text/"):
-        return PLACEHOLDER + count(document.name) + count(data.decode("utf-8", "replace"))
     pages = len(re.findall(rb"/Type\s*/Page\b", data))
     return PAGE * (pages or 1 + len(data) // 50_000)
 

@@ -34,7 +34,7 @@ SIGNS = {
         said("input length and `max_tokens` exceed context limit: 3900 + 500 > 4096, decrease it"),
         (4_096, 3_900, 500),
     ),
-    "Anthropic 413": (413, b"<html>Too large</html>", (0, 0, 0)),
+    "Anthropic 413": (413, b"<html>Too large</html>", (0, 0, 0, True)),
     "Gemini": (
         400,
         [said("The input token count (5000) exceeds the maximum number of tokens allowed (4096).")],

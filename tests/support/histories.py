@@ -132,22 +132,26 @@ responses = st.one_of(
     _shape(type="shell_call", call_id=_ids, action={"commands": ["ls"]}),
     _shape(type="shell_call_output", call_id=_ids, output=_some(_shape(stdout=_output))),
     _shape(type="web_search_call", id=_item_ids, status="completed"),
+    _shape(type="image_generation_call", id=_item_ids, result=png(9, 9, 3_000)),
+    _shape(type="mcp_call", id=_item_ids, name="find", output=_said),
+    _shape(type="function_call", id="fc_again", call_id=_ids, name="read", arguments="{}"),
     _shape(type="compaction", id=_item_ids, encrypted_content="opaque" * 5),
 )
 
 _image = _shape(
     type="image", source={"type": "base64", "media_type": "image/png", "data": png(9, 9)}
 )
+_document = _shape(type="document", source=_shape(type="text", data=_output))
 _results = _shape(
     type="tool_result",
     tool_use_id=_ids,
-    content=_output | _some(_shape(type="text", text=_output), _image),
+    content=_output | _some(_shape(type="text", text=_output), _image, _document),
     is_error=st.booleans(),
     cache_control={"type": "ephemeral"},
 )
 anthropic = st.one_of(
     _plain,
-    _shape(role="user", content=_some(_text, _image, _results, _results)),
+    _shape(role="user", content=_some(_text, _image, _document, _results, _results)),
     _shape(
         role="assistant",
         content=_some(

@@ -52,7 +52,7 @@ class Aio(Awaitables):
         self, call: Any, run: Callable[[str, Json], Awaitable[Any] | Any] | None = None
     ) -> Message:
         """As `dispatch`. An async `run` is awaited on the event loop; a plain one gets a thread."""
-        begin = functools.partial(self._target._dispatcher.begin, call, can_run=run is not None)
+        begin = functools.partial(self._target._dispatcher.begin, call, can_run=callable(run))
         beginning = asyncio.ensure_future(asyncio.to_thread(begin))
         try:
             started = await asyncio.shield(beginning)

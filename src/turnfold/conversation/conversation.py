@@ -62,7 +62,7 @@ class Conversation(Context):
 
     def unpin(self, ref: str) -> None:
         with self._log.writing():
-            if ref not in self.pins:
+            if not isinstance(ref, str) or ref not in self.pins:
                 raise NotFound(f"No pin has the ref {ref!r}.")
             self._log.emit(Unpinned(self._log.seq_of(ref)))
 
@@ -103,8 +103,8 @@ def open(
         budget=None if budget is None else parse_amount(budget),
         window=None if window is None else parse_amount(window, "window", least=2),
         reserve=None if reserve is None else parse_amount(reserve, "reserve", least=0),
-        model=model and check_name(model, "A model's name"),
-        project=project and check_name(project, "A project's id"),
+        model=model if model in (None, "") else check_name(model, "A model's name"),
+        project=project if project in (None, "") else check_name(project, "A project's id"),
     )
     _check_reserve(wanted.window, wanted.reserve)
     rules = [] if system is None else read({"role": "system", "content": system}, "system")
@@ -114,7 +114,7 @@ def open(
         with conversation._log.writing():
             _configure(conversation._core, wanted)
             if rules:
-                conversation._recorder.set_system(rules)
+                conversation._recorder.set_system(rules, additions_stay=True)
     return conversation
 
 

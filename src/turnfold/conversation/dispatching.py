@@ -1,7 +1,6 @@
 """Running a tool call at most once, and recording whatever comes of it."""
 
 import inspect
-import json
 import os
 import threading
 import uuid
@@ -14,9 +13,10 @@ from turnfold.conversation.recording import Recorder
 from turnfold.errors import InvalidInput, NotFound, StoreError, TurnfoldError
 from turnfold.events.core import CallStarted
 from turnfold.fold import wording
+from turnfold.formats.blocks import as_text, read_content
 from turnfold.formats.plain import plain
 from turnfold.formats.reading import read
-from turnfold.messages import OWN_TOOLS, Json, Message, ToolCall, arguments_of
+from turnfold.messages import OWN_TOOLS, Json, Media, Message, Text, ToolCall, arguments_of
 from turnfold.state.history import Call, History, backwards, message_of
 
 _running: dict[str, threading.Event] = {}
@@ -26,6 +26,8 @@ if hasattr(os, "register_at_fork"):
 
 
 def tool_message(content: Any, name: str | None, call_id: str | None, is_error: bool) -> Json:
+    if isinstance(content, list | tuple) and not _is_blocks(data := plain(content, "content")):
+        content = as_text(data)
     fields = {"name": name, "tool_call_id": call_id, "is_error": is_error}
     return {"role": "tool", "content": content, **{k: v for k, v in fields.items() if v}}
 
@@ -56,7 +58,9 @@ class Dispatcher:
         self._recorder = recorder
 
     def dispatch(self, call: Any, run: Callable[[str, Json], Any] | None) -> Message:
-        started = self.begin(call, can_run=run is not None)
+        if inspect.iscoroutinefunction(run):
+            raise InvalidInput(_IS_ASYNC)
+        started = self.begin(call, can_run=callable(run))
         if isinstance(started, Message):
             return started
         try:
@@ -66,7 +70,7 @@ class Dispatcher:
                 return started.fail(error)
             if inspect.iscoroutine(output):
                 output.close()
-                raise InvalidInput("run is async: use `await conversation.aio.dispatch(...)`.")
+                raise InvalidInput(_IS_ASYNC)
             return started.finish(output)
         finally:
             started.release()
@@ -153,6 +157,7 @@ class Dispatcher:
         raise NotFound(f"No call has the id {call_id!r}. Append the model's reply first.")
 
 
+_IS_ASYNC = "run is async: use `await conversation.aio.dispatch(...)`."
 _BAD_JSON = "The arguments are not a valid JSON object, so the tool was not run. Call it again."
 
 
@@ -185,8 +190,17 @@ def _as_content(output: Any) -> Any:
         data = plain(output, "output")
     except InvalidInput:
         return str(output)
-    kinds = ("text", "image", "image_url", "document", "input_text", "input_image", "input_file")
-    blocks = data if isinstance(data, list) else []
-    if blocks and all(isinstance(block, dict) and block.get("type") in kinds for block in blocks):
-        return blocks
-    return json.dumps(data, ensure_ascii=False)
+    return data if isinstance(data, list) else as_text(data)
+
+
+def _is_blocks(items: list[Any]) -> bool:
+    """Whether a list is content blocks, and not data that happens to have a field "type"."""
+    if not all(isinstance(item, dict) for item in items):
+        return False
+    try:
+        parts = read_content(items, "openai", "content")
+    except InvalidInput:
+        return False
+    return bool(parts) and all(
+        isinstance(p, Text) or (isinstance(p, Media) and p.url) for p in parts
+    )

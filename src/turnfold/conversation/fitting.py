@@ -12,13 +12,15 @@ from turnfold.fold.showing import show_all
 from turnfold.fold.steps import Step, repair
 from turnfold.formats.anthropic import AnthropicWriter
 from turnfold.formats.chat import ChatWriter
-from turnfold.formats.reading import detect, name_parts, parse, read, read_all, with_ids
+from turnfold.formats.plain import MARKERS, safe
+from turnfold.formats.reading import detect, likely, name_parts, parse, read, read_all, with_ids
 from turnfold.formats.responses import ResponsesWriter
 from turnfold.formats.tools import read_tools, tools_text
 from turnfold.formats.writing import Writer
-from turnfold.messages import Format, Json, Message, ToolCall, arguments_of
+from turnfold.messages import Format, Json, Message, ToolCall, arguments_of, has_compaction
 from turnfold.tokens import as_count, parse_amount
 
+_MOST_MARKERS = 4
 _WRITERS: dict[Format, type[Writer]] = {"responses": ResponsesWriter, "anthropic": AnthropicWriter}
 
 
@@ -39,7 +41,8 @@ def fit(
     budget, count = parse_amount(budget), as_count(counter)
     given = read_all(messages, format)
     found = next(filter(None, (detect(message.original) for message in given)), None)
-    format = format or found or "openai"
+    marked = (likely(message.original) for message in given if message.role != "system")
+    format = format or found or ("anthropic" if "anthropic" in marked else "openai")
     settled = (m if detect(m.original) else parse(m.original, format) for m in given)
     items = [Item(seq, m, count) for seq, m in enumerate(_named(settled), 1)]
     start = next((i for i, item in enumerate(items) if item.message.role != "system"), len(items))
@@ -47,12 +50,19 @@ def fit(
     entries = system_entries(items[:start])
     fixed = size(entries) + count(tools_text(read_tools(tools)))
     fixed += sum(Item(0, message, count).size for message in beside)
-    writer = _WRITERS.get(format, ChatWriter)()
+    markers = sum(_markers(item.message) for item in items)
+    writer = _WRITERS.get(format, ChatWriter)(markers=markers <= _MOST_MARKERS)
     for batch in (entries, *_batches(repair(items[start:]), Policy(budget - fixed, count), budget)):
         writer.write(show_all(batch, lambda seq: items[seq - 1].message))
     if format == "anthropic":
-        return [item.message.original for item in items[:start]] + writer.items()
+        return [safe(items[entry.seq - 1].message.original) for entry in entries] + writer.items()
     return _as_ollama(writer.items()) if format == "ollama" else writer.items()
+
+
+def _markers(message: Message) -> int:
+    inner = (part for result in message.tool_results for part in result.content)
+    blocks = [message.original, *(part.raw or {} for part in (*message.parts, *inner))]
+    return sum(any(block.get(key) for key in MARKERS) for block in blocks)
 
 
 def _named(messages: Iterable[Message]) -> Iterable[Message]:
@@ -84,10 +94,17 @@ def _batches(steps: list[Step], rules: Policy, budget: int) -> list[list[Entry]]
     first = max(0, folded - MOST_CANDIDATES // 2)
     said = (step.said[0].item for step in steps[: folded + 1] if step.kind != "turn")
     asks = [item for item in said if item.message.role in ("user", "system")]
-    entries = rules.fold(steps[first : folded + 1], list(dict.fromkeys(asks))).entries
+    compactions = (step for step in steps[folded::-1] if _is_compaction(step))
+    entries = rules.fold(
+        steps[first : folded + 1], list(dict.fromkeys(asks)), compaction=next(compactions, None)
+    ).entries
     # Signed thinking after a fold is valid only if it was made under this very prefix, as it is
     # when each prompt came from here.
     return [[e for e in entries if e.kind != "pause"], *(s.entries for s in laid[folded + 1 :])]
+
+
+def _is_compaction(step: Step) -> bool:
+    return not step.exchanges and any(has_compaction(piece.item.message) for piece in step.said)
 
 
 def _as_ollama(items: list[Json]) -> list[Json]:

@@ -37,14 +37,17 @@ class Recorder:
                 if message.response is not None:
                     doubts += self._measure(message, recorded, asked)
                     asked = None
+            if self._core.settings.passing_ceiling and any(m.role == "assistant" for m in messages):
+                self._log.emit(Overflowed(0, passing=True))
         for doubt in doubts:
             warnings.warn(doubt, TruncationWarning, stacklevel=4)
         return recorded
 
-    def set_system(self, messages: Sequence[Message]) -> None:
+    def set_system(self, messages: Sequence[Message], *, additions_stay: bool = False) -> None:
         """Replace the system prompt, unless it already says the same."""
         with self._log.writing():
             system = self._log.view(History, self._context).system
+            system = system[: len(messages)] if additions_stay else system
             current = [message_of(self._log.get(seq)).text for seq in system]
             if current != [message.text for message in messages]:
                 for place, message in enumerate(messages):
@@ -65,12 +68,16 @@ class Recorder:
             if last and overflow.count > last.tokens:
                 refused = overflow.count
                 self._log.emit(Measured("", sum(last.sizes), refused, self._core.counter))
-            ceiling = int(refused * _DEEPER)
+            # A guess must not cut into what no fold can shorten.
+            fixed = last.sizes[0] if last else 0
+            fixed += sum(map(self._core.count, self._core.pins.texts().values()))
+            least = min(refused, self._core.settings.correction(self._core.counter).apply(fixed))
+            ceiling = int(max(refused * _DEEPER, (least + refused) / 2))
             if overflow.limit:
                 reply = overflow.reply or settings.reserve_in(overflow.limit)
                 fitting = overflow.limit - min(reply + overflow.limit // 50, overflow.limit // 2)
                 ceiling = fitting if fitting < refused else ceiling
-            self._log.emit(Overflowed(max(1, min(ceiling, settings.budget))))
+            self._log.emit(Overflowed(max(1, min(ceiling, settings.budget)), overflow.of_bytes))
 
     def _counted(self, message: Message) -> tuple[int, ...]:
         return tuple(text_tokens(part, self._core.count) for part in message.parts)

@@ -13,6 +13,7 @@ import msgspec
 from turnfold.conversation.core import Core
 from turnfold.conversation.recording import Recorder
 from turnfold.events.log import Record
+from turnfold.formats.plain import MARKERS
 from turnfold.formats.reading import MADE_ID, read, require_list
 from turnfold.messages import (
     OWN_TOOLS,
@@ -28,7 +29,6 @@ from turnfold.messages import (
 )
 from turnfold.state.history import History, forwards, message_of
 
-_MARKERS = ("cache_control", "prompt_cache_breakpoint")
 _WORDS = "words"
 
 
@@ -65,7 +65,7 @@ def _content(part: Part) -> str:
 def _canonical(value: Any) -> str:
     def cleaned(item: Any) -> Any:
         if isinstance(item, dict):
-            return {k: cleaned(v) for k, v in item.items() if v is not None and k not in _MARKERS}
+            return {k: cleaned(v) for k, v in item.items() if v is not None and k not in MARKERS}
         return [cleaned(inner) for inner in item] if isinstance(item, list) else item
 
     return json.dumps(cleaned(value), sort_keys=True)

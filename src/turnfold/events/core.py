@@ -37,6 +37,8 @@ class Overflowed(Event, frozen=True, tag="settings.overflowed"):
     """A provider refused a prompt as too long. Later ones stay within `ceiling`."""
 
     ceiling: int
+    passing: bool = False
+    """Whether it was refused for its bytes, so that this holds only until a ceiling of 0."""
 
 
 class Pinned(Event, frozen=True, tag="settings.pinned"):
@@ -110,6 +112,10 @@ class ToolsOffered(Event, frozen=True, tag="tools.offered"):
     schemas: list[Json]
 
 
+Edit = str | tuple[str | None, ...]
+"""Text that stands in for a part; empty text drops reasoning. Or the same for each block of a
+result, where None keeps the block and empty text drops it."""
+
 EntryKind = Literal["system", "message", "brief", "digest", "notice", "unknown", "pause"]
 
 
@@ -125,8 +131,7 @@ class Entry(Struct, frozen=True, array_like=True, omit_defaults=True):
     seq: int = 0
     parts: tuple[int, ...] | None = None
     """Which of the message's parts are shown here; None for all."""
-    edits: dict[int, str] | None = None
-    """Text that stands in for a part. Empty text drops reasoning."""
+    edits: dict[int, Edit] | None = None
     why: str = ""
     """Why it was edited or moved."""
     text: str = ""

@@ -8,11 +8,13 @@ from turnfold.fold import wording
 from turnfold.fold.clip import shares
 from turnfold.fold.items import Item
 from turnfold.fold.laying import shortened
-from turnfold.messages import Media, Text, text_of_all
+from turnfold.messages import Media, Message, Text, words_of
 from turnfold.tokens import JOIN_OVERHEAD, MESSAGE_OVERHEAD, Count
 
 _LEAST_ASK = 90
 """Enough for a title and a message's opening."""
+_LABEL = 60
+"""Enough for an attachment's name."""
 
 
 def least_brief(sections: Sequence[Section], count: Count) -> int:
@@ -55,19 +57,21 @@ def _words(
     asks: Sequence[Item], latest: int, for_main: int, for_others: int, count: Count
 ) -> tuple[list[str], list[Mention]]:
     """The first and the latest message, clipped if need be, then the others, shortest first."""
+    has_latest = any(ask.seq == latest for ask in asks)
+    asks = [own for ask in asks for own in _unwrapped(ask, count)]
     users = [ask for ask in asks if ask.message.role == "user"]
     systems = [ask for ask in asks if ask.message.role == "system"]
     places = dict.fromkeys(systems[:1] + systems[-1:], "earlier")
-    places |= {ask: "latest" for ask in users[-1:] if ask.seq == latest}
+    places |= {ask: "latest" for ask in users[-1:] if has_latest}
     places |= dict.fromkeys(users[:1], "first")
     chosen: dict[Item, tuple[str, bool]] = {}
 
     def wish(ask: Item) -> tuple[Section, int]:
         message = ask.message
         parts = [i for i, part in enumerate(message.parts) if isinstance(part, Text | Media)]
+        sizes = {i: _LABEL for i in parts if isinstance(message.parts[i], Media)}
         title = wording.ask_title(message.role, message.ref, places.get(ask, "earlier"))
-        text = text_of_all(message.parts[i] for i in parts)
-        return Section(title, text, quoted=False), ask.size_of(parts) + 16
+        return Section(title, words_of(message.parts), quoted=False), ask.size_of(parts, sizes) + 16
 
     def take(ask: Item, room: int) -> int:
         section, _ = wish(ask)
@@ -79,7 +83,7 @@ def _words(
     wanted = [wish(ask)[1] for ask in places]
     used = sum(map(take, places, shares(wanted, for_main)))
     room = min(for_others + (for_main - used) // 3, for_main + for_others - used)
-    others = sorted((ask for ask in asks if ask not in places), key=lambda a: (a.size, -a.seq))
+    others = sorted((ask for ask in asks if ask not in places), key=lambda a: (wish(a)[1], -a.seq))
     for place, ask in enumerate(others):
         want = wish(ask)[1]
         if room < min(want, _LEAST_ASK):
@@ -91,4 +95,18 @@ def _words(
     return blocks, [
         Mention(ask.seq, "brief" if whole else "brief-clipped")
         for ask, (_, whole) in chosen.items()
+    ]
+
+
+def _unwrapped(ask: Item, count: Count) -> list[Item]:
+    """The ask, or if it is part of a prompt that came back as history, the asks inside it."""
+    message = ask.message
+    texts = [part.text for part in message.parts if isinstance(part, Text)]
+    found = [wording.asks_in(message.role, text) for text in texts]
+    if all(inner is None for inner in found):
+        return [ask]
+    return [
+        Item(ask.seq, Message(role, (Text(words),), ref=message.ref), count)
+        for text, inner in zip(texts, found, strict=True)
+        for role, words in ([(message.role, text)] if inner is None else inner)
     ]

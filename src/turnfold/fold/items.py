@@ -5,6 +5,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
+from turnfold.events.core import Edit
 from turnfold.fold.passages import Reading, read
 from turnfold.messages import (
     Media,
@@ -34,6 +35,7 @@ class Item:
         rewrite: Callable[[str], str] | None = None,
     ) -> None:
         self.seq = seq
+        self.model = model
         self.edits = _rewritten(message, rewrite) if rewrite else {}
         self.message = edited(message, self.edits)
         parts = self.message.parts
@@ -72,14 +74,18 @@ class Item:
         )
 
 
-def edited(message: Message, edits: Mapping[int, str]) -> Message:
+def edited(message: Message, edits: Mapping[int, Edit]) -> Message:
     if not edits:
         return message
-    parts = (_edit(p, edits[i]) if i in edits else p for i, p in enumerate(message.parts))
+    parts = (edited_part(p, edits[i]) if i in edits else p for i, p in enumerate(message.parts))
     return replace(message, parts=tuple(parts), edited=True)
 
 
-def _edit(part: Part, text: str) -> Part:
+def edited_part(part: Part, text: Edit) -> Part:
+    if not isinstance(text, str):
+        assert isinstance(part, ToolResult)
+        changes = ((old, new) for old, new in zip(part.content, text, strict=True) if new != "")
+        return replace(part, content=tuple(Text(new) if new else old for old, new in changes))
     match part:
         case Text():
             # Citations and the like describe the text as it was.
@@ -93,11 +99,17 @@ def _edit(part: Part, text: str) -> Part:
     return Text(text)
 
 
-def _rewritten(message: Message, rewrite: Callable[[str], str]) -> dict[int, str]:
-    edits = {}
+def _rewritten(message: Message, rewrite: Callable[[str], str]) -> dict[int, Edit]:
+    def change(part: Part) -> str | None:
+        if isinstance(part, Text) and (text := rewrite(part.text)) != part.text:
+            return text or " "  # blocks keep their places, for a clip to name
+        return None
+
+    edits: dict[int, Edit] = {}
     for index, part in enumerate(message.parts):
-        if isinstance(part, Text | ToolResult):
-            text = text_of(part)
-            if (changed := rewrite(text)) != text:
-                edits[index] = changed
+        if isinstance(part, ToolResult):
+            if any(changes := tuple(map(change, part.content))):
+                edits[index] = changes
+        elif changed := change(part):
+            edits[index] = changed
     return edits

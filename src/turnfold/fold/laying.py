@@ -5,17 +5,28 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from turnfold.events.core import Entry
+from turnfold.events.core import Edit, Entry
 from turnfold.events.sources import Section
 from turnfold.fold import wording
 from turnfold.fold.clip import clip, clip_arguments, shares, shrink
 from turnfold.fold.items import Item
 from turnfold.fold.steps import Piece, Step
-from turnfold.messages import Media, Opaque, Reasoning, ToolCall, ToolResult, text_of, text_of_all
-from turnfold.tokens import MESSAGE_OVERHEAD, Count
+from turnfold.messages import (
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+    document_text,
+    text_of,
+    text_of_all,
+    words_of,
+)
+from turnfold.tokens import JOIN_OVERHEAD, MESSAGE_OVERHEAD, Count, image_tokens
 
 PAUSE = Entry("pause", 12)
 OPENING = 400
+_IMAGES = 0.75
+"""A clipped result keeps its images if they take no more than this share of its room."""
 CLIPPED = "clipped, because it is too large for the budget"
 _JOINABLE_ITEMS = (None, "message", "function_call_output", "custom_tool_call_output")
 
@@ -56,6 +67,9 @@ def lay(step: Step, count: Count, *, room: int | None = None, moved: bool = Fals
     for exchange in step.exchanges:
         missing = Entry("unknown", unknown_size, text=wording.UNKNOWN, call_id=exchange.call.id)
         entries.append(next(made) if exchange.result else missing)
+    if step.kind == "user" and not words_of(pieces[0].item.message.parts).strip():
+        # Anthropic refuses a blank turn, so it is sent as a pause.
+        entries = [replace(entries[0], tokens=max(entries[0].tokens, PAUSE.tokens))]
     if step.kind == "turn" and not step.exchanges:
         return Laid(entries, False, True)
     return Laid(entries, pieces[-1].item.message.original.get("type") in _JOINABLE_ITEMS)
@@ -106,10 +120,10 @@ def finish(laid: Sequence[Laid], notices: Iterable[Entry] = ()) -> list[Entry]:
 
 def _aside(piece: Piece) -> Section:
     message = piece.item.message
-    text = text_of_all(message.parts[index] for index in piece.parts)
+    parts = [message.parts[index] for index in piece.parts]
     if message.role == "system":
-        return Section(wording.SYSTEM, text, quoted=False)
-    return Section(wording.stray_title(message.ref), text)
+        return Section(wording.SYSTEM, words_of(parts), quoted=False)
+    return Section(wording.stray_title(message.ref), text_of_all(parts))
 
 
 def _why_aside(step: Step) -> str:
@@ -118,7 +132,7 @@ def _why_aside(step: Step) -> str:
     return "quoted in a notice, because no call was waiting for it"
 
 
-def _dropped_thinking(piece: Piece) -> dict[int, str]:
+def _dropped_thinking(piece: Piece) -> dict[int, Edit]:
     message = piece.item.message
     # Responses ties reasoning to its item, and DeepSeek wants it back on turns with calls.
     if message.format == "responses" or (message.format == "openai" and message.tool_calls):
@@ -126,7 +140,7 @@ def _dropped_thinking(piece: Piece) -> dict[int, str]:
     return {index: "" for index in piece.parts if isinstance(message.parts[index], Reasoning)}
 
 
-def _entry(piece: Piece, edits: dict[int, str], sizes: dict[int, int]) -> Entry:
+def _entry(piece: Piece, edits: dict[int, Edit], sizes: dict[int, int]) -> Entry:
     item = piece.item
     why = ""
     if any(edits.values()):
@@ -143,7 +157,7 @@ def _entry(piece: Piece, edits: dict[int, str], sizes: dict[int, int]) -> Entry:
 
 def _clip(
     pieces: list[Piece],
-    edits: list[dict[int, str]],
+    edits: list[dict[int, Edit]],
     sizes: list[dict[int, int]],
     room: int,
     count: Count,
@@ -159,20 +173,46 @@ def _clip(
     ):
         if share >= want:
             continue
-        item = pieces[n].item
-        part, ref, name = item.message.parts[index], item.message.ref, 0
-        if isinstance(part, ToolCall):
-            name = count(part.name)
-            text = clip_arguments(part, share - name, count, ref)
-        elif isinstance(part, Reasoning) and (part.raw or item.message.format != "openai"):
-            text = ""
-        else:
-            whole, line = text_of(part), item.first_line(index)
-            inner = part.content if isinstance(part, ToolResult) else (part,)
-            if any(isinstance(piece, Media | Opaque) for piece in inner):
-                whole += "\n" + wording.TOO_LARGE
-            text = clip(whole, share, count, ref, line=line, opening=OPENING)
-        if text is None:
+        if not (clipped := _clipped(pieces[n].item, index, share, count)):
             return False
-        edits[n][index], sizes[n][index] = text, name + count(text)
+        edits[n][index], sizes[n][index] = clipped
+    is_changed = False
+    for n, index in places:
+        # Signed thinking is void after a change in its own turn, too.
+        item = pieces[n].item
+        thinks = isinstance(item.message.parts[index], Reasoning)
+        if is_changed and thinks and item.has_bound_thinking:
+            edits[n][index], sizes[n][index] = "", 0
+        is_changed = is_changed or index in edits[n]
     return True
+
+
+def _clipped(item: Item, index: int, room: int, count: Count) -> tuple[Edit, int] | None:
+    """What stands in for a part within `room`, and its size."""
+    part, ref = item.message.parts[index], item.message.ref
+    if isinstance(part, ToolCall):
+        name = count(part.name)
+        arguments = clip_arguments(part, room - name, count, ref)
+        return None if arguments is None else (arguments, name + count(arguments))
+    if isinstance(part, Reasoning) and (part.raw or item.message.format != "openai"):
+        return "", 0
+    if document_text(part):
+        quoted = shortened(Section(wording.DOCUMENT, text_of(part)), room, count, ref)
+        return None if quoted is None else (quoted, count(quoted))
+    blocks = part.content if isinstance(part, ToolResult) else (part,)
+    images = [image_tokens(block, item.model) for block in blocks]
+    pixels = sum(tokens + JOIN_OVERHEAD for tokens in images if tokens)
+    keeps_images = isinstance(part, ToolResult) and 0 < pixels <= room * _IMAGES and not all(images)
+    pixels *= keeps_images
+    whole = text_of_all(blocks)
+    lost = (b for b, size in zip(blocks, images, strict=True) if not (keeps_images and size))
+    if not all(isinstance(block, Text | Reasoning) or document_text(block) for block in lost):
+        whole += "\n" + wording.TOO_LARGE
+    text = clip(whole, room - pixels, count, ref, line=item.first_line(index), opening=OPENING)
+    if text is None:
+        return None
+    if not keeps_images:
+        return text, count(text)
+    changes = [None if tokens else "" for tokens in images]
+    changes[changes.index("")] = text
+    return tuple(changes), pixels + count(text)

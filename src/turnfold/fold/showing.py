@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 
 from turnfold.events.core import Entry
-from turnfold.fold.items import edited
+from turnfold.fold.items import edited, edited_part
 from turnfold.formats.writing import PAUSE
 from turnfold.messages import Message, Role, Text, ToolResult
 
@@ -17,12 +17,13 @@ def show(entry: Entry, message_at: Callable[[int], Message]) -> Message:
         return Message("tool", (ToolResult(entry.call_id, (Text(entry.text),)),))
     if entry.kind not in ("system", "message"):
         return Message("user", (Text(entry.text),))
-    message = edited(message_at(entry.seq), entry.edits or {})
+    message, edits = message_at(entry.seq), entry.edits or {}
     if entry.parts is None:
-        return message
-    parts = tuple(message.parts[index] for index in entry.parts)
+        return edited(message, edits)
+    chosen = ((index, message.parts[index]) for index in entry.parts)
+    parts = tuple(edited_part(part, edits[i]) if i in edits else part for i, part in chosen)
     role: Role = "tool" if parts and isinstance(parts[0], ToolResult) else message.role
-    return replace(message, parts=parts, role=role)
+    return replace(message, parts=parts, role=role, edited=bool(edits))
 
 
 def show_all(entries: Iterable[Entry], message_at: Callable[[int], Message]) -> list[Message]:

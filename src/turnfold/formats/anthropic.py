@@ -1,11 +1,11 @@
 """Writing Anthropic Messages requests."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from turnfold.formats.plain import safe, sendable
-from turnfold.formats.writing import GO_ON, Writer, document_text, joined, stand_in
+from turnfold.formats.writing import GO_ON, Writer, joined, stand_in
 from turnfold.messages import (
     Json,
     Media,
@@ -16,6 +16,7 @@ from turnfold.messages import (
     Text,
     ToolCall,
     arguments_of,
+    document_text,
 )
 
 _LOOK_BACK = 20
@@ -26,8 +27,10 @@ _DATA_URL = re.compile(r"data:(image/(?:png|jpeg|gif|webp)|application/pdf);base
 class AnthropicWriter(Writer):
     format = "anthropic"
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, *, markers: bool = False) -> None:
+        super().__init__(markers=markers)
+        self._served: set[str] = set()
+        """The server tool uses that wait for their result, which may come in a later turn."""
         self._system_blocks: list[Json] = []
         self._preamble = 0
         """How many blocks of turnfold's own, the brief and the digest, open the first turn."""
@@ -104,17 +107,29 @@ class AnthropicWriter(Writer):
         return self._blocks(message, parts)
 
     def _blocks(self, message: Message, parts: Sequence[Part]) -> list[Json]:
-        # A server tool's use and its result stand or fall together.
-        opaque = [part.raw for part in parts if isinstance(part, Opaque)]
-        used = {str(raw.get("id")) for raw in opaque if str(raw["type"]).endswith("_tool_use")}
+        lost = _lost_results(message) if message.role == "assistant" and message.edited else set()
         blocks = []
         for part in parts:
             block = self._block(message, part)
-            if block and "tool_use_id" in block and str(block["tool_use_id"]) not in used:
+            if block and isinstance(part, Opaque) and not self._is_paired(block, lost):
                 block = {"type": "text", "text": stand_in(part)}
+            if block and lost:
+                block.pop("citations", None)
             if block and (block["type"] != "text" or block["text"].strip()):
                 blocks.append(block)
         return blocks
+
+    def _is_paired(self, block: Json, lost: set[str]) -> bool:
+        """A server tool's use and its result stand or fall together."""
+        if block["type"].endswith("_tool_use"):
+            if str(block.get("id")) in lost:
+                return False
+            self._served.add(str(block.get("id")))
+        elif "tool_use_id" in block:
+            if str(block["tool_use_id"]) not in self._served:
+                return False
+            self._served.remove(str(block["tool_use_id"]))
+        return True
 
     def _block(self, message: Message, part: Part) -> Json | None:
         raw = self._raw(message, part)
@@ -139,12 +154,22 @@ class AnthropicWriter(Writer):
         return {"type": "text", "text": stand_in(part)}
 
 
+def _lost_results(message: Message) -> set[str]:
+    """The server tool uses whose results were clipped away."""
+
+    def answered(blocks: Iterable[Any]) -> set[str]:
+        return {str(b["tool_use_id"]) for b in blocks if isinstance(b, dict) and "tool_use_id" in b}
+
+    came = _as_blocks(message.original.get("content") or [])
+    return answered(came) - answered(part.raw for part in message.parts)
+
+
 def _source(media: Media) -> Json | None:
     if (match := _DATA_URL.match(media.url)) and match[1].startswith("i") == (
         media.kind == "image"
     ):
         return {"type": "base64", "media_type": match[1], "data": media.url[match.end() :]}
-    if media.kind == "document" and (text := document_text(media)):
+    if text := document_text(media):
         return {"type": "text", "media_type": "text/plain", "data": text}
     return {"type": "url", "url": media.url} if media.url.startswith("http") else None
 

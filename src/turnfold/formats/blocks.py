@@ -81,7 +81,8 @@ def _read_block(block: Any, format: Format, field: str) -> Part:
     part = _known_block(kind, block, format, field)
     if part is None:
         return Opaque(kind, block)
-    return replace(part, raw=block) if kind in OWN_BLOCKS[format] else part
+    is_own = kind in OWN_BLOCKS[format] and "mimeType" not in block
+    return replace(part, raw=block) if is_own else part
 
 
 def _known_block(kind: str, block: Json, format: Format, field: str) -> Part | None:
@@ -102,6 +103,9 @@ def _known_block(kind: str, block: Json, format: Format, field: str) -> Part | N
                 data = f"data:application/pdf;base64,{data}"
             url = data or optional(file, "file_url", str, field)
             return Media("document", url, optional(file, "filename", str, field))
+        case "image" if "source" not in block and "mimeType" in block:  # as MCP tools return it
+            data = expect(block.get("data"), str, f"{field}.data")
+            return Media("image", f"data:{block['mimeType']};base64,{data}")
         case "image" | "document":
             url = _source_url(expect(block.get("source"), dict, f"{field}.source"), field)
             title = optional(block, "title", str, field)

@@ -42,6 +42,8 @@ class Overflow(Struct, frozen=True):
     limit: int
     count: int
     reply: int
+    of_bytes: bool = False
+    """Whether the request was too heavy to carry, which tells nothing of the window."""
 
 
 def read_overflow(error: Any) -> Overflow | None:
@@ -56,4 +58,6 @@ def read_overflow(error: Any) -> Overflow | None:
         matches = (re.search(pattern, text) for pattern in patterns)
         return next((int(match[1].replace(",", "")) for match in matches if match), 0)
 
-    return Overflow(number(_LIMITS), number(_COUNTS), number(_REPLIES))
+    limit = number(_LIMITS)
+    of_bytes = not limit and (status == 413 or "request_too_large" in text)
+    return Overflow(limit, number(_COUNTS), number(_REPLIES), of_bytes)

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from turnfold.errors import InvalidMessage
 from turnfold.messages import Json, safe_text
 
+MARKERS = ("cache_control", "prompt_cache_breakpoint")
 MAX_DEPTH = 100
 MAX_CHARACTERS = 128 * 1024 * 1024
 
@@ -65,13 +66,11 @@ def optional(data: Json, key: str, kind: type[T], field: str) -> T:
 
 
 def sendable(data: Json, *unwanted: str) -> Json:
-    """The fields without nulls, cache markers, timestamps and those named."""
+    """The fields without nulls, timestamps and those named."""
     return {
         key: value
         for key, value in data.items()
-        if value is not None
-        and key not in unwanted
-        and key not in ("cache_control", "prompt_cache_breakpoint", "timestamp")
+        if value is not None and key not in unwanted and key != "timestamp"
     }
 
 

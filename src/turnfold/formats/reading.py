@@ -1,4 +1,8 @@
-"""Recognising and reading whatever is appended: a message, an item or a whole response."""
+"""Recognising and reading whatever is appended: a message, an item or a whole response.
+
+The log keeps originals, and stored prompts name their parts by position. So the number and order
+of the parts that `parse` gives for a message must never change.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, get_args
@@ -47,7 +51,7 @@ def read(value: Any, field: str = "message", format: Format | None = None) -> li
         value, format = value.original, value.format
     originals, found, response = _unpack(expect(plain(value, field), dict, field), field)
     messages = [
-        parse(original, found or detect(original) or format or "openai", path)
+        parse(original, found or detect(original) or format or likely(original), path)
         for path, original in originals
     ]
     if messages and response is not None:
@@ -117,9 +121,17 @@ def detect(data: Json) -> Format | None:
         return "anthropic"
     if kinds & {"image_url", "file", "input_audio"}:
         return "openai"
-    if any("cache_control" in block or "citations" in block for block in found):
+    if any("citations" in block for block in found):
         return "anthropic"
     return "responses" if data.get("type") == "message" or "phase" in data else None
+
+
+def likely(data: Json) -> Format:
+    """The format of what `detect` cannot place. Gateways take cache markers in Chat, too."""
+    content = data.get("content")
+    found = content if isinstance(content, list) else []
+    is_marked = any(isinstance(block, dict) and "cache_control" in block for block in found)
+    return "anthropic" if is_marked else "openai"
 
 
 def parse(data: Json, format: Format, field: str = "message") -> Message:
@@ -254,6 +266,8 @@ def name_parts(message: Message, ref: str, waiting: Iterable[tuple[str, str]]) -
 
 def chat_calls(calls: Iterable[Any]) -> list[Json]:
     """Calls in any provider's shape, or as a name and arguments, in OpenAI Chat's shape."""
+    if isinstance(calls, str | dict) or not isinstance(calls, Iterable):
+        raise InvalidMessage("tool_calls", f"must be a list, but is {type(calls).__name__}")
     shaped = []
     for index, call in enumerate(calls):
         field = f"tool_calls[{index}]"

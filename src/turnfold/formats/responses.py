@@ -1,6 +1,7 @@
 """Writing OpenAI Responses requests."""
 
 from collections.abc import Sequence
+from operator import and_
 
 from turnfold.formats.plain import sendable
 from turnfold.formats.writing import Writer, joined, stand_in
@@ -13,9 +14,13 @@ _FUNCTION, _CUSTOM = "function_call", "custom_tool_call"
 class ResponsesWriter(Writer):
     format = "responses"
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, *, markers: bool = False) -> None:
+        super().__init__(markers=markers)
+        self._item_ids: set[str] = set()
         self._kinds: dict[str, str] = {}
+        """The type of each call that waits for its output."""
+        self._held: list[Json] = []
+        """Compactions, which may not come between a call and its output."""
         self._detached = False
         """Whether this turn lost its reasoning, without which items cannot keep their ids."""
 
@@ -35,23 +40,28 @@ class ResponsesWriter(Writer):
             for result in message.tool_results
             if self._is_intact(message)
         }
-        intact = [self._is_intact(m) and self._is_answered(m, answers) for m in run]
+        intact = [self._is_new(m) and self._is_intact(m) for m in run]
+        intact = [so and self._is_answered(m, answers) for so, m in zip(intact, run, strict=True)]
         thinks = [bool(self._own(m)) and isinstance(next(iter(m.parts), 0), Reasoning) for m in run]
-        if any(thinks) and (thinks[-1] or not all(intact)):
+        leads_nowhere = (m.original.get("type") == "compaction" for m in run[1:])
+        is_cut_off = any(map(and_, thinks, [*leads_nowhere, True]))
+        if is_cut_off or (any(thinks) and not all(intact)):
             self._detached = True
         for message, whole, thought in zip(run, intact, thinks, strict=True):
             if thought and self._detached:
                 continue
             keeps_id = whole and not self._detached
             if item := self._item(message):
-                if keeps_id or item["type"] == "compaction":
+                if whole and item["type"] == "compaction":
+                    (self._held.append if self._kinds else self._add)(item)
+                elif keeps_id:
                     self._add(item)
                 else:
                     self._add({"role": "assistant", "content": joined(message.parts)})
                 continue
             content = [p for p in message.parts if not isinstance(p, Reasoning | ToolCall)]
-            own = self._own(message)
-            if keeps_id and "role" in own and content:
+            own = self._own(message) if "role" in message.original else {}
+            if keeps_id and own and content:
                 self._add(self._message("assistant", message))
             elif text := joined(content):
                 fields = sendable(own, "id", "status", *_UNSENDABLE)
@@ -82,9 +92,18 @@ class ResponsesWriter(Writer):
         if kind in (_FUNCTION, _CUSTOM):
             item["output"] = self._content(message, result.content, raw.get("output"))
         self._add(item)
+        while self._held and not self._kinds:
+            self._add(self._held.pop(0))
 
     def _is_intact(self, message: Message) -> bool:
-        return bool(self._own(message)) and not message.edited
+        return bool(self._own(message) and message.parts) and not message.edited
+
+    def _is_new(self, message: Message) -> bool:
+        """Notes the item's id, which a request may hold only once."""
+        item_id = str(message.original.get("id") or "")
+        is_new = not item_id or item_id not in self._item_ids
+        self._item_ids.add(item_id)
+        return is_new
 
     def _is_answered(self, message: Message, answers: dict[str, str | None]) -> bool:
         """A built-in tool's call stands only with its own kind of output, which we cannot write."""

@@ -1,7 +1,5 @@
 """What the three writers share."""
 
-import base64
-import binascii
 import hashlib
 import re
 from collections import deque
@@ -11,8 +9,8 @@ from typing import ClassVar
 
 import msgspec
 
-from turnfold.formats.plain import safe
-from turnfold.messages import Format, Json, Media, Message, Opaque, Part, Text, fence
+from turnfold.formats.plain import MARKERS, safe
+from turnfold.messages import Format, Json, Media, Message, Opaque, Part, Text, document_text, fence
 
 _SAFE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 GO_ON = "[turnfold] Continue."
@@ -28,7 +26,9 @@ class Writer:
 
     format: ClassVar[Format]
 
-    def __init__(self) -> None:
+    def __init__(self, *, markers: bool = False) -> None:
+        """With `markers`, the caller's cache markers stay where they are."""
+        self._markers = markers
         self._items: list[Json] = []
         self._ids: set[str] = set()
         self._waiting: dict[str, deque[str]] = {}
@@ -73,10 +73,15 @@ class Writer:
 
     def _own(self, message: Message) -> Json:
         """The original, if it may be sent here."""
-        return message.original if message.format == self.format else {}
+        return self._unmarked(message.original) if message.format == self.format else {}
 
     def _raw(self, message: Message, part: Part) -> Json:
-        return (part.raw or {}) if message.format == self.format else {}
+        return self._unmarked(part.raw or {}) if message.format == self.format else {}
+
+    def _unmarked(self, data: Json) -> Json:
+        if self._markers or data.keys().isdisjoint(MARKERS):
+            return data
+        return {key: value for key, value in data.items() if key not in MARKERS}
 
     def _call_id(self, given: str) -> str:
         """An id that is safe everywhere and new to this request."""
@@ -101,19 +106,10 @@ def stand_in(part: Part) -> str:
     """Text for a part that the target cannot take as it is."""
     if isinstance(part, Text):
         return part.text
-    if isinstance(part, Media) and (text := document_text(part)) is not None:
+    if text := document_text(part):
         return f"[document]\n{fence(text)}"
     kind = part.kind if isinstance(part, Media | Opaque) else "part"
     return f"[{re.sub('[^a-z_]', '', kind)[:24]} not shown: this API cannot take it]"
-
-
-def document_text(media: Media) -> str | None:
-    if not media.url.startswith("data:text/"):
-        return None
-    try:
-        return base64.b64decode(media.url.partition(",")[2]).decode("utf-8", "replace")
-    except (binascii.Error, ValueError):
-        return None
 
 
 def joined(parts: Sequence[Part]) -> str:

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from turnfold.events.core import Appended, Branched, CallStarted, Rewound, Said, Span, SystemSet
 from turnfold.events.log import Log, Record, View
-from turnfold.messages import Message, Opaque, Reasoning, ToolCall
+from turnfold.messages import Message, Opaque, Part, Reasoning, Text, ToolCall, has_compaction
 from turnfold.tokens import MESSAGE_OVERHEAD
 
 NEWEST_ASKS, SHORTEST_ASKS = 40, 160
@@ -78,12 +78,12 @@ class History(View):
             self.spans.append(Span(self.key, seq, seq, 1))
         self.cut = False
         self.tokens += size_of(record)
-        if message.role in ("user", "system") and message.content.strip():
+        if message.role in ("user", "system") and any(map(_says_something, message.parts)):
             self.asks.append((seq, size_of(record)))
             if len(self.asks) > 2 * (NEWEST_ASKS + SHORTEST_ASKS):
                 middle = sorted(self.asks[1:-NEWEST_ASKS], key=lambda ask: (ask[1], ask[0]))
                 self.asks[1:-NEWEST_ASKS] = sorted(middle[:SHORTEST_ASKS])
-        if any(isinstance(p, Opaque) and p.kind == "compaction" for p in message.parts):
+        if has_compaction(message):
             self.compaction = seq
         self._follow_turn(record)
 
@@ -127,6 +127,10 @@ class History(View):
         self.calls, self.in_turn, self.finished = [], False, False
         for record in reversed(tail):
             self._follow_turn(record)
+
+
+def _says_something(part: Part) -> bool:
+    return isinstance(part, Text) and bool(part.text.strip())
 
 
 def _goes_on(reply: Message) -> bool:

@@ -1,6 +1,7 @@
 """A conversation's settings and pins, and what its replies have taught about counting."""
 
 from collections.abc import Iterable, Sequence
+from typing import ClassVar
 
 from turnfold import tokens
 from turnfold.events.core import Configured, Measured, Overflowed, Pinned, Unpinned
@@ -9,6 +10,7 @@ from turnfold.events.sources import Section, Source
 from turnfold.tokens import Correction
 
 DEFAULT_BUDGET = 32_000
+_BELIEVABLE = 0.8
 
 
 def default_reserve(window: int) -> int:
@@ -16,6 +18,8 @@ def default_reserve(window: int) -> int:
 
 
 class Settings(View):
+    version: ClassVar[int] = 2
+
     given_budget: int = DEFAULT_BUDGET
     window: int = 0
     reserve: int | None = None
@@ -23,6 +27,9 @@ class Settings(View):
     project: str = ""
     replying_model: str = ""
     ceiling: int = 0
+    ceiling_of: str = ""
+    """The first model to reply under the ceiling. It does not hold for another."""
+    passing_ceiling: int = 0
     measured: Correction | None = None
     measured_by: int = 0
     pins: list[int] = []
@@ -38,11 +45,16 @@ class Settings(View):
             case Measured():
                 if self.replying_model not in ("", event.model) and event.model:
                     self.measured = None
+                if self.ceiling_of not in ("", event.model) and event.model:
+                    self.ceiling = 0
+                self.ceiling_of = event.model or self.ceiling_of
                 self.replying_model = event.model or self.replying_model
                 if correction := Correction.from_usage(event.counted, event.reported):
                     self.measured, self.measured_by = correction, event.counter
+            case Overflowed(passing=True):
+                self.passing_ceiling = event.ceiling
             case Overflowed():
-                self.ceiling = event.ceiling
+                self.ceiling, self.ceiling_of = event.ceiling, ""
             case Pinned():
                 self.pins.append(record.seq)
             case Unpinned():
@@ -50,6 +62,8 @@ class Settings(View):
                 self.last_unpinned = record.seq
 
     def _configure(self, event: Configured) -> None:
+        if event.budget or event.window:
+            self.passing_ceiling = 0
         if event.budget is not None:
             self.given_budget, self.window, self.ceiling = event.budget, 0, 0
         if event.window is not None:
@@ -64,7 +78,7 @@ class Settings(View):
     @property
     def budget(self) -> int:
         budget = self.window - self.reserve_in(self.window) if self.window else self.given_budget
-        return min(budget, self.ceiling or budget)
+        return min(budget, self.ceiling or budget, self.passing_ceiling or budget)
 
     @property
     def model(self) -> str:
@@ -75,8 +89,10 @@ class Settings(View):
 
     def correction(self, counter: int) -> Correction:
         """How to correct counts made by the counter with this fingerprint."""
-        if self.measured and self.measured_by == counter:
-            return self.measured
+        measured = self.measured if self.measured_by == counter else None
+        # Usage that leaves no room at all would stop the prompts whose replies could put it right.
+        if measured and measured.offset < self.budget * _BELIEVABLE:
+            return measured
         return Correction(1.0 if counter else tokens.margin(self.model))
 
 

@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-import msgspec
-
 from turnfold.conversation import own_tools
 from turnfold.conversation.core import Core
 from turnfold.conversation.dispatching import Dispatcher, tool_message
@@ -14,6 +12,7 @@ from turnfold.conversation.prompt import Prompt
 from turnfold.conversation.prompting import Prompter
 from turnfold.conversation.recording import Recorder
 from turnfold.conversation.syncing import Syncer
+from turnfold.conversation.tracing import traced
 from turnfold.errors import InvalidInput
 from turnfold.events.sources import Hit
 from turnfold.formats.overflow import read_overflow
@@ -136,7 +135,7 @@ class Context:
 
     def prompt(self, tools: Iterable[Any] | None = None, *, focus: bool = False) -> Prompt:
         """The next prompt. With `focus`, only the system prompt, tools, brief and newest step."""
-        return self._prompter.prompt(tools, focus)
+        return traced(lambda: self._prompter.prompt(tools, focus), self._log.name, self._context)
 
     def prompt_at(self, n: int) -> Prompt:
         """Prompt number `n`, exactly as it was built."""
@@ -151,9 +150,7 @@ class Context:
 
     def tools(self, plan: bool = False, notes: bool = False) -> list[Json]:
         """Schemas of the tools that `dispatch` answers by itself."""
-        schemas: list[Json | None] = [own_tools.RECALL, own_tools.SEARCH]
-        schemas += [self._core.plan.tool] * bool(plan) + [self._core.notes.tool] * bool(notes)
-        return cast(list[Json], msgspec.to_builtins(schemas))
+        return own_tools.schemas(plan, notes)
 
     def dispatch(self, call: Any, run: Callable[[str, Json], Any] | None = None) -> Message:
         """Guard a call, run it at most once with `run(name, arguments)`, and record the result."""

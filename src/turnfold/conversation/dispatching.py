@@ -10,7 +10,7 @@ from typing import Any, cast
 from turnfold.conversation import own_tools
 from turnfold.conversation.core import Core
 from turnfold.conversation.recording import Recorder
-from turnfold.errors import InvalidInput, NotFound, StoreError, TurnfoldError
+from turnfold.errors import InvalidInput, NotFound
 from turnfold.events.core import CallStarted
 from turnfold.fold import wording
 from turnfold.formats.blocks import as_text, read_content
@@ -109,19 +109,7 @@ class Dispatcher:
 
     def _own(self, call: ToolCall, arguments: Json) -> Message:
         """Answer one of turnfold's tools. Those that change state do so in the caller's block."""
-        core = self._core
-        answers: dict[str, Callable[[], str]] = {
-            "turnfold_recall": lambda: own_tools.recall(core, arguments),
-            "turnfold_search": lambda: own_tools.search(core, arguments),
-            "turnfold_plan": lambda: core.plan.answer(self._context, arguments),
-            "turnfold_notes": lambda: core.notes.answer(self._context, arguments),
-        }
-        try:
-            text, failed = answers[call.name](), False
-        except StoreError:
-            raise
-        except TurnfoldError as error:
-            text, failed = str(error), True
+        text, failed = own_tools.answer(self._core, self._context, call.name, arguments)
         with self._log.writing():
             if result := self._find(call)[1].result:
                 return message_of(self._log.get(result))

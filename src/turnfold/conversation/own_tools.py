@@ -1,9 +1,15 @@
 """The recall and search tools, whose answers always fit."""
 
+from collections.abc import Callable
+
+import msgspec
+
 from turnfold.conversation.core import Core
-from turnfold.errors import InvalidInput
+from turnfold.errors import InvalidInput, StoreError, TurnfoldError
 from turnfold.fold.clip import shrink
 from turnfold.messages import Json, shorten
+from turnfold.state.plan import PlanSource
+from turnfold.state.values import ValueSource
 from turnfold.tokens import Count
 
 ANSWER_SHARE = 0.2
@@ -35,6 +41,29 @@ SEARCH = _schema(
     "query",
     query="string",
 )
+
+
+def schemas(plan: bool, notes: bool) -> list[Json]:
+    """Copies, which the caller may change."""
+    asked = [PlanSource.tool] * bool(plan) + [ValueSource.tool] * bool(notes)
+    copies: list[Json] = msgspec.to_builtins([RECALL, SEARCH, *asked])
+    return copies
+
+
+def answer(core: Core, context: str, name: str, arguments: Json) -> tuple[str, bool]:
+    """What one of turnfold's tools says, and whether that is an error. No message is recorded."""
+    answers: dict[str, Callable[[], str]] = {
+        "turnfold_recall": lambda: recall(core, arguments),
+        "turnfold_search": lambda: search(core, arguments),
+        "turnfold_plan": lambda: core.plan.answer(context, arguments),
+        "turnfold_notes": lambda: core.notes.answer(context, arguments),
+    }
+    try:
+        return answers[name](), False
+    except StoreError:
+        raise
+    except TurnfoldError as error:
+        return str(error), True
 
 
 def answer_room(core: Core) -> int:

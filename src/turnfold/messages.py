@@ -17,6 +17,8 @@ Role = Literal["system", "user", "assistant", "tool"]
 Format = Literal["openai", "responses", "anthropic", "ollama"]
 
 OWN_TOOLS = ("turnfold_recall", "turnfold_search", "turnfold_plan", "turnfold_notes")
+NATIVE = "turnfold_native"
+"""The field that keeps a framework's own form of a message. No provider is sent it."""
 
 _UNSAFE = re.compile("[\0\ud800-\udfff]")
 

@@ -153,6 +153,11 @@ class Prompt:
         frame = self._frame
         return explain(frame.log, frame.fold, frame.entries[: self._entries], self._prompted)
 
+    def _messages(self) -> list[Message]:
+        """What the model reads, for a way in that writes a framework's types itself."""
+        with self._frame.lock:
+            return self._frame.messages[: self._frame._ends[self._batches - 1]]
+
     def _request(self, kind: type[Writer], key: str) -> Json:
         with self._frame.lock:
             writer, tools = self._frame.written(kind, self._batches)

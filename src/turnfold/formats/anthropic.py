@@ -7,6 +7,7 @@ from typing import Any
 from turnfold.formats.plain import safe, sendable
 from turnfold.formats.writing import GO_ON, Writer, joined, stand_in
 from turnfold.messages import (
+    NATIVE,
     Json,
     Media,
     Message,
@@ -20,7 +21,10 @@ from turnfold.messages import (
 )
 
 _LOOK_BACK = 20
-_UNSENDABLE = ("id", "type", "model", "usage", "stop_reason", "stop_sequence", "content", "role")
+_UNSENDABLE = (
+    *("id", "type", "model", "usage", "stop_reason", "stop_sequence", "content", "role"),
+    NATIVE,
+)
 _DATA_URL = re.compile(r"data:(image/(?:png|jpeg|gif|webp)|application/pdf);base64,")
 
 

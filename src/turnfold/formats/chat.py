@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from turnfold.formats.plain import sendable
 from turnfold.formats.writing import Writer, joined, stand_in
-from turnfold.messages import Json, Media, Message, Opaque, Part, Reasoning, Text, ToolCall
+from turnfold.messages import NATIVE, Json, Media, Message, Opaque, Part, Reasoning, Text, ToolCall
 
 _UNSENDABLE = (
     *("annotations", "function_call", "parsed", "is_error", "images", "tool_calls", "refusal"),
-    *("type", "id", "status", "usage", "index", "tool_call_id"),
+    *("type", "id", "status", "usage", "index", "tool_call_id", NATIVE),
 )
 _REASONING = ("reasoning_content", "reasoning")
 

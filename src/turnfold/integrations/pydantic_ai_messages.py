@@ -1,0 +1,194 @@
+"""Pydantic AI's messages, into a conversation and back out of a prompt.
+
+A response is one recorded message, and so is each part of a request that says something. The other
+parts steer the framework. They are not recorded, and are put back where they stood.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from pydantic_ai import messages as ai
+from pydantic_ai.models import ModelRequestParameters
+
+from turnfold.formats.blocks import as_text
+from turnfold.formats.plain import safe
+from turnfold.formats.writing import joined, stand_in
+from turnfold.integrations import mirror
+from turnfold.messages import NATIVE, Json, Media, Message, Part, Reasoning, ToolCall, safe_text
+
+FRAMEWORK = "pydantic-ai"
+_INSTRUCTIONS = "instructions"
+_SAYING = (
+    ai.SystemPromptPart,
+    ai.UserPromptPart,
+    ai.ToolReturnPart,
+    ai.RetryPromptPart,
+    ai.RetryFeedbackPart,
+)
+
+
+def instructions(parameters: ModelRequestParameters) -> list[Json]:
+    """They travel beside the messages, and are recorded so that they are counted."""
+    text = "\n\n".join(part.content for part in parameters.instruction_parts or ())
+    marked = mirror.native(FRAMEWORK, _INSTRUCTIONS, None)
+    return [{"role": "system", "content": text, **marked}] if text else []
+
+
+def recorded(message: ai.ModelMessage) -> list[Json]:
+    if isinstance(message, ai.ModelResponse):
+        return [_reply(message) | _native(message, message)]
+    parts = (part for part in message.parts if isinstance(part, _SAYING))
+    return [_said(part) | _native(part, ai.ModelRequest([part])) for part in parts]
+
+
+def restored(shown: Sequence[Message], given: Sequence[ai.ModelMessage]) -> list[ai.ModelMessage]:
+    """The prompt as a history. `given` is the one that it was made from."""
+    steering = _steering(given)
+    shown = [message for message in shown if mirror.key_of(message.original) != _INSTRUCTIONS]
+    kept = {mirror.key_of(message.original) for message in shown} - {""}
+    opening = [part for key, parts in steering.items() if key not in kept for part in parts]
+    pieces: list[Any] = []
+    for message in shown:
+        if message.role != "system":
+            pieces, opening = pieces + opening if opening else pieces, []
+        pieces.append(_restored(message))
+        if key := mirror.key_of(message.original):
+            pieces += steering.pop(key, ())
+    history: list[ai.ModelMessage] = []
+    for piece in pieces + opening:
+        if isinstance(piece, ai.ModelResponse):
+            history.append(piece)
+        elif history and isinstance(history[-1], ai.ModelRequest):
+            history[-1].parts = [*history[-1].parts, piece]
+        else:
+            history.append(ai.ModelRequest([piece]))
+    if history and isinstance(history[-1], ai.ModelRequest) and given[-1].kind == "request":
+        history[-1] = replace(given[-1], parts=history[-1].parts)
+    return history
+
+
+def _steering(messages: Iterable[ai.ModelMessage]) -> dict[str, list[Any]]:
+    """The parts that are not recorded, by the key of the message before each."""
+    found: dict[str, list[Any]] = {}
+    before: Any = None
+    for message in messages:
+        for piece in [message] if isinstance(message, ai.ModelResponse) else message.parts:
+            if isinstance(piece, (ai.ModelResponse, *_SAYING)):
+                before = piece
+            else:
+                found.setdefault(_key(before) if before else "", []).append(piece)
+    return found
+
+
+def _key(piece: Any) -> str:
+    return f"{piece.timestamp.isoformat()} {getattr(piece, 'tool_call_id', '')}".strip()
+
+
+def _native(piece: Any, message: ai.ModelMessage) -> Json:
+    try:
+        (form,) = ai.ModelMessagesTypeAdapter.dump_python([message], mode="json", fallback=str)
+    except ValueError:  # such as a lone surrogate: the message is then rebuilt from its text
+        form = None
+    return mirror.native(FRAMEWORK, _key(piece), form)
+
+
+def _said(part: Any) -> Json:
+    if isinstance(part, ai.SystemPromptPart):
+        return {"role": "system", "content": part.content}
+    if isinstance(part, ai.UserPromptPart):
+        items = [part.content] if isinstance(part.content, str) else part.content
+        return {"role": "user", "content": mirror.content(_blocks(items))}
+    if isinstance(part, ai.ToolReturnPart):
+        said = _blocks([part.model_response_str(wrap_if_error=False), *part.files])
+        content, failed = mirror.content(said), part.outcome != "success"
+    else:
+        content, failed = part.model_response(), True
+    if not getattr(part, "tool_name", None):
+        return {"role": "user", "content": content}
+    answers = {"tool_call_id": part.tool_call_id, "name": part.tool_name}
+    return {"role": "tool", "content": content, **answers, **({"is_error": True} if failed else {})}
+
+
+def _blocks(items: Iterable[Any]) -> list[Json]:
+    blocks: list[Json] = []
+    for item in items:
+        if isinstance(item, ai.ImageUrl) or getattr(item, "is_image", False):
+            url = item.url if isinstance(item, ai.ImageUrl) else item.data_uri
+            blocks.append({"type": "image_url", "image_url": {"url": url}})
+        elif isinstance(item, ai.BinaryContent):
+            blocks.append({"type": "file", "file": {"file_data": item.data_uri}})
+        elif isinstance(item, ai.FileUrl | ai.UploadedFile):
+            blocks.append({"type": "file", "file": {"file_url": getattr(item, "url", "")}})
+        elif not isinstance(item, ai.CachePoint):
+            text = getattr(item, "content", item)
+            blocks.append({"type": "text", "text": text if isinstance(text, str) else str(text)})
+    return blocks
+
+
+def _reply(response: ai.ModelResponse) -> Json:
+    blocks, calls, thoughts = list[Json](), list[ToolCall](), list[ai.ThinkingPart]()
+    for part in response.parts:
+        if isinstance(part, ai.ToolCallPart):
+            calls.append(ToolCall(part.tool_call_id, part.tool_name, as_text(part.args or {})))
+        elif isinstance(part, ai.ThinkingPart):
+            thoughts.append(part)
+        elif isinstance(part, ai.TextPart | ai.FilePart):
+            blocks += _blocks([part.content])
+        else:
+            said = getattr(part, "content", None) or getattr(part, "args", "")
+            blocks.append(mirror.unreadable(part.part_kind, str(said)))
+    # OpenAI's encrypted reasoning also has a signature, but is not bound to the prompt.
+    signed = any(t.signature and not (t.id or "").startswith("rs_") for t in thoughts)
+    return mirror.reply(blocks, calls, "\n".join(t.content for t in thoughts), signed=signed)
+
+
+def _restored(message: Message) -> Any:
+    form, notices = mirror.form_of(message, FRAMEWORK), mirror.additions(message)
+    if form is None or notices is None:
+        return _rebuilt(message)
+    (native,) = ai.ModelMessagesTypeAdapter.validate_python([safe(form)])
+    if isinstance(native, ai.ModelResponse):
+        return native
+    return _rebuilt(message) if notices else native.parts[0]
+
+
+def _rebuilt(message: Message) -> Any:
+    if message.role == "tool":
+        (result,) = message.tool_results
+        return ai.ToolReturnPart(
+            result.name or "tool",
+            _content(result.content),
+            result.call_id,
+            outcome="failed" if result.is_error else "success",
+        )
+    said = [part for part in message.parts if not isinstance(part, Reasoning | ToolCall)]
+    if message.role == "user":
+        return ai.UserPromptPart(_content(said))
+    text = safe_text(joined(said))
+    if message.role == "system":
+        return ai.SystemPromptPart(text)
+    calls = [ai.ToolCallPart(c.name, safe_text(c.arguments), c.id) for c in message.tool_calls]
+    return ai.ModelResponse([*_unsigned(message), *([ai.TextPart(text)] if text else []), *calls])
+
+
+def _unsigned(message: Message) -> list[ai.ThinkingPart]:
+    """Plain thinking, which some providers want back on every turn that has calls."""
+    text = "".join(part.text for part in message.parts if isinstance(part, Reasoning))
+    parts = (message.original.get(NATIVE, {}).get("form") or {}).get("parts", ())
+    was = next((part for part in parts if part.get("part_kind") == "thinking"), None)
+    if not text or not was or was.get("signature"):
+        return []
+    return [ai.ThinkingPart(text, id=was.get("id"), provider_name=was.get("provider_name"))]
+
+
+def _content(parts: Sequence[Part]) -> str | list[Any]:
+    def item(part: Part) -> Any:
+        if isinstance(part, Media) and part.url.startswith("data:"):
+            return ai.BinaryContent.from_data_uri(part.url)
+        if isinstance(part, Media) and part.url:
+            return (ai.ImageUrl if part.kind == "image" else ai.DocumentUrl)(part.url)
+        return safe_text(stand_in(part))
+
+    items = [item(part) for part in parts]
+    return safe_text(joined(parts)) if all(isinstance(each, str) for each in items) else items

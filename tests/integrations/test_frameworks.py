@@ -1,0 +1,202 @@
+"""What every framework gets. The model is scripted; the loops, clients and sockets are real."""
+
+import asyncio
+import importlib
+import sys
+from itertools import count, pairwise
+
+import pytest
+
+import turnfold
+from tests.support import frameworks
+from tests.support.frameworks import FACT, RULES, run, run_example
+from tests.support.standin import PLAIN_TEXT, Call, Failure, Reply, StandIn
+from tests.support.validators import extends
+from turnfold.state.history import recorded
+from turnfold.store.journal import Journal
+
+EACH = [frameworks.openai_agents, frameworks.langchain, frameworks.pydantic_ai]
+each = pytest.mark.parametrize("framework", EACH)
+
+
+def pages(*numbers):
+    return [Call("read_page", {"number": number}) for number in numbers]
+
+
+def ever_recorded(conversation):
+    """Hidden messages too, so that one recorded twice cannot pass."""
+    with conversation._log.reading():
+        return [record.message for record in recorded(conversation._log)]
+
+
+@each
+def test_a_long_run_fits_recalls_stops_a_loop_and_carries_on_in_a_new_process(
+    framework, book, tmp_path
+):
+    steps = count()
+
+    def script(request):
+        step = next(steps)
+        if step == 100:
+            assert FACT not in request.text
+            return Call("turnfold_search", {"query": "vault code"})
+        if step == 101:
+            return Call("turnfold_recall", {"ref": request.results[-1].split()[0]})
+        if step == 102:
+            assert FACT in request.results[-1]
+        if step > 102 and "Not run" in request.results[-1]:
+            return "I was going in circles."
+        return pages(min(step, 102))
+
+    name = f"manual-{framework.__name__.replace('_', '-')}"
+    with StandIn(script, window=4_000) as provider:
+        said = run(framework, provider, book.tool, "Audit the stock.", name, budget=4_000)
+    assert said == "I was going in circles."
+    assert not provider.refusals
+    assert book.read[:100] == list(range(100))
+    assert 1 < book.read.count(102) < 6
+
+    conversation, requests = turnfold.open(name), provider.requests
+    assert len(ever_recorded(conversation)) == len(conversation.messages) == 1 + 2 * len(requests)
+    folded = [bool(conversation.prompt_at(n).fold_reason) for n in range(2, len(requests) + 1)]
+    assert [not extends(b.body, a.body) for a, b in pairwise(requests)] == folded
+    assert 5 < sum(folded) < 35
+    assert all(request.text.count(RULES) == 1 for request in requests)
+
+    with StandIn([Call("read_topic", {"name": "with"})], window=8_000) as provider:
+        assert run_example(framework.__name__, tmp_path, provider.environ).strip() == PLAIN_TEXT
+    assert not provider.refusals
+    assert "Audit the stock." in provider.requests[0].text
+    assert "I was going in circles." in provider.requests[0].text
+    assert "context manager" in provider.requests[1].results[-1]
+
+
+@each
+@pytest.mark.parametrize("stream", [False, True])
+def test_each_message_is_recorded_once_and_off_the_event_loop(framework, stream, book, monkeypatch):
+    on_the_loop = []
+
+    def watched(method):
+        def watch(self):
+            on_the_loop.append(asyncio._get_running_loop() is not None)
+            return method(self)
+
+        return watch
+
+    for name in ("reading", "writing"):
+        monkeypatch.setattr(Journal, name, watched(getattr(Journal, name)))
+    note = Call("turnfold_notes", {"key": "shelf", "text": "B4"})
+    with StandIn([[*pages(1), note, *pages(3)], "Read.", "Again."]) as provider:
+        for answer in ("Read.", "Again."):
+            assert run(framework, provider, book.tool, "Go.", "c", stream, notes=True) == answer
+    assert on_the_loop and not any(on_the_loop)
+    assert not provider.refusals
+    assert extends(provider.requests[2].body, provider.requests[1].body)
+    messages = ever_recorded(turnfold.open("c"))
+    said = [m.content for m in messages if m.role != "tool" and m.content]
+    assert sorted(said) == sorted([RULES, "Go.", "Read.", "Go.", "Again."])
+    assert [m.content[:6] for m in messages if m.role == "tool"] == ["Page 1", "Saved.", "Page 3"]
+    assert sum(len(message.tool_calls) for message in messages) == 3
+
+
+@each
+def test_reported_usage_corrects_the_count(framework, book):
+    with StandIn(pages(*range(12)), scale=1.8) as provider:
+        run(framework, provider, book.tool, "Go.", "c", budget=4_000)
+    # Uncorrected, they would reach 7,000. A ratio learned from shorter prompts is not exact.
+    assert 2_500 < max(request.tokens for request in provider.requests) <= 4_000 * 1.02
+
+
+@each
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_prompt_that_is_refused_as_too_long_is_folded_and_sent_again(framework, stream, book):
+    with StandIn(pages(*range(9)), window=2_500) as provider:
+        assert run(framework, provider, book.tool, "Go.", "c", stream) == PLAIN_TEXT
+    assert len(provider.refusals) == 1
+    assert book.read == list(range(9))
+
+
+@each
+def test_another_failure_reaches_the_caller_and_loses_no_step(framework, book, store):
+    with StandIn([*pages(1), Failure(400, "No such model.")]) as provider:
+        with pytest.raises(Exception, match="No such model"):
+            run(framework, provider, book.tool, "Go.", "c", store=store)
+        assert len(provider.requests) == 2
+        run(framework, provider, book.tool, "Carry on.", "c", store=store)
+    assert not provider.refusals
+    assert provider.requests[-1].results[0].startswith("Page 1")
+
+
+@each
+def test_a_call_that_was_cut_off_has_an_unknown_outcome(framework, book):
+    async def cut_off():
+        async def read_page(number: int) -> str:
+            """Read a page."""
+            task.cancel()
+            await asyncio.Event().wait()
+
+        task = asyncio.ensure_future(framework(provider, read_page, "Go.", "c"))
+        await asyncio.wait([task])
+
+    with StandIn(pages(1)) as provider:
+        asyncio.run(cut_off())
+        run(framework, provider, book.tool, "Carry on.", "c")
+    assert not provider.refusals
+    assert "outcome unknown" in provider.requests[-1].results[0]
+
+
+@each
+def test_a_huge_result_is_clipped_and_a_pin_arrives_as_a_notice(framework):
+    conversation = turnfold.open("c", budget=3_000)
+
+    def read_page(number: int) -> str:
+        """Read a page."""
+        if number == 1:
+            conversation.pin("Never restock item 9.")
+        return "Short." if number == 1 else "".join(f"line {n}\n" for n in range(5_000))
+
+    with StandIn(pages(1, 2), window=3_000) as provider:
+        run(framework, provider, read_page, "Go.", conversation)
+    assert not provider.refusals
+    assert provider.requests[1].results[0].startswith("Short.")
+    assert "Never restock item 9." in provider.requests[1].results[0]
+    assert "left out, ref" in provider.requests[2].results[-1]
+    assert conversation.messages[-2].content.count("\n") == 5_000
+
+
+@each
+def test_a_conversation_can_come_from_plain_code_and_go_back_to_it(framework, book):
+    conversation = turnfold.open("c")
+    conversation.user("Look.")
+    conversation.assistant(tool_calls=[{"name": "read_page", "arguments": {"number": 5}}])
+    conversation.tool("Page 5 is torn.")
+    with StandIn([Reply("Looking.", pages(1))]) as provider:
+        run(framework, provider, book.tool, "Go on.", conversation)
+        assert provider.requests[0].results == ["Page 5 is torn."]
+        conversation.user("Thanks.")
+        provider.openai().chat.completions.create(
+            model="gpt-5", **conversation.prompt().to_openai()
+        )
+    assert not provider.refusals
+    assert b"turnfold_native" not in provider.requests[-1].raw
+
+
+@pytest.mark.parametrize(
+    ("module", "package"),
+    [("openai_agents", "agents"), ("langchain",) * 2, ("pydantic_ai",) * 2, ("mcp",) * 2],
+)
+def test_a_missing_extra_names_the_cure(module, package, monkeypatch):
+    for name in [package, *(name for name in sys.modules if name.startswith(f"{package}."))]:
+        monkeypatch.setitem(sys.modules, name, None)
+    monkeypatch.delitem(sys.modules, f"turnfold.integrations.{module}", raising=False)
+    with pytest.raises(turnfold.MissingExtra, match=rf"turnfold\[{module.replace('_', '-')}\]"):
+        importlib.import_module(f"turnfold.integrations.{module}")
+
+
+@each
+def test_a_wrong_setting_is_refused_at_once(framework, book):
+    with StandIn() as provider:
+        with pytest.raises(turnfold.InvalidInput, match="'budgit' is not a setting"):
+            run(framework, provider, book.tool, "Go.", "c", budgit=5)
+        with pytest.raises(turnfold.InvalidInput, match="give budget to open"):
+            run(framework, provider, book.tool, "Go.", turnfold.open("c"), budget=5_000)

@@ -1,0 +1,94 @@
+import asyncio
+
+import pytest
+from pydantic import BaseModel
+from pydantic_ai import BinaryContent, ModelRetry
+from pydantic_ai import messages as ai
+
+import turnfold
+from tests.support.frameworks import RULES, pydantic_agent
+from tests.support.standin import Call, Reply, StandIn
+from tests.support.validators import extends
+from turnfold.integrations.mirror import Mirror
+from turnfold.integrations.pydantic_ai import TurnfoldCapability
+from turnfold.integrations.pydantic_ai_messages import recorded, restored
+
+
+def page(number):
+    return Call("read_page", {"number": number})
+
+
+def contents(name):
+    return [message.content for message in turnfold.open(name).messages]
+
+
+@pytest.mark.parametrize("api", ["openai", "responses", "anthropic"])
+def test_thinking_obeys_each_providers_rules_and_the_history_is_left_alone(api, book):
+    script = [Reply(calls=[page(n)], thinking=f"Next is {n}.") for n in range(14)]
+    with StandIn(script, window=3_000) as provider:
+        agent = pydantic_agent(
+            provider, [TurnfoldCapability("c", budget=3_000)], book.tool, api=api
+        )
+        history = asyncio.run(agent.run("Go.")).all_messages()
+    assert not provider.refusals
+    assert b"Next is 0." in provider.requests[1].raw or api == "responses"
+    assert "[turnfold digest]" in provider.requests[-1].text
+    assert len(history) == 30 and "[turnfold" not in str(history)
+
+
+def test_a_history_that_is_passed_back_is_not_recorded_again():
+    async def three_runs(agent):
+        await agent.run("First.")
+        second = await agent.run("Second.")
+        stored = ai.ModelMessagesTypeAdapter.validate_json(second.all_messages_json())
+        await agent.run("Third.", message_history=stored, capabilities=[])
+
+    with StandIn(["One.", "Two.", "Three."]) as provider:
+        options = {"instructions": None, "system_prompt": RULES}
+        asyncio.run(three_runs(pydantic_agent(provider, [TurnfoldCapability("c")], **options)))
+    assert contents("c") == [RULES, "First.", "One.", "Second.", "Two.", "Third.", "Three."]
+    assert extends(provider.requests[2].body, provider.requests[1].body)
+
+
+def test_without_a_name_each_conversation_id_has_its_own_history():
+    async def runs(agent):
+        for name, text in [("a", "First."), ("b", "Second."), ("a", "Third."), (None, "Fourth.")]:
+            await agent.run(text, conversation_id=name)
+
+    with StandIn(["One.", "Two.", "Three."]) as provider:
+        asyncio.run(runs(pydantic_agent(provider, [TurnfoldCapability()])))
+    assert contents("a") == [RULES, "First.", "One.", "Third.", "Three."]
+    assert len(provider.requests[-1].turns) == 2
+
+
+def test_retries_and_structured_output_work_and_are_recorded():
+    class Stock(BaseModel):
+        items: int
+
+    def read_page(number: int) -> str:
+        raise ModelRetry("Try another.")
+
+    with StandIn([page(1), Call("final_result", {"items": 3})]) as provider:
+        agent = pydantic_agent(provider, [TurnfoldCapability("c")], read_page, output_type=Stock)
+        assert asyncio.run(agent.run("Go.")).output == Stock(items=3)
+    assert "Try another." in provider.requests[1].results[0]
+    conversation = turnfold.open("c")
+    assert [m.is_error for m in conversation.messages if m.role == "tool"] == [True, False]
+    assert not conversation.pending_calls
+
+
+def test_media_and_steering_parts_come_back_in_place_and_steering_outlives_a_fold():
+    reveal = ai.ToolAvailabilityDeltaPart(tools_added=["g"])
+    sound = BinaryContent(b"\xff\x00", media_type="audio/wav")
+    history = [
+        ai.ModelRequest([ai.UserPromptPart(["Listen.", sound, ai.CachePoint()])]),
+        ai.ModelResponse([ai.ToolCallPart("f", {"a": 1}, "c1", provider_details={"sign": "s"})]),
+        ai.ModelRequest([ai.ToolReturnPart("f", {"rows": [1]}, "c1"), reveal]),
+    ]
+    mirror = Mirror(turnfold.open(store=":memory:", budget=6_000), recorded)
+    assert restored(mirror.prompt([], history, None), history) == history
+    for n in range(20):
+        history.append(ai.ModelResponse([ai.TextPart(f"word{n} " * 300)]))
+        history.append(ai.ModelRequest([ai.UserPromptPart("More.\ud800")]))
+    folded = restored(mirror.prompt([], history, None), history)
+    assert len(folded) < len(history) and folded[0].parts[0] == reveal

@@ -11,6 +11,7 @@ import pytest
 import typer
 
 from tests.support.commands import command
+from tests.support.frameworks import QUIET
 from tests.support.standin import StandIn
 from turnfold.cli.app import app
 
@@ -47,7 +48,7 @@ def run_examples(page, folder):
     environ = {name: value for name, value in os.environ.items() if not name.startswith(own)}
     with StandIn() as provider:
         # The Agents SDK would send its traces to OpenAI, whatever the base URL.
-        environ |= provider.environ | {"OPENAI_AGENTS_DISABLE_TRACING": "1"}
+        environ |= provider.environ | QUIET
         ran = subprocess.run(
             [sys.executable, script],
             cwd=empty,

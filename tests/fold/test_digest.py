@@ -49,7 +49,7 @@ def test_the_file_being_edited_is_quoted_without_the_text_that_was_replaced():
 def test_a_failed_edit_replaces_nothing():
     _, (fold, *_) = editing(is_error=True)
     text = "\n".join(digests(fold))
-    assert OLD in text and NEW not in text
+    assert "error: Done." in text and "handler_20" in text and "edited since" not in text
 
 
 def test_explained_excerpts_are_the_very_lines_that_recall_gives():

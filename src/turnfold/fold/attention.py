@@ -20,9 +20,10 @@ TEXT_LIFE = 30
 
 SAID = 1.5  # a name in prose, against one in a call
 SEEN = 0.03  # a name in a recent result
-SEEN_PATH = 0.15
-ANY_LINE = 0.02
-FILE_LINE = 0.12  # a line of a file in focus
+SEEN_PATH = 0.4
+ANY_LINE = 0.01
+FILE_LINE = 0.05  # a line of a file in focus
+EDITING = 1.5  # how much more when that file is being edited, not just read
 OWN_LINE = 3.0  # how much more a line counts when the agent wrote it
 NEWEST_OF_TOOL = 0.4  # such as the latest to-do list, or the error being chased
 SPENT = 0.3
@@ -54,12 +55,15 @@ class Attention:
         self._steps = steps
         self.names: defaultdict[str, float] = defaultdict(float)
         self.values: defaultdict[str, float] = defaultdict(float)
+        self._edited: set[str] = set()
         self._files: defaultdict[str, float] = defaultdict(float)
         for age, step in enumerate(reversed(steps)):
             recency = 1 / (1 + age / NAME_LIFE)
             for piece in step.said:
                 self._heed(piece, recency)
             for exchange in step.exchanges:
+                if exchange.reading.removes:
+                    self._edited |= exchange.reading.files
                 values = exchange.reading.values
                 for value in values:
                     self.values[value] += 1 / (1 + age / TEXT_LIFE) / len(values)
@@ -110,6 +114,7 @@ class Attention:
                     continue
                 focus = max((self._files[file] for file in call.files), default=0.0)
                 weight = (ANY_LINE + FILE_LINE * min(focus, 3.0) ** 0.7) * fading
+                weight *= 1 if call.files.isdisjoint(self._edited) else EDITING
                 own = weight * OWN_LINE + NEWEST_OF_TOOL * fading * (is_newest and not call.files)
                 stale = frozenset().union(*(removed.get(file, ()) for file in call.files))
                 about = (exchange, stale, edited)

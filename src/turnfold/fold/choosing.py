@@ -16,7 +16,7 @@ STEP = 0.3  # the worth of knowing that a step was taken
 VALUE = 3.0  # of a whole path or command
 NAME = 0.5  # of a name in an excerpt, against one in a step's line
 HOT_COMPANY = 4.0  # a line among names in use is likelier to be used itself
-UNBROKEN = 1.5
+UNBROKEN = 1.2
 _TITLE, _GAP = 19, 10  # tokens, with a penalty that keeps excerpts from crumbling
 _LINE, _UNREAD = -1, -2
 HOPE = 12.0  # the most lines' worth that one passage is expected to bring
@@ -162,7 +162,8 @@ def line_of(quotable: Quotable) -> Line:
             if result:
                 said = text_of(result.item.message.parts[result.parts[0]])
                 outcome = wording.outcome(result.item.message.ref, said, exchange.failed)
-            text = f"{ref} {what} → {outcome}".strip()
+            has_more = reading.passages or not result
+            text = f"{ref if has_more else ''} {what} → {outcome}".strip()
         else:
             what = wording.said_line(item.message.role, reading.text)
             text = f"{ref} {what}".strip()

@@ -10,10 +10,9 @@ from urllib.parse import unquote, urlsplit
 import pytest
 import typer
 
-from tests.support.commands import command
 from tests.support.frameworks import QUIET
 from tests.support.standin import StandIn
-from turnfold.cli.app import app
+from turnfold import cli
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -98,8 +97,7 @@ def test_relative_links_and_images_resolve(page):
 
 
 def test_every_command_is_documented():
-    assert command("--help").status == 0  # which loads the commands
-    names = list(commands(typer.main.get_command(app)))
+    names = list(commands(typer.main.get_command(cli.commands())))
     assert "turnfold demo" in names
     # A table of commands may leave out the program's name.
     rows = re.sub(r"(?m)^\| `", "turnfold ", read(ROOT / "docs" / "cli.md"))

@@ -8,7 +8,6 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.util import find_spec
 from typing import NoReturn
 
 import typer
@@ -31,15 +30,18 @@ _MODULES = (
 _INTERRUPTED = 130
 
 
+def commands() -> typer.Typer:
+    for name in _MODULES:
+        import_module(f"{__name__}.{name}")
+    return app
+
+
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     suit_streams()
     try:
-        for name in _MODULES:
-            if find_spec(f"{__name__}.{name}"):
-                import_module(f"{__name__}.{name}")
         asked = sys.argv[1:] if arguments is None else arguments
         # None lets Typer read the arguments itself, and so expand wildcards on Windows.
-        status = app(arguments if asked else ["--help"], "turnfold", standalone_mode=False)
+        status = commands()(arguments if asked else ["--help"], "turnfold", standalone_mode=False)
         sys.stdout.flush()
     except TurnfoldError as error:
         _fail(str(error))

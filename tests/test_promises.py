@@ -216,7 +216,7 @@ def test_the_promises_hold_while_everything_else_changes(history, budget, change
             assert prompt.fold_reason or extends(request, before[format])
         text = json.dumps(now["openai"])
         for kept in ("The task.", latest, *conversation.pins.values()):
-            assert json.dumps(kept)[1:-1] in text
+            assert json.dumps(kept)[1:-1] in text, text
         thinking_is_bound(now["anthropic"], made_under)
         sent[prompt.number] = now
     assert {number: requests(conversation.prompt_at(number)) for number in sent} == sent

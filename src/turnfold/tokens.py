@@ -116,7 +116,7 @@ def text_tokens(part: Part, count: Count) -> int:
                 if is_object
                 else json.dumps({"input": part.arguments}, ensure_ascii=False)
             )
-            return count(part.name) + count(sent)
+            return count(part.name) + count(sent or "{}")
         case ToolResult():
             joins = JOIN_OVERHEAD * max(0, len(part.content) - 1)
             said = sum(text_tokens(item, count) for item in part.content)

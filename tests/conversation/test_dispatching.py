@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -105,3 +107,19 @@ def test_a_bad_recall_tells_the_model_why(arguments):
     conversation = opened()
     given = {"ref": conversation.user("Short.").ref, **arguments} if arguments else {}
     assert conversation.dispatch(asking(conversation, "turnfold_recall", **given)).is_error
+
+
+def test_a_call_that_another_process_is_running_is_not_run_twice(tmp_path):
+    store = tmp_path / "shared.db"
+    conversation = turnfold.open("job", store=store)
+    other = (
+        "import sys, turnfold; c = turnfold.open('job', store=sys.argv[1]);"
+        "print(c.dispatch(c.pending_calls[0], lambda *_: 'ran twice').content)"
+    )
+
+    def run(name, arguments):
+        told = subprocess.check_output([sys.executable, "-c", other, store], text=True)
+        return f"The other was told: {'outcome unknown' in told}"
+
+    assert conversation.dispatch(asking(conversation), run).content.endswith("True")
+    assert "The other was told" in str(conversation.prompt().to_openai())

@@ -73,7 +73,7 @@ def test_sound_is_not_counted_by_its_base64():
 def test_a_clipped_responses_item_leaves_none_of_its_fields_behind():
     conversation = opened(budget=500)
     conversation.extend([user("Go."), {"type": "mcp_call", "id": "m", "output": filler(0, 500)}])
-    assert set(conversation.prompt().to_responses()["input"][-1]) == {"role", "content"}
+    assert set(conversation.prompt().to_responses()["input"][-1]) == {"type", "role", "content"}
 
 
 @pytest.mark.parametrize(
@@ -216,3 +216,37 @@ def test_a_list_that_fit_gave_can_be_fitted_again_and_again(format):
         "The user's first message:\nThe task.",
         "The system's earlier message:\nA rule.",
     ]
+
+
+def test_a_refusal_far_from_our_count_still_shrinks_the_prompt():
+    conversation = opened()
+    conversation.user(filler(0, 300))
+    refused = conversation.prompt()
+    conversation.overflowed("prompt is too long: 250000 tokens > 200000 maximum")
+    assert conversation.prompt().tokens < refused.tokens * 0.8
+
+
+def test_one_of_a_responses_choices_is_a_chat_message():
+    conversation, message = opened(), {**calling(call("a")), "reasoning_content": "Hm."}
+    conversation.append({"index": 0, "finish_reason": "tool_calls", "message": message})
+    assert conversation.prompt().to_openai()["messages"][0] == message
+
+
+def test_an_ollama_list_that_fits_comes_back_as_it_is():
+    calls = [{"function": {"name": "ls", "arguments": {"a": 1}}}]
+    history = [
+        {"role": "user", "content": "Go.", "images": [png(9, 9)]},
+        {"role": "assistant", "content": "", "thinking": "Hm.", "tool_calls": calls},
+        {"role": "tool", "tool_name": "ls", "content": "ok"},
+    ]
+    assert turnfold.fit(history, 1_000) == history
+
+
+def test_a_refusal_that_no_fold_could_mend_does_not_stop_the_conversation():
+    conversation = opened()
+    conversation.user("Hi.")
+    asked = conversation.prompt()
+    assert not conversation.overflowed("max_tokens exceed context limit: 9 + 4096 > 4096")
+    assert conversation.budget == 32_000
+    assert conversation.overflowed("prompt is too long: 250000 tokens > 200000 maximum")
+    assert conversation.prompt() == asked

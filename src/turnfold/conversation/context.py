@@ -144,9 +144,10 @@ class Context:
     def overflowed(self, error: object) -> bool:
         """Whether this is a provider's "too long". If so, later prompts are made to fit."""
         overflow = read_overflow(error)
-        if overflow:
-            self._recorder.overflowed(overflow)
-        return overflow is not None
+        if overflow is None or 0 < overflow.limit <= overflow.reply:
+            return False  # when the reply alone was given the whole window, no prompt can fit
+        self._recorder.overflowed(overflow)
+        return True
 
     def tools(self, plan: bool = False, notes: bool = False) -> list[Json]:
         """Schemas of the tools that `dispatch` answers by itself."""

@@ -83,7 +83,9 @@ class Dispatcher:
                 call, state = self._find(given)
                 if state.result:
                     return message_of(self._log.get(state.result))
-                other = _running.get(state.runner)
+                # Results pair with calls by id, so calls that share one take turns.
+                twins = (c for c in self._log.view(History, self._context).calls if c.id == call.id)
+                other = next(filter(None, (_running.get(c.runner) for c in twins)), None)
                 if not other:
                     arguments = arguments_of(call)
                     if refusal := self._objection(call, state, arguments):

@@ -11,17 +11,28 @@ from turnfold.fold.policy import LEAST_ROOM, MOST_CANDIDATES, Policy
 from turnfold.fold.showing import show_all
 from turnfold.fold.steps import Step, repair
 from turnfold.formats.anthropic import AnthropicWriter
-from turnfold.formats.chat import ChatWriter
+from turnfold.formats.chat import ChatWriter, OllamaWriter
 from turnfold.formats.plain import MARKERS, safe
-from turnfold.formats.reading import detect, likely, name_parts, parse, read, read_all, with_ids
+from turnfold.formats.reading import (
+    check_format,
+    detect,
+    likely,
+    name_parts,
+    parse,
+    read,
+    read_all,
+    with_ids,
+)
 from turnfold.formats.responses import ResponsesWriter
 from turnfold.formats.tools import read_tools, tools_text
 from turnfold.formats.writing import Writer
-from turnfold.messages import Format, Json, Message, ToolCall, arguments_of, has_compaction
+from turnfold.messages import Format, Json, Message, has_compaction
 from turnfold.tokens import as_count, parse_amount
 
 _MOST_MARKERS = 4
-_WRITERS: dict[Format, type[Writer]] = {"responses": ResponsesWriter, "anthropic": AnthropicWriter}
+_WRITERS: dict[Format, type[Writer]] = {
+    writer.format: writer for writer in (ChatWriter, ResponsesWriter, AnthropicWriter, OllamaWriter)
+}
 
 
 def fit(
@@ -39,7 +50,7 @@ def fit(
     A list that grows between calls keeps its prefix from one fold to the next.
     """
     budget, count = parse_amount(budget), as_count(counter)
-    given = read_all(messages, format)
+    given = read_all(messages, check_format(format))
     found = next(filter(None, (detect(message.original) for message in given)), None)
     marked = (likely(message.original) for message in given if message.role != "system")
     format = format or found or ("anthropic" if "anthropic" in marked else "openai")
@@ -51,12 +62,12 @@ def fit(
     fixed = size(entries) + count(tools_text(read_tools(tools)))
     fixed += sum(Item(0, message, count).size for message in beside)
     markers = sum(_markers(item.message) for item in items)
-    writer = _WRITERS.get(format, ChatWriter)(markers=markers <= _MOST_MARKERS)
+    writer = _WRITERS[format](markers=markers <= _MOST_MARKERS)
     for batch in (entries, *_batches(repair(items[start:]), Policy(budget - fixed, count), budget)):
         writer.write(show_all(batch, lambda seq: items[seq - 1].message))
     if format == "anthropic":
         return [safe(items[entry.seq - 1].message.original) for entry in entries] + writer.items()
-    return _as_ollama(writer.items()) if format == "ollama" else writer.items()
+    return writer.items()
 
 
 def _markers(message: Message) -> int:
@@ -105,20 +116,3 @@ def _batches(steps: list[Step], rules: Policy, budget: int) -> list[list[Entry]]
 
 def _is_compaction(step: Step) -> bool:
     return not step.exchanges and any(has_compaction(piece.item.message) for piece in step.said)
-
-
-def _as_ollama(items: list[Json]) -> list[Json]:
-    names: dict[str, str] = {}
-    for item in items:
-        if isinstance(blocks := item["content"], list):
-            urls = (block["image_url"]["url"] for block in blocks if "image_url" in block)
-            item["images"] = [url.rpartition(";base64,")[2] for url in urls]
-            item["content"] = "\n\n".join(block["text"] for block in blocks if "text" in block)
-        item["content"] = item["content"] or ""
-        for call in item.get("tool_calls", ()):
-            function = call["function"]
-            names[call["id"]] = function["name"]
-            function["arguments"] = arguments_of(ToolCall("", "", function["arguments"])) or {}
-        if item["role"] == "tool":
-            item["tool_name"] = names[item["tool_call_id"]]
-    return items

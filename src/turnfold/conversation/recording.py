@@ -16,6 +16,7 @@ from turnfold.tokens import FAR_BELOW, text_tokens
 
 _WORTH_A_WARNING = 100
 _DEEPER = 0.7
+_LEAST_GUESS = 256
 
 
 class Recorder:
@@ -63,21 +64,30 @@ class Recorder:
 
     def overflowed(self, overflow: Overflow) -> None:
         with self._log.writing():
-            settings, last = self._core.settings, self._last_prompt()
-            refused = last.tokens if last else settings.budget
-            if last and overflow.count > last.tokens:
-                refused = overflow.count
-                self._log.emit(Measured("", sum(last.sizes), refused, self._core.counter))
-            # A guess must not cut into what no fold can shorten.
-            fixed = last.sizes[0] if last else 0
-            fixed += sum(map(self._core.count, self._core.pins.texts().values()))
-            least = min(refused, self._core.settings.correction(self._core.counter).apply(fixed))
-            ceiling = int(max(refused * _DEEPER, (least + refused) / 2))
+            core, last = self._core, self._last_prompt()
+            settings, counted = core.settings, sum(last.sizes) if last else 0
+            refused = max(last.tokens, overflow.count) if last else settings.budget
+            if last and refused > last.tokens:
+                self._log.emit(Measured("", counted, refused, core.counter))
+            fixed = (last.sizes[0] if last else 0) + sum(
+                map(core.count, core.pins.texts().values())
+            )
+
+            def guess(size: int) -> int:
+                """Well below `size`, without cutting into what no fold can shorten."""
+                least = min(size - 1, settings.correction(core.counter).apply(fixed))
+                return int(max(size * _DEEPER, (least + size) / 2, _LEAST_GUESS))
+
+            ceiling = guess(refused)
             if overflow.limit:
                 reply = overflow.reply or settings.reserve_in(overflow.limit)
                 fitting = overflow.limit - min(reply + overflow.limit // 50, overflow.limit // 2)
                 ceiling = fitting if fitting < refused else ceiling
-            self._log.emit(Overflowed(max(1, min(ceiling, settings.budget)), overflow.of_bytes))
+            self._log.emit(Overflowed(min(ceiling, settings.budget), overflow.of_bytes))
+            expected = settings.correction(core.counter).apply(counted)
+            if last and expected <= settings.budget:
+                # The count was too far from ours to learn from, but this prompt must still shrink.
+                self._log.emit(Overflowed(guess(expected), passing=True))
 
     def _counted(self, message: Message) -> tuple[int, ...]:
         return tuple(text_tokens(part, self._core.count) for part in message.parts)

@@ -38,7 +38,7 @@ class Overflowed(Event, frozen=True, tag="settings.overflowed"):
 
     ceiling: int
     passing: bool = False
-    """Whether it was refused for its bytes, so that this holds only until a ceiling of 0."""
+    """Whether it tells nothing of the model's window. The next reply then lifts it, with a 0."""
 
 
 class Pinned(Event, frozen=True, tag="settings.pinned"):

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from turnfold.events.core import Entry, Mention
 from turnfold.events.sources import Section
 from turnfold.fold import wording
-from turnfold.fold.clip import shares
+from turnfold.fold.clip import shares, shrink
 from turnfold.fold.items import Item
 from turnfold.fold.laying import shortened
 from turnfold.messages import Media, Message, Text, words_of
@@ -76,6 +78,7 @@ def _words(
     def take(ask: Item, room: int) -> int:
         section, _ = wish(ask)
         text = shortened(section, room - JOIN_OVERHEAD, count, ask.message.ref)
+        text = text or _opening(section, room - JOIN_OVERHEAD, count)
         if text:
             chosen[ask] = text, text == wording.section(section)
         return count(text) + JOIN_OVERHEAD if text else 0
@@ -96,6 +99,15 @@ def _words(
         Mention(ask.seq, "brief" if whole else "brief-clipped")
         for ask, (_, whole) in chosen.items()
     ]
+
+
+def _opening(section: Section, tokens: int, count: Count) -> str | None:
+    """The first few words, for when there is no room even for a clip's mark."""
+
+    def cut(length: int) -> str:
+        return wording.section(replace(section, text=section.text.lstrip()[: length + 12] + "…"))
+
+    return shrink(cut, 80, tokens, count)
 
 
 def _unwrapped(ask: Item, count: Count) -> list[Item]:

@@ -1,20 +1,34 @@
-"""Writing OpenAI Chat requests."""
+"""Writing OpenAI Chat requests, and Ollama's, which are close to them."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from turnfold.formats.plain import sendable
+from turnfold.formats.reading import MADE_ID
 from turnfold.formats.writing import Writer, joined, stand_in
-from turnfold.messages import NATIVE, Json, Media, Message, Opaque, Part, Reasoning, Text, ToolCall
+from turnfold.messages import (
+    NATIVE,
+    Format,
+    Json,
+    Media,
+    Message,
+    Opaque,
+    Part,
+    Reasoning,
+    Text,
+    ToolCall,
+    arguments_of,
+)
 
 _UNSENDABLE = (
     *("annotations", "function_call", "parsed", "is_error", "images", "tool_calls", "refusal"),
     *("type", "id", "status", "usage", "index", "tool_call_id", NATIVE),
 )
-_REASONING = ("reasoning_content", "reasoning")
+_REASONING = ("reasoning_content", "reasoning", "thinking")
 
 
 class ChatWriter(Writer):
-    format = "openai"
+    format: ClassVar[Format] = "openai"
 
     def _system(self, run: list[Message]) -> None:
         if len(run) == 1:
@@ -94,6 +108,34 @@ class ChatWriter(Writer):
                 file = {"filename": part.name or "document.pdf", "file_data": part.url}
                 return {"type": "file", "file": file}
         return {"type": "text", "text": stand_in(part)}
+
+
+class OllamaWriter(ChatWriter):
+    format = "ollama"
+
+    def items(self) -> list[Json]:
+        items, names = super().items(), {}
+        for item in items:
+            if isinstance(blocks := item.get("content"), list):
+                urls = (block["image_url"]["url"] for block in blocks if "image_url" in block)
+                item["images"] = [url.rpartition(";base64,")[2] for url in urls]
+                item["content"] = "\n\n".join(block["text"] for block in blocks if "text" in block)
+            item["content"] = item.get("content") or ""
+            for call in item.get("tool_calls", ()):
+                body = call.pop(call.pop("type"))
+                text = body.pop("input", None) or body.get("arguments", "")
+                call["function"] = body | {"arguments": arguments_of(ToolCall("", "", text)) or {}}
+                names[call["id"]] = body["name"]
+                _forget_made_id(call, "id")
+            if item["role"] == "tool":
+                item["tool_name"] = names[item["tool_call_id"]]
+                _forget_made_id(item, "tool_call_id")
+        return items
+
+
+def _forget_made_id(data: Json, key: str) -> None:
+    if data[key].startswith(MADE_ID):
+        del data[key]
 
 
 def _content(message: Message) -> list[Part]:

@@ -45,8 +45,9 @@ MADE_ID = "call_tf_"
 
 def read(value: Any, field: str = "message", format: Format | None = None) -> list[Message]:
     """The messages in one appended value. `format` settles those that fit several."""
-    if format not in (None, *get_args(Format)):
-        raise InvalidInput(f"format must be one of {', '.join(get_args(Format))}, not {format!r}.")
+    check_format(format)
+    if isinstance(value, list | tuple) and field == "message":
+        raise InvalidMessage(field, "must be one message, but is a list; record it with extend()")
     if isinstance(value, Message):
         value, format = value.original, value.format
     originals, found, response = _unpack(expect(plain(value, field), dict, field), field)
@@ -57,6 +58,12 @@ def read(value: Any, field: str = "message", format: Format | None = None) -> li
     if messages and response is not None:
         messages[-1] = replace(messages[-1], response=response)
     return messages
+
+
+def check_format(format: Format | None) -> Format | None:
+    if format not in (None, *get_args(Format)):
+        raise InvalidInput(f"format must be one of {', '.join(get_args(Format))}, not {format!r}.")
+    return format
 
 
 def read_all(values: Iterable[Any], format: Format | None = None) -> list[Message]:
@@ -94,7 +101,8 @@ def _unpack(data: Json, field: str) -> tuple[list[tuple[str, Json]], Format | No
         # The request's tools and instructions are echoed in every response, and already recorded.
         return items, "responses", rest("output", "tools", "instructions")
     elif "type" not in data and isinstance(data.get("message"), dict):
-        return [(f"{field}.message", data["message"])], "ollama", rest("message")
+        format: Format = "openai" if "finish_reason" in data else "ollama"  # one of Chat's choices
+        return [(f"{field}.message", data["message"])], format, rest("message")
     return [(field, data)], None, None
 
 

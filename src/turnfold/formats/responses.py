@@ -57,7 +57,7 @@ class ResponsesWriter(Writer):
                 elif keeps_id:
                     self._add(item)
                 else:
-                    self._add({"role": "assistant", "content": joined(message.parts)})
+                    self._add(_reply(joined(message.parts), {}))
                 continue
             content = [p for p in message.parts if not isinstance(p, Reasoning | ToolCall)]
             own = self._own(message) if "role" in message.original else {}
@@ -65,7 +65,7 @@ class ResponsesWriter(Writer):
                 self._add(self._message("assistant", message))
             elif text := joined(content):
                 fields = sendable(own, "id", "status", *_UNSENDABLE)
-                self._add({**fields, "role": "assistant", "content": text})
+                self._add(_reply(text, fields))
             for call in message.tool_calls:
                 self._add(self._call(message, call, keeps_id))
 
@@ -146,3 +146,8 @@ class ResponsesWriter(Writer):
                 name = part.name or "document.pdf"
                 return {"type": "input_file", "filename": name, "file_data": part.url}
         return {"type": "input_text", "text": stand_in(part)}
+
+
+def _reply(text: str, fields: Json) -> Json:
+    """OpenAI can do without the type, but llama.cpp cannot."""
+    return {**fields, "type": "message", "role": "assistant", "content": text}

@@ -1,4 +1,8 @@
-"""What the three writers share."""
+"""What the three writers share.
+
+Past prompts are rebuilt by writing them again, so what a writer makes of a message, placeholders
+included, changes only to mend a request that its provider refused.
+"""
 
 import hashlib
 import re

@@ -15,6 +15,7 @@ from turnfold.fold.steps import Step
 from turnfold.tokens import MESSAGE_OVERHEAD, Count
 
 LEAST_ROOM = 128
+LEAST_KEPT = 200  # in a tiny room, the first and the latest message come before a deep fold
 MOST_CANDIDATES = 600
 FEWEST_CANDIDATES = 60
 TOKENS_A_CANDIDATE = 130
@@ -92,7 +93,7 @@ class Policy:
     def allowance(self, newest: Step, free: int) -> int:
         """The most that a fold keeps. It depends on sizes alone, so that `fit` can foresee it."""
         wanted = self._newest_room(newest, free) + _share(BESIDE_NEWEST, free)
-        return int(min(free * FULLEST, max(_share(DEPTH, free), wanted)))
+        return int(min(free * FULLEST, max(_share(DEPTH, free), wanted, LEAST_KEPT)))
 
     def fold(
         self,

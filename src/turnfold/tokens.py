@@ -37,6 +37,7 @@ PAGE = 2_000  # a PDF page goes to the model as text and as an image
 UNSEEN_IMAGE = (1_568, 1_568)
 FAR_BELOW = 0.75
 MOST_SCALE = 4.0
+_UNSEEN = 1.04
 _NO_OUTPUT = 6  # Anthropic refuses a blank error, so a few words stand in
 _ENCRYPTED, _RECORDED = 5, 400  # base64 characters to a token, of text and of sound or pictures
 
@@ -183,16 +184,21 @@ class Correction(Struct, frozen=True):
         scale = min(reported / counted, max(2.0, (reported - 600) / counted), MOST_SCALE)
         return cls(scale, max(0, round(reported - scale * counted)), counted)
 
+    @property
+    def _beyond(self) -> float:
+        """The scale for text that the provider has not seen, which its tokenizer may like less."""
+        return self.scale * _UNSEEN if self.seen and self.scale > 1 else max(self.scale, 1.0)
+
     def apply(self, counted: int) -> int:
         known = min(counted, self.seen)
-        scaled = known * self.scale + (counted - known) * max(self.scale, 1.0)
+        scaled = known * self.scale + (counted - known) * self._beyond
         return self.offset + math.ceil(scaled - 1e-6)
 
     def room(self, budget: int) -> int:
         """The largest count that stays within `budget` once it is corrected."""
         free = budget - self.offset
         known = min(free / self.scale, self.seen)
-        return math.floor(known + (free - known * self.scale) / max(self.scale, 1.0) + 1e-7)
+        return math.floor(known + (free - known * self.scale) / self._beyond + 1e-7)
 
 
 def _opaque_tokens(block: Opaque, count: Count) -> int:

@@ -250,3 +250,11 @@ def test_a_refusal_that_no_fold_could_mend_does_not_stop_the_conversation():
     assert conversation.budget == 32_000
     assert conversation.overflowed("prompt is too long: 250000 tokens > 200000 maximum")
     assert conversation.prompt() == asked
+
+
+@pytest.mark.filterwarnings("error")
+def test_tools_that_a_provider_counts_low_are_not_taken_for_truncation():
+    conversation = opened()
+    conversation.user("Hi.")
+    counted = conversation.prompt(conversation.tools(plan=True, notes=True)).tokens
+    conversation.append(reply(prompt_tokens=counted // 2))

@@ -103,8 +103,8 @@ def test_each_message_is_recorded_once_and_off_the_event_loop(framework, stream,
 def test_reported_usage_corrects_the_count(framework, book):
     with StandIn(pages(*range(12)), scale=1.8) as provider:
         run(framework, provider, book.tool, "Go.", "c", budget=4_000)
-    # Uncorrected, they would reach 7,000. A ratio learned from shorter prompts is not exact.
-    assert 2_500 < max(request.tokens for request in provider.requests) <= 4_000 * 1.02
+    # Uncorrected, they would reach 7,000.
+    assert 2_500 < max(request.tokens for request in provider.requests) <= 4_000
 
 
 @each

@@ -2,10 +2,19 @@
 
 import warnings
 from collections.abc import Sequence
+from typing import cast
 
 from turnfold.conversation.core import Core
 from turnfold.errors import TruncationWarning
-from turnfold.events.core import Appended, Measured, Overflowed, Prompted, Rewound, SystemSet
+from turnfold.events.core import (
+    Appended,
+    Folded,
+    Measured,
+    Overflowed,
+    Prompted,
+    Rewound,
+    SystemSet,
+)
 from turnfold.formats.overflow import Overflow
 from turnfold.formats.reading import name_parts, reported_usage
 from turnfold.messages import Message, Opaque
@@ -125,7 +134,9 @@ class Recorder:
         if asked and reported and not any(isinstance(p, Opaque) for m in turn for p in m.parts):
             counted = sum(asked.sizes)
             self._log.emit(Measured(model, counted, reported, self._core.counter))
-            if reported < min(counted * FAR_BELOW, counted - _WORTH_A_WARNING):
+            # Providers write tool schemas far more briefly than the JSON that we count.
+            least = counted - cast(Folded, self._log.get(asked.base).event).tools_tokens * 2 // 3
+            if reported < min(least * FAR_BELOW, least - _WORTH_A_WARNING):
                 return [
                     f"The reply reports {reported} input tokens for a prompt of about {counted}. "
                     "The server may be cutting prompts silently: check its context window."

@@ -211,8 +211,14 @@ def _clipped(item: Item, index: int, room: int, count: Count) -> tuple[Edit, int
     text = clip(whole, room - pixels, count, ref, line=item.first_line(index), opening=OPENING)
     if text is None:
         return None
+    if item.message.role == "user" and isinstance(part, Text) and not _opens_alike(text, whole):
+        return None  # the brief does better
     if not keeps_images:
         return text, count(text)
     changes = [None if tokens else "" for tokens in images]
     changes[changes.index("")] = text
     return tuple(changes), pixels + count(text)
+
+
+def _opens_alike(clipped: str, whole: str) -> bool:
+    return clipped.lstrip().startswith(whole[:OPENING].lstrip()[:12].rstrip())

@@ -77,8 +77,12 @@ class Settings(View):
 
     @property
     def budget(self) -> int:
-        budget = self.window - self.reserve_in(self.window) if self.window else self.given_budget
+        budget = self._wanted
         return min(budget, self.ceiling or budget, self.passing_ceiling or budget)
+
+    @property
+    def _wanted(self) -> int:
+        return self.window - self.reserve_in(self.window) if self.window else self.given_budget
 
     @property
     def model(self) -> str:
@@ -91,7 +95,7 @@ class Settings(View):
         """How to correct counts made by the counter with this fingerprint."""
         measured = self.measured if self.measured_by == counter else None
         # Usage that leaves no room at all would stop the prompts whose replies could put it right.
-        if measured and measured.offset < self.budget * _BELIEVABLE:
+        if measured and measured.offset < self._wanted * _BELIEVABLE:
             return measured
         return Correction(1.0 if counter else tokens.margin(self.model))
 

@@ -54,7 +54,7 @@ def test_the_same_command_resumes_at_the_same_subtask(launch, tmp_path, stop, co
         status, out, err = finish(launch(provider, *options))
     outcome = json.loads(out)
     assert (status, outcome["answer"], outcome["steps"]) == (0, "Three words.", 1)
-    assert provider.requests[-1].text.count("Do subtask 1.2") == 1
+    assert provider.requests[-1].text.count("subtask 1.2 now") == 1
     assert "variables and imports are gone" in provider.requests[-1].text
     assert (tmp_path / outcome["files"][0]).read_text() == "3\n"
     assert "✓ 1.1 First" in err

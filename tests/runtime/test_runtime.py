@@ -100,7 +100,7 @@ def test_a_tools_schema_and_arguments_follow_its_types(start):
     runtime = start(agent(plan("Book"), Book=[calls, "Booked."]), tools=[book, double])
     runtime.run("Book it")
     request = runtime.provider.requests[-1]
-    function = request.body["tools"][0]["function"]
+    function = request.body["tools"][-2]["function"]
     assert (function["description"], function["parameters"]["required"]) == (
         "Book a trip.",
         ["stops"],

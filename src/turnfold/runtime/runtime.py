@@ -29,7 +29,7 @@ from turnfold.runtime.workbench import Upload, Workbench
 from turnfold.runtime.working import Work
 
 Function = Callable[..., Any]
-_BUILT_IN = ("run_python", "read_file", "write_file", "list_files")
+_BUILT_IN = ("list_files", "read_file", "write_file", "run_python")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -18,7 +18,8 @@ _FENCED = re.compile(r"^```(?:python3?|py)[ \t]*\n(.*?)^```", re.DOTALL | re.MUL
 class Toolbox:
     def __init__(self, tools: Iterable[Tool], turnfolds_own: Iterable[Any] = ()) -> None:
         self._tools = {tool.name: tool for tool in tools}
-        self.schemas = [*(tool.schema for tool in self._tools.values()), *turnfolds_own]
+        # A small model reaches for the last tool that it read, so the main ones come last.
+        self.schemas = [*turnfolds_own, *(tool.schema for tool in self._tools.values())]
 
     def adopt_code(self, context: Context, reply: Message, *, bare: bool = False) -> None:
         """Small models often write code out instead of calling the tool. Make the call for them.

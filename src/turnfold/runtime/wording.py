@@ -12,18 +12,20 @@ REPLAN = (
     "The task {task} is stuck. Its subtask {subtask} failed: {reason}\n"
     "Plan the rest of this task in another way. Reply in JSON: {shape}"
 )
-CREATES = (
-    '\n"creates" names the files that the subtask must save. Leave it empty if there are none.'
-)
+CREATES = '\nLeave "creates" empty unless I asked for a file or a plot; then it names the files.'
 DEPENDS_ON = (
     '\n"depends_on" numbers the earlier subtasks that it needs, counting from 1 through the whole '
     "plan. Others run at the same time. Subtasks share files, but not Python variables."
 )
 WHOLE_GOAL = "Do what the user asked"
 
-SUBTASK = "Do subtask {id} now: {subtask}\n{ending}"
-RETRY = "Attempt {attempt} at subtask {id} failed: {reason}\nTry again: {subtask}\n{ending}"
-ENDING = "Then reply with its result, or with FAILED and the reason."
+# These end on the work to do. Ending on the reply makes a small model invent one.
+SUBTASK = "{ending}\nCall the tools that you need for subtask {id} now: {subtask}"
+RETRY = (
+    "Attempt {attempt} at subtask {id} failed: {reason}\n{ending}\n"
+    "Call the tools that you need. Try again: {subtask}"
+)
+ENDING = "If a subtask cannot be done, say FAILED and why."
 GAVE_UP = "FAILED"
 
 TOO_MANY_STEPS = "It was not finished in {steps} steps."

@@ -39,7 +39,7 @@ class Workbench:
         self._workspace.update_sandbox(facts)
 
     def run_python(self, code: str) -> str:
-        """Run Python code and get what it prints."""
+        """Run Python code and get what it prints. Use this to load, compute, plot and save."""
         state, before = RUNNING.get(), self.sandbox.files()
         answer = functools.partial(sharing.answer, self._conversation)
         kernel = state.kernel if state else 0

@@ -14,9 +14,7 @@ from turnfold.fold.passages import Reading
 from turnfold.fold.steps import Exchange, Piece, Step
 from turnfold.messages import Reasoning, Text, ToolCall
 
-# After this many steps, interest has halved.
-NAME_LIFE = 12
-TEXT_LIFE = 30
+HALF_LIFE = 30  # steps
 
 SAID = 1.5  # a name in prose, against one in a call
 SEEN = 0.03  # a name in a recent result
@@ -58,7 +56,7 @@ class Attention:
         self._edited: set[str] = set()
         self._files: defaultdict[str, float] = defaultdict(float)
         for age, step in enumerate(reversed(steps)):
-            recency = 1 / (1 + age / NAME_LIFE)
+            recency = 1 / (1 + age / HALF_LIFE)
             for piece in step.said:
                 self._heed(piece, recency)
             for exchange in step.exchanges:
@@ -66,8 +64,8 @@ class Attention:
                     self._edited |= exchange.reading.files
                 values = exchange.reading.values
                 for value in values:
-                    self.values[value] += 1 / (1 + age / TEXT_LIFE) / len(values)
-                if exchange.result and age < NAME_LIFE:
+                    self.values[value] += recency / len(values)
+                if exchange.result and age < HALF_LIFE:
                     for name in exchange.result.item.readings[exchange.result.parts[0]].names:
                         self.names[name] += recency * (SEEN_PATH if "/" in name else SEEN)
         users = [ask for ask in asks if ask.message.role == "user"]
@@ -101,7 +99,7 @@ class Attention:
         tools: set[str] = set()
         for age, step in enumerate(reversed(self._steps)):
             folded = len(self._steps) - age <= first
-            fading = (SPENT if spent(step.seq) else 1) / (1 + age / TEXT_LIFE)
+            fading = (SPENT if spent(step.seq) else 1) / (1 + age / HALF_LIFE)
             for exchange in reversed(step.exchanges):
                 call, result = exchange.reading, exchange.result
                 edited = not call.files.isdisjoint(removed)

@@ -16,6 +16,7 @@ STEP = 0.3  # the worth of knowing that a step was taken
 VALUE = 3.0  # of a whole path or command
 NAME = 0.5  # of a name in an excerpt, against one in a step's line
 HOT_COMPANY = 4.0  # a line among names in use is likelier to be used itself
+FRESH = 0.08  # of any name that the prompt lacks
 UNBROKEN = 1.2
 _TITLE, _GAP = 19, 10  # tokens, with a penalty that keeps excerpts from crumbling
 _LINE, _UNREAD = -1, -2
@@ -143,7 +144,7 @@ class Chooser:
             warmth = heat.get(name, 0.0)
             company += warmth if warmth < 1 else 1
             if name not in held:
-                names += quotable.weight / 4 + (warmth if warmth < 2 else 2)
+                names += quotable.weight / 4 + FRESH + (warmth if warmth < 2 else 2)
         lines = len(passage.lines - self._texts) * quotable.weight
         return lines * (1 + HOT_COMPANY * company / (2 + len(passage.names))) + NAME * names
 

@@ -21,7 +21,7 @@ from turnfold.tokens import MESSAGE_OVERHEAD, Count
 LASTING_SHARE = 0.65
 LASTING_FOLDS = 4
 LEAST_TO_LAST = 1_000  # providers cache nothing shorter
-LOOK_BACK = 12  # how many digests' worth of results are looked into
+LOOK_BACK = 24  # how many digests' worth of results are looked into
 _ESTIMATE_SLACK = 1.25
 
 

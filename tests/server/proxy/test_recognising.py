@@ -178,6 +178,10 @@ def test_keys_part_callers_and_are_forwarded_but_never_stored_or_logged(
     assert proxy.provider.requests[0].headers["authorization"] == "Bearer sk-heron-key"
     assert "sk-otter-key" in str(proxy.sent.headers)
     stored = b"".join(file.read_bytes() for file in Path(proxy.store).parent.glob("proxy.db*"))
+    for each in turnfold.conversations(proxy.store):  # events are deflated in the file
+        log = turnfold.open(each, store=proxy.store)._log
+        with log.reading():
+            stored += repr([record.event for record in log.read(None)]).encode()
     assert b"Be exact." in stored
     assert b"-key" not in stored + (caplog.text + "".join(capfd.readouterr())).encode()
 

@@ -312,3 +312,19 @@ def test_a_new_plan_still_follows_what_was_completed(start):
     plans = [plan("Load", "Bad"), json.dumps({"subtasks": ["Better"]})]
     runtime = start(agent(plans, Load=["Loaded."], Bad=["FAILED"], Better=["Found."]))
     assert runtime.run("Find it").answer == "Found."
+
+
+def test_recall_is_offered_only_once_a_fold_is_near(start):
+    def read() -> str:
+        """Read it all."""
+        return "many words " * 5_000
+
+    runtime = start(agent(plan("Read"), Read=[Call("read"), "Done."]), tools=[read])
+    assert runtime.run("Read it")
+    _, before, after = runtime.provider.requests
+    assert "turnfold_recall" not in str(before.tools) and "turnfold_recall" in str(after.tools)
+
+
+def test_a_promised_variable_is_not_checked_as_a_file(start, sandbox):
+    script = agent(plan(subtask("Load", ["df"])), Load=[python("df = 1"), "Loaded."])
+    assert start(script, sandbox=sandbox).run("Load it").status == "completed"

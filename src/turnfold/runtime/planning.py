@@ -12,6 +12,8 @@ MOST_ITEMS = 6
 """Of tasks, of each one's subtasks, and of each one's files, where the server obeys the schema."""
 MOST_SUBTASKS = 100
 LONGEST = 2_000
+# Small models also list variables, for which no check could ever pass.
+_FILE = re.compile(r".{1,240}\.\w{1,12}")
 _CREATES = re.compile(r" \(saves (\[.*\])\)\Z")
 
 
@@ -81,7 +83,7 @@ def _read_subtasks(listed: list[Any], made: list[Subtask], always: list[str]) ->
     for given in listed:
         if not (description := _description(given)):
             continue
-        files = [f for f in _items(given, "creates") if isinstance(f, str) and 0 < len(f) < 256]
+        files = [f for f in _items(given, "creates") if isinstance(f, str) and _FILE.fullmatch(f)]
         if files:
             description += f" (saves {json.dumps(files[:MOST_ITEMS], ensure_ascii=False)})"
         numbers = given.get("depends_on") if isinstance(given, dict) else None

@@ -19,7 +19,15 @@ class Toolbox:
     def __init__(self, tools: Iterable[Tool], turnfolds_own: Iterable[Any] = ()) -> None:
         self._tools = {tool.name: tool for tool in tools}
         # A small model reaches for the last tool that it read, so the main ones come last.
-        self.schemas = [*turnfolds_own, *(tool.schema for tool in self._tools.values())]
+        self.schemas = [tool.schema for tool in self._tools.values()]
+        self._own = list(turnfolds_own)
+
+    def schemas_for(self, context: Context) -> list[Any]:
+        """Until a fold is near, recall and search would only distract from the other tools."""
+        count = context.prompt_count
+        last = context.prompt_at(count) if count else context.prompt(self.schemas)
+        is_near = last.full_tokens + len(context.messages[-1].text) // 2 > last.budget // 2
+        return [*self._own, *self.schemas] if is_near or not self.schemas else self.schemas
 
     def adopt_code(self, context: Context, reply: Message, *, bare: bool = False) -> None:
         """Small models often write code out instead of calling the tool. Make the call for them.

@@ -78,7 +78,7 @@ class Work:
                 return verdicts[0].reason
             if len(replies) >= self.subtask_steps:
                 return wording.TOO_MANY_STEPS.format(steps=self.subtask_steps)
-            replies.append(self.asker.ask(context, self.toolbox.schemas))
+            replies.append(self.asker.ask(context, self.toolbox.schemas_for(context)))
             if len(replies) == 1 or context.messages[-2].is_error:  # else it may only quote code
                 self.toolbox.adopt_code(context, replies[-1])
         answer = replies[-1].content.strip()

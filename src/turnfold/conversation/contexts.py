@@ -24,7 +24,7 @@ class Contexts:
         self._core = core
         self._log = core.log
         self._open = weakref.WeakValueDictionary({MAIN: main})
-        self._main = main
+        self._main = main  # keeps its weak entry alive
 
     def get_context(
         self, name: str = MAIN, *, branch_from: str | Context | None = None, temporary: bool = False

@@ -117,7 +117,8 @@ class Prompter:
         core, log = self._core, self._log
         sent, history = log.view(Sent, self._context), log.view(History, self._context)
         same_tools = frame is not None and frame.tools == request.tools
-        tools_tokens = core.count(tools_text(request.tools))
+        schemas = tools_text(request.tools)
+        tools_tokens = core.count(schemas)
         lead = system_entries([self._item(log.get(seq)) for seq in system])
         fixed = tools_tokens + size(lead)
         rules = Policy(room - fixed, core.count)
@@ -130,7 +131,7 @@ class Prompter:
         if whole is not None:
             branched = bool(history.spans) and history.spans[0].context != self._context
             # No reply can have been made with our own tools on offer before our first prompt.
-            ours = any(name in tools_text(request.tools) for name in OWN_TOOLS)
+            ours = any(name in schemas for name in OWN_TOOLS)
             moved = frame is not None or branched or ours
             decision = rules.start(repair(whole), sections, notices, moved=moved)
         summary = ""

@@ -48,10 +48,11 @@ class Material:
     summary: str
 
 
-def write_digest(
-    material: Material, room: int, count: Count, before: Digest | None, *, layered: bool
-) -> Digest:
-    """A digest within `room`, which starts as the one `before` did if that is still sound."""
+def write_digest(material: Material, room: int, count: Count, before: Digest | None) -> Digest:
+    """A digest within `room`, which starts as the one `before` did if that is still sound.
+
+    With no `before`, nobody will remember this digest, so it gets no lasting layer.
+    """
     steps = material.steps
     attention = Attention(steps, material.asks)
     held = {item.seq for item in material.held}
@@ -73,7 +74,7 @@ def write_digest(
     summary = wording.summary(material.summary) if count(material.summary) < room // 3 else ""
     spare = room - sum(entry.tokens for entry in digest.entries) - count(opening + summary) - 8
     chosen = chooser.choose(spare * _ESTIMATE_SLACK)
-    if not digest.entries and layered and room * LASTING_SHARE >= LEAST_TO_LAST:
+    if not digest.entries and before is not None and room * LASTING_SHARE >= LEAST_TO_LAST:
         cut = _prefix(chosen, spare * LASTING_SHARE)
         _add(digest, opening, chosen[:cut], room, count)
         digest.lasting = Lasting(steps[-1].seq, 1, len(digest.mentions)) if digest.entries else None

@@ -12,7 +12,7 @@ from turnfold.fold.digest import Digest, Material, write_digest
 from turnfold.fold.items import Item
 from turnfold.fold.laying import CLIPPED, PAUSE, Laid, finish, lay, notice, size
 from turnfold.fold.steps import Step
-from turnfold.tokens import MESSAGE_OVERHEAD, Count
+from turnfold.tokens import JOIN_OVERHEAD, MESSAGE_OVERHEAD, Count
 
 LEAST_ROOM = 128
 LEAST_KEPT = 200  # in a tiny room, the first and the latest message come before a deep fold
@@ -55,7 +55,7 @@ def reach(room: int, before: Digest) -> int:
     return min(shallow, MOST_CANDIDATES) if before.may_last else MOST_CANDIDATES
 
 
-def digest_of(fold: Decision | Folded) -> Digest:
+def digest_of(fold: Folded) -> Digest:
     entries = [entry for entry in fold.entries if entry.kind == "digest"]
     mentions = [mention for mention in fold.mentions if mention.how in ("excerpt", "line")]
     return Digest(entries, mentions, fold.lasting)
@@ -157,8 +157,7 @@ class Policy:
             material = Material(
                 [*carried, *steps], len(carried) + first, asks, held, spent, summary
             )
-            layered = before is not None
-            digest = write_digest(material, left, self.count, before, layered=layered)
+            digest = write_digest(material, left, self.count, before)
         entries = [*lead, *brief, *digest.entries, *finish(kept, told)]
         if entries == lead:
             tokens = MESSAGE_OVERHEAD + self.count(wording.ONLY_FOLDED)
@@ -177,7 +176,9 @@ class Policy:
         room: int,
     ) -> tuple[list[Entry], list[Mention]]:
         """A brief that takes no more than `room` beyond its pins."""
-        wanted = [self.count(wording.section(s)) + 2 for s in sections if not s.required]
+        wanted = [
+            self.count(wording.section(s)) + JOIN_OVERHEAD for s in sections if not s.required
+        ]
         usable = room - 32
         while True:
             state = min(sum(wanted), int(free * SECTIONS), usable * (3 if asks else 5) // 5)

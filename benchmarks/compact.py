@@ -12,8 +12,8 @@ import statistics
 from collections import Counter, deque
 
 import turnfold
-from turnfold.messages import shorten
 from turnfold.replay.transcripts import Transcript, read_transcripts
+from turnfold.text import shorten
 from turnfold.tokens import o200k
 
 STEPS = 12

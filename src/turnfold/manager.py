@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 from turnfold.conversation import carrying
+from turnfold.conversation.context import log_of
 from turnfold.conversation.conversation import Conversation, open
 from turnfold.messages import Json
 from turnfold.state.loops import Loops, Verdict
@@ -79,7 +80,7 @@ class ContextManager:
         if not connect(self._store).in_memory:
             carrying.check_storable(old)
         new = open(name, store=self._store)
-        with new._log.writing():
+        with log_of(new).writing():
             if not self._placed or new.plan.goal is None:
                 carrying.carry_state(old, new)
             if not self._placed:

@@ -5,22 +5,22 @@ A part's `raw` is the block that it was read from. Only the message's own format
 
 import base64
 import json
-import re
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any, Literal, assert_never
 
 from msgspec import Struct
 
+from turnfold.text import shorten
+
 Json = dict[str, Any]
 Role = Literal["system", "user", "assistant", "tool"]
 Format = Literal["openai", "responses", "anthropic", "ollama"]
 
-OWN_TOOLS = ("turnfold_recall", "turnfold_search", "turnfold_plan", "turnfold_notes")
+READING_TOOLS = ("turnfold_recall", "turnfold_search")
+OWN_TOOLS = (*READING_TOOLS, "turnfold_plan", "turnfold_notes")
 NATIVE = "turnfold_native"
 """The field that keeps a framework's own form of a message. No provider is sent it."""
-
-_UNSAFE = re.compile("[\0\ud800-\udfff]")
 
 
 class Text(Struct, frozen=True):
@@ -209,24 +209,3 @@ def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
             yield from leaves(item, key)
     else:
         yield key, value
-
-
-def safe_text(text: str) -> str:
-    """The text without NULs and lone surrogates, which providers and tokenizers refuse."""
-    if text.isascii() and "\0" not in text:
-        return text
-    return _UNSAFE.sub("\ufffd", text)
-
-
-def shorten(text: str, limit: int) -> str:
-    """The text's opening as one line of at most `limit` characters."""
-    line = " ".join(text[: limit * 8].split())
-    whole = len(line) <= limit and len(text) <= limit * 8
-    return line if whole else line[: limit - 1] + "…"
-
-
-def fence(text: str) -> str:
-    """The text, verbatim, inside a block that it cannot close."""
-    longest = max(map(len, re.findall("`+", text)), default=0)
-    mark = "`" * max(3, longest + 1)
-    return f"{mark}quoted\n{text}\n{mark}"

@@ -24,9 +24,8 @@ from turnfold.messages import (
     ToolResult,
     arguments_of,
     document_text,
-    fence,
-    safe_text,
 )
+from turnfold.text import fence, safe_text
 
 Count = Callable[[str], int]
 

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from turnfold.cli.app import AsJson, Name, Store, app
-from turnfold.cli.terminal import complain, counted, one_line, print_json, printable
+from turnfold.cli.terminal import complain, one_line, print_json, printable
 from turnfold.errors import InvalidInput, NotFound
+from turnfold.text import counted
 
 if TYPE_CHECKING:
-    from turnfold import Context, Conversation
+    from turnfold import Conversation
 
 
 class Shape(StrEnum):
@@ -29,12 +30,6 @@ def _existing(name: str, store: str | None) -> "Conversation":
     from turnfold.conversation.conversation import existing
 
     return existing(name, store)
-
-
-def _context(conversation: "Conversation", name: str) -> "Context":
-    if name not in conversation.contexts.get_context_names():
-        raise NotFound(f"'{conversation.name}' has no context named '{name}'.")
-    return conversation.contexts.get_context(name)
 
 
 @app.command("list")
@@ -84,11 +79,12 @@ def show(
     Without --call, --explain and --format are about the latest call.
     """
     from turnfold.cli import views
+    from turnfold.conversation.conversation import existing_context
 
     if explain and format:
         raise InvalidInput("Give --explain or --format, not both.")
     conversation = _existing(name, store)
-    stream = _context(conversation, context)
+    stream = existing_context(conversation, context)
     if call is None and not explain and not format:
         overview = views.overview(conversation, context)
         if as_json:

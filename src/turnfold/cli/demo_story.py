@@ -13,12 +13,14 @@ from rich.text import Text
 from turnfold.cli import demo_agent
 from turnfold.cli.chart import Bar, chart
 from turnfold.cli.demo_agent import BUDGET, LIBRARY, MODULES, STALLED, TASK, shows
-from turnfold.cli.terminal import counted, printable
+from turnfold.cli.terminal import printable
+from turnfold.conversation.context import log_of
 from turnfold.conversation.conversation import Conversation, existing
 from turnfold.errors import TurnfoldError
 from turnfold.events.core import Prompted
 from turnfold.messages import Message, arguments_of
 from turnfold.state.sent import CACHE_READ, CACHE_WRITE, Sent, price
+from turnfold.text import counted
 
 _NAME = "demo"
 _LABEL = 9
@@ -90,7 +92,7 @@ def _say(out: Console, label: str, style: str, text: str) -> None:
 
 class _Story:
     def __init__(self, out: Console, conversation: Conversation) -> None:
-        self._out, self._conversation, self._log = out, conversation, conversation._log
+        self._out, self._conversation, self._log = out, conversation, log_of(conversation)
         self._told = 0
 
     def tell_work(self) -> None:

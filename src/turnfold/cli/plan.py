@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from turnfold.cli.app import AsJson, Name, Store, app
-from turnfold.cli.terminal import complain, counted, one_line, print_json
+from turnfold.cli.terminal import complain, one_line, print_json
 from turnfold.errors import InvalidInput
+from turnfold.text import counted
 
 if TYPE_CHECKING:
     from turnfold import Conversation
@@ -34,19 +35,22 @@ def plan(name: Name, store: Store = None, as_json: AsJson = False) -> None:
 
 def write_state(conversation: "Conversation", directory: Path | str) -> None:
     """Write state.json, history.jsonl and loops.json."""
+    from turnfold.conversation.context import log_of
     from turnfold.state.plan.describing import action_history
     from turnfold.state.plan.standing import Standing
 
     directory, contexts = Path(directory), conversation.contexts
     try:
         directory.mkdir(parents=True, exist_ok=True)
-        with conversation._log.reading():
+        with log_of(conversation).reading():
             names = contexts.get_context_names()
             others = {name: contexts.get_context(name).loops.get_loop_summary() for name in names}
             loops = others.pop("main")
             loops["contexts"] = {name: seen for name, seen in others.items() if seen["loops"]}
             _write(directory / "state.json", [_state(conversation)], indent=2)
-            _write(directory / "history.jsonl", action_history(Standing(conversation._log), names))
+            _write(
+                directory / "history.jsonl", action_history(Standing(log_of(conversation)), names)
+            )
             _write(directory / "loops.json", [loops], indent=2)
     except OSError as error:
         raise InvalidInput(
@@ -70,7 +74,9 @@ def _write(path: Path, values: Iterable[Any], indent: int | None = None) -> None
 
 
 def _state(conversation: "Conversation") -> "Json":
-    with conversation._log.reading():
+    from turnfold.conversation.context import log_of
+
+    with log_of(conversation).reading():
         summary = conversation.loops.get_loop_summary()
         return conversation.plan.to_dict() | {
             "loop_counts": summary["loop_counts"],
@@ -116,6 +122,6 @@ def _label(node: "Json", active: bool = False) -> str:
 
 
 def _short(text: str) -> str:
-    from turnfold.messages import shorten
+    from turnfold.text import shorten
 
     return one_line(shorten(text, _WIDTH))

@@ -169,7 +169,7 @@ def _amount(tokens: str | None) -> int | None:
 
 
 def _name_of(file: str) -> str:
-    from turnfold.messages import safe_text
+    from turnfold.text import safe_text
 
     return "standard input" if file == "-" else safe_text(Path(file).name)
 

@@ -9,16 +9,16 @@ from pathlib import Path
 
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from turnfold.cli.terminal import complain, console, counted, one_line
+from turnfold.cli.terminal import complain, console, one_line
 from turnfold.conversation.conversation import open
-from turnfold.conversation.core import check_name
-from turnfold.errors import BudgetTooSmall, InvalidInput
-from turnfold.messages import Json, shorten
+from turnfold.errors import BudgetTooSmall, InvalidInput, check_name
+from turnfold.messages import Json
 from turnfold.replay.files import NoTranscript, files_under
 from turnfold.replay.importing import as_name, keep
 from turnfold.replay.measures import Replay, replay
 from turnfold.replay.transcripts import Transcript, read_transcripts
 from turnfold.store.database import MEMORY
+from turnfold.text import counted, shorten
 
 
 @dataclass(frozen=True, slots=True)

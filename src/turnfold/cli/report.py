@@ -13,10 +13,11 @@ from rich.text import Text
 
 from turnfold.cli.chart import Bar, chart
 from turnfold.cli.replaying import Run
-from turnfold.cli.terminal import console, counted, one_line
+from turnfold.cli.terminal import console, one_line
 from turnfold.errors import needs_extra
-from turnfold.messages import Json, shorten
+from turnfold.messages import Json
 from turnfold.replay.measures import POLICIES, Call, figures
+from turnfold.text import counted, shorten
 
 _MOST_LOOPS = 5
 _HEADINGS = ("send everything", "plain trimming", "turnfold")

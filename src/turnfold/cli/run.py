@@ -13,7 +13,7 @@ import turnfold
 from turnfold.cli.app import AsJson, Store, app
 from turnfold.cli.terminal import console, print_json, printable
 from turnfold.errors import InvalidInput
-from turnfold.messages import shorten
+from turnfold.text import shorten
 
 if TYPE_CHECKING:
     from turnfold.runtime import LocalSandbox, Outcome, Progress

@@ -10,6 +10,7 @@ import typer
 from turnfold.cli.app import AsJson, Store, app
 from turnfold.cli.terminal import print_json, printable
 from turnfold.errors import InvalidInput
+from turnfold.text import counted
 
 _AGE = re.compile(r"(\d{1,9}(?:\.\d+)?) *([a-z]*)")
 _UNITS = {"seconds": 1, "minutes": 60, "hours": 3_600, "days": 86_400, "weeks": 604_800}
@@ -30,7 +31,9 @@ def check(store: Store = None, as_json: AsJson = False) -> None:
     elif checked.problems:
         _say(*checked.problems, f"{database.place} is damaged.")
     else:
-        held = f"{_count(checked.conversations, 'conversation')}, {_count(checked.events, 'event')}"
+        held = (
+            f"{counted(checked.conversations, 'conversation')}, {counted(checked.events, 'event')}"
+        )
         _say(f"{database.place} is OK: {held}.")
     raise typer.Exit(1 if checked.problems else 0)
 
@@ -69,7 +72,7 @@ def prune(
     for name in (upkeep.idle_since if dry_run else upkeep.prune)(database, before, prefix):
         _say(name)
         done += 1
-    _say(f"{'Would delete' if dry_run else 'Deleted'} {_count(done, 'conversation')}.")
+    _say(f"{'Would delete' if dry_run else 'Deleted'} {counted(done, 'conversation')}.")
 
 
 def _seconds(age: str) -> float:
@@ -80,10 +83,6 @@ def _seconds(age: str) -> float:
     if not found or not sizes:
         raise InvalidInput(f"Give an age such as 30d, 12h, 90min or 2w, not {age!r}.")
     return float(found[1]) * sizes[0]
-
-
-def _count(number: int, thing: str) -> str:
-    return f"{number:,} {thing}{'' if number == 1 else 's'}"
 
 
 def _say(*lines: str) -> None:

@@ -39,10 +39,6 @@ def complain(problem: str) -> None:
     print(f"turnfold: {one_line(problem)}", file=sys.stderr)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def suit_streams() -> None:
     """Let a terminal that is not UTF-8 show stand-ins for the characters that it lacks."""
 

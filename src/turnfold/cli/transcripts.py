@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from turnfold.cli.app import AsJson, Budget, Open, Store, app
-from turnfold.cli.terminal import complain, counted, print_json
+from turnfold.cli.terminal import complain, print_json
 from turnfold.errors import InvalidInput
+from turnfold.text import counted
 
 
 def _price(what: str) -> typer.models.OptionInfo:

@@ -9,19 +9,21 @@ from typing import Any
 import typer
 from msgspec.structs import asdict
 
-from turnfold.cli.terminal import counted, printable
+from turnfold.cli.terminal import printable
+from turnfold.conversation.context import log_of
 from turnfold.conversation.conversation import Conversation
 from turnfold.conversation.explaining import Explanation
 from turnfold.events.sources import Hit
-from turnfold.messages import Json, Message, shorten
+from turnfold.messages import Json, Message
 from turnfold.state.sent import Sent
+from turnfold.text import counted, shorten
 
 _COLOURS = {"system": "magenta", "user": "green", "assistant": "cyan", "tool": "yellow"}
 _NARROWEST_TEXT = 30
 
 
 def overview(conversation: Conversation, context: str = "main") -> Json:
-    log = conversation._log
+    log = log_of(conversation)
     with log.reading():
         sent = log.view(Sent, context)
         return {

@@ -4,15 +4,13 @@ import asyncio
 import functools
 import inspect
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
+from turnfold.conversation.context import Context, engine_of
 from turnfold.conversation.dispatching import Started
 from turnfold.conversation.messages import handed_out
 from turnfold.formats.streams import Assembler
 from turnfold.messages import Json, Message
-
-if TYPE_CHECKING:
-    from turnfold.conversation.context import Context
 
 T = TypeVar("T")
 _STATE = ("plan", "loops", "values", "workspace", "contexts")
@@ -36,7 +34,7 @@ class Awaitables:
 
 
 class Aio(Awaitables):
-    _target: "Context"
+    _target: Context
 
     async def record(self, stream: AsyncIterable[T]) -> AsyncIterator[T]:
         assembler = Assembler()
@@ -52,7 +50,9 @@ class Aio(Awaitables):
         self, call: Any, run: Callable[[str, Json], Awaitable[Any] | Any] | None = None
     ) -> Message:
         """As `dispatch`. An async `run` is awaited on the event loop; a plain one gets a thread."""
-        begin = functools.partial(self._target._dispatcher.begin, call, can_run=callable(run))
+        begin = functools.partial(
+            engine_of(self._target).dispatcher.begin, call, can_run=callable(run)
+        )
         beginning = asyncio.ensure_future(asyncio.to_thread(begin))
         try:
             started = await asyncio.shield(beginning)

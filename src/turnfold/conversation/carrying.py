@@ -2,23 +2,25 @@
 
 import heapq
 
+from turnfold.conversation.context import log_of
 from turnfold.conversation.conversation import Conversation
 from turnfold.state.loops.events import LimitsSet
 from turnfold.state.values import storable
 from turnfold.state.values.events import KeyLimited
+from turnfold.state.workspace.extensions import Extensions
 from turnfold.state.workspace.facts import SandboxSet
 
 
 def check_storable(source: Conversation) -> None:
     """Raises if a value can live only in memory."""
-    with source._log.reading():
-        for record in source._log.read("value"):
-            storable(source._log, record)
+    with log_of(source).reading():
+        for record in log_of(source).read("value"):
+            storable(log_of(source), record)
 
 
 def carry_state(source: Conversation, target: Conversation) -> None:
     """Values, workspace, pins and thresholds. Carrying the same ones again doubles no value."""
-    old, new = source._log, target._log
+    old, new = log_of(source), log_of(target)
     with old.reading(), new.writing():
         for key in source.values:
             history = source.values.get_history(key)
@@ -40,13 +42,12 @@ def carry_state(source: Conversation, target: Conversation) -> None:
 
 def carry_extensions(source: Conversation, target: Conversation) -> None:
     """The sections and recovery rules that were added, which are functions and in no log."""
-    if "workspace" in source._log.local:
-        target._log.local["workspace"] = source._log.local["workspace"]
+    log_of(target).local["workspace"] = Extensions.of(log_of(source))
 
 
 def carry_work(source: Conversation, target: Conversation) -> None:
     """Messages, actions and plan, unless the target has its own to resume. Probes in any case."""
-    old, new = source._log, target._log
+    old, new = log_of(source), log_of(target)
     with old.reading(), new.writing():
         for name in source.contexts.get_context_names():
             if not (context := target.contexts.get_context(name)).messages:

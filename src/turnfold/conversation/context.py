@@ -6,12 +6,10 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from turnfold.conversation import own_tools
 from turnfold.conversation.core import Core
-from turnfold.conversation.dispatching import Dispatcher, tool_message
+from turnfold.conversation.dispatching import tool_message
+from turnfold.conversation.engine import Engine
 from turnfold.conversation.messages import Messages, handed_out
 from turnfold.conversation.prompt import Prompt
-from turnfold.conversation.prompting import Prompter
-from turnfold.conversation.recording import Recorder
-from turnfold.conversation.syncing import Syncer
 from turnfold.conversation.tracing import traced
 from turnfold.errors import InvalidInput
 from turnfold.events.sources import Hit
@@ -19,10 +17,10 @@ from turnfold.formats.overflow import read_overflow
 from turnfold.formats.reading import chat_calls, read, read_all
 from turnfold.formats.streams import Assembler
 from turnfold.messages import Format, Json, Message, ToolCall
-from turnfold.state.history import History, message_of
+from turnfold.state.history import message_of
 from turnfold.state.loops import Loops
 from turnfold.state.plan import Plan
-from turnfold.state.sent import Sent
+from turnfold.store.journal import Journal
 
 if TYPE_CHECKING:
     from turnfold.conversation.aio import Aio
@@ -34,17 +32,12 @@ class Context:
     """Get one from `turnfold.open` or `conversation.contexts`. Safe to share between threads."""
 
     def __init__(self, core: Core, name: str) -> None:
-        self._core = core
+        self._engine = Engine(core, name)
         self._log = core.log
-        self._context = name
-        self._recorder = Recorder(core, name)
-        self._prompter = Prompter(core, name)
-        self._syncer = Syncer(core, name, self._recorder)
-        self._dispatcher = Dispatcher(core, name, self._recorder)
 
     @property
     def name(self) -> str:
-        return self._context
+        return self._engine.context
 
     def append(self, message: Any, *, format: Format | None = None) -> Message | None:
         """Record a message or a whole response. Returns the last message in it, if any.
@@ -70,14 +63,14 @@ class Context:
 
     def sync(self, history: Iterable[Any], *, format: Format | None = None) -> list[Message]:
         """Make the history match the caller's own list, and return what was new in it."""
-        return [handed_out(message) for message in self._syncer.sync(history, format)]
+        return [handed_out(message) for message in self._engine.syncer.sync(history, format)]
 
     def rewind(self, length: int) -> None:
         """Keep the first `length` of `messages` and hide the rest. The system prompt stays."""
         if type(length) is not int or length < 0:
             raise InvalidInput(f"rewind takes how many messages to keep, not {length!r}.")
         with self._log.writing():
-            self._recorder.rewind(max(0, length - len(self._history.system)))
+            self._engine.recorder.rewind(max(0, length - len(self._engine.history.system)))
 
     def system(self, content: str | list[Any]) -> Message:
         """Before the first turn, part of the system prompt. Later, a notice in its place."""
@@ -106,47 +99,48 @@ class Context:
 
     @property
     def messages(self) -> Sequence[Message]:
-        return Messages(self._log, self._context)
+        return Messages(self._log, self._engine.context)
 
     @property
     def is_new(self) -> bool:
         """Whether there is no message beyond the system prompt."""
         with self._log.reading():
-            return not self._history.spans
+            return not self._engine.history.spans
 
     @property
     def finished(self) -> bool:
         """Whether the history ends in a reply that asks for no tool."""
         with self._log.reading():
-            return self._history.finished
+            return self._engine.history.finished
 
     @property
     def pending_calls(self) -> list[ToolCall]:
         """The calls of the newest turn that have no result."""
         with self._log.reading():
-            waiting = [call for call in self._history.calls if not call.result]
+            waiting = [call for call in self._engine.history.calls if not call.result]
             parts = [message_of(self._log.get(call.seq)).parts[call.part] for call in waiting]
             return cast(list[ToolCall], parts)
 
     @property
     def prompt_count(self) -> int:
         with self._log.reading():
-            return self._log.view(Sent, self._context).count
+            return self._engine.sent.count
 
     def prompt(self, tools: Iterable[Any] | None = None, *, focus: bool = False) -> Prompt:
         """The next prompt. With `focus`, only the system prompt, tools, brief and newest step."""
-        return traced(lambda: self._prompter.prompt(tools, focus), self._log.name, self._context)
+        engine = self._engine
+        return traced(lambda: engine.prompter.prompt(tools, focus), engine.log.name, engine.context)
 
     def prompt_at(self, n: int) -> Prompt:
         """Prompt number `n`, exactly as it was built."""
-        return self._prompter.prompt_at(n)
+        return self._engine.prompter.prompt_at(n)
 
     def overflowed(self, error: object) -> bool:
         """Whether this is a provider's "too long". If so, later prompts are made to fit."""
         overflow = read_overflow(error)
         if overflow is None or 0 < overflow.limit <= overflow.reply:
             return False  # when the reply alone was given the whole window, no prompt can fit
-        self._recorder.overflowed(overflow)
+        self._engine.recorder.overflowed(overflow)
         return True
 
     def tools(self, plan: bool = False, notes: bool = False) -> list[Json]:
@@ -155,24 +149,24 @@ class Context:
 
     def dispatch(self, call: Any, run: Callable[[str, Json], Any] | None = None) -> Message:
         """Guard a call, run it at most once with `run(name, arguments)`, and record the result."""
-        return handed_out(self._dispatcher.dispatch(call, run))
+        return handed_out(self._engine.dispatcher.dispatch(call, run))
 
     def recall(self, ref: str) -> str:
         """The whole original text behind a ref."""
-        return self._core.recall(ref)
+        return self._engine.core.recall(ref)
 
     def search(self, query: str, limit: int = 10) -> list[Hit]:
         """Matches in every context of this conversation, best first. Any text is a valid query."""
-        return self._core.search(query, limit)
+        return self._engine.core.search(query, limit)
 
     @cached_property
     def plan(self) -> Plan:
         """The conversation's plan, with this context's active subtask."""
-        return Plan(self._log, self._context)
+        return Plan(self._log, self._engine.context)
 
     @cached_property
     def loops(self) -> Loops:
-        return Loops(self._log, self._context)
+        return Loops(self._log, self._engine.context)
 
     @cached_property
     def aio(self) -> "Aio":
@@ -181,15 +175,20 @@ class Context:
 
         return Aio(self)
 
-    @property
-    def _history(self) -> History:
-        return self._log.view(History, self._context)
-
     def _say(self, message: Json) -> Message:
         return self._recorded(read(message))[0]
 
     def _recorded(self, messages: list[Message]) -> list[Message]:
-        return [handed_out(message) for message in self._recorder.record(messages)]
+        return [handed_out(message) for message in self._engine.recorder.record(messages)]
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>"
+
+
+def engine_of(context: Context) -> Engine:
+    """How turnfold's own ways in reach what the public methods do not offer."""
+    return context._engine  # noqa: SLF001
+
+
+def log_of(context: Context) -> Journal:
+    return engine_of(context).log

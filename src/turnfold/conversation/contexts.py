@@ -7,13 +7,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, cast
 
-from turnfold.conversation.context import Context
-from turnfold.conversation.core import Core, check_name
+from turnfold.conversation.context import Context, engine_of, log_of
+from turnfold.conversation.core import Core
 from turnfold.conversation.messages import handed_out
-from turnfold.errors import InvalidInput, NotFound
+from turnfold.errors import InvalidInput, NotFound, check_name
 from turnfold.events.core import Branched, ContextOpened
 from turnfold.messages import Message
 from turnfold.state.history import History, message_of, recorded
+from turnfold.store.journal import Journal
 
 MAIN = "main"
 _NUMBERED = re.compile(r"_tmp_(\d{1,18})")
@@ -35,10 +36,10 @@ class Contexts:
         """
         check_name(name, "A context's name")
         with self._log.reading():
-            if self._exists(name):
+            if _exists(self._log, name):
                 return self._handle(name)
         with self._log.writing():
-            if not self._exists(name):
+            if not _exists(self._log, name):
                 self._make(name, branch_from, temporary or bool(_NUMBERED.fullmatch(name)))
             return self._handle(name)
 
@@ -48,7 +49,7 @@ class Contexts:
             newest_first = (record.event.key for record in self._log.read("context", reverse=True))
             last = next(filter(None, map(_NUMBERED.fullmatch, newest_first)), None)
             number = int(last[1]) + 1 if last else 0
-            while self._exists(f"_tmp_{number}"):
+            while _exists(self._log, f"_tmp_{number}"):
                 number += 1
             return self.get_context(f"_tmp_{number}", branch_from=branch_from, temporary=True)
 
@@ -62,10 +63,10 @@ class Contexts:
         raises, or the branch has no final reply, the parent gets nothing.
         """
         with self._log.writing():
-            parent = self._require(parent)
+            parent = require(self._log, parent)
             if name is None:
                 branch = self.no_context(branch_from=parent)
-            elif self._exists(check_name(name, "A context's name")):
+            elif _exists(self._log, check_name(name, "A context's name")):
                 raise InvalidInput(f"There is already a context named '{name}'. Choose another.")
             else:
                 branch = self.get_context(name, branch_from=parent, temporary=True)
@@ -95,7 +96,9 @@ class Contexts:
         with self._log.reading():
             several = isinstance(names, Iterable) and not isinstance(names, str)
             chosen = cast(Iterable[str | Context], names if several else [names])
-            keys: Iterable[str | None] = [None] if names is None else {*map(self._require, chosen)}
+            keys: Iterable[str | None] = (
+                [None] if names is None else {require(self._log, c) for c in chosen}
+            )
             streams = [recorded(self._log, key) for key in keys]
             records = heapq.merge(*streams, key=lambda record: record.seq)
             return [handed_out(message_of(record)) for record in records]
@@ -104,26 +107,28 @@ class Contexts:
         with self._log.reading():
             return [cast(ContextOpened, record.event) for record in self._log.read("context")]
 
-    def _exists(self, name: str) -> bool:
-        return name == MAIN or any(True for _ in self._log.read("context", name))
-
-    def _require(self, given: str | Context) -> str:
-        """The name of a context that exists."""
-        if isinstance(given, Context):
-            if given._log.name != self._log.name:
-                raise InvalidInput(f"{given!r} belongs to another conversation.")
-            given = given._context
-        if not self._exists(check_name(given, "A context's name")):
-            raise NotFound(f"There is no context named '{given}'.")
-        return given
-
     def _handle(self, name: str) -> Context:
         return self._open.get(name) or self._open.setdefault(name, Context(self._core, name))
 
     def _make(self, name: str, origin: str | Context | None, temporary: bool) -> None:
-        parent = None if origin is None else self._require(origin)
+        parent = None if origin is None else require(self._log, origin)
         self._log.emit(ContextOpened(name, temporary))
         if parent is not None:
             was = self._log.view(History, parent)
             system, spans, asks = tuple(was.system), tuple(was.spans), tuple(was.asks)
             self._log.emit(Branched(name, parent, system, spans, was.tokens, asks, was.compaction))
+
+
+def require(log: Journal, given: str | Context) -> str:
+    """The name of a context that exists."""
+    if isinstance(given, Context):
+        if log_of(given).name != log.name:
+            raise InvalidInput(f"{given!r} belongs to another conversation.")
+        given = engine_of(given).context
+    if not _exists(log, check_name(given, "A context's name")):
+        raise NotFound(f"'{log.name}' has no context named '{given}'.")
+    return given
+
+
+def _exists(log: Journal, name: str) -> bool:
+    return name == MAIN or any(True for _ in log.read("context", name))

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Self
 
-from turnfold.conversation.context import Context
-from turnfold.conversation.contexts import MAIN, Contexts
-from turnfold.conversation.core import Core, check_name
-from turnfold.errors import InvalidInput, NotFound
+from turnfold.conversation.context import Context, engine_of, log_of
+from turnfold.conversation.contexts import MAIN, Contexts, require
+from turnfold.conversation.core import Core
+from turnfold.errors import InvalidInput, NotFound, check_name
 from turnfold.events.core import Configured, Pinned, Unpinned
 from turnfold.formats.reading import read
 from turnfold.state.values import Values
@@ -32,11 +32,11 @@ class Conversation(Context):
     def budget(self) -> int:
         """The most input tokens that a prompt may have, as things now stand."""
         with self._log.reading():
-            return self._core.settings.budget
+            return self._engine.core.settings.budget
 
     @cached_property
     def contexts(self) -> Contexts:
-        return Contexts(self._core, self)
+        return Contexts(self._engine.core, self)
 
     @cached_property
     def values(self) -> Values:
@@ -50,7 +50,8 @@ class Conversation(Context):
     def pins(self) -> dict[str, str]:
         """The pinned texts by ref."""
         with self._log.reading():
-            return {self._log.ref(seq): text for seq, text in self._core.pins.texts().items()}
+            texts = self._engine.core.pins.texts()
+            return {self._log.ref(seq): text for seq, text in texts.items()}
 
     def pin(self, text: str) -> str:
         """Put text in every prompt, verbatim. Pinning the same text again gives the same ref."""
@@ -109,19 +110,26 @@ def open(
     _check_reserve(wanted.window, wanted.reserve)
     rules = [] if system is None else read({"role": "system", "content": system}, "system")
     count = as_count(counter)
-    conversation = Conversation(Core(Journal(_database(store), name), count, summarize))
+    core = Core(Journal(connect(store), name), count, summarize)
+    conversation = Conversation(core)
     if rules or wanted != Configured():
-        with conversation._log.writing():
-            _configure(conversation._core, wanted)
+        with core.log.writing():
+            _configure(core, wanted)
             if rules:
-                conversation._recorder.set_system(rules, additions_stay=True)
+                engine_of(conversation).recorder.set_system(rules, additions_stay=True)
     return conversation
 
 
 def existing(name: str, store: Location | Database = None) -> Conversation:
     """As `open`, for those who only look: it makes nothing, and raises `NotFound`."""
     check_name(name, "A conversation's name")
-    return Conversation(Core(Journal(_database(store, create=False), name, create=False)))
+    return Conversation(Core(Journal(connect(store, create=False), name, create=False)))
+
+
+def existing_context(conversation: Conversation, name: str) -> Context:
+    """As `get_context`, for those who only look."""
+    with log_of(conversation).reading():
+        return conversation.contexts.get_context(require(log_of(conversation), name))
 
 
 def conversations(store: Location = None, prefix: str = "") -> list[str]:
@@ -129,13 +137,9 @@ def conversations(store: Location = None, prefix: str = "") -> list[str]:
     if not isinstance(prefix, str) or not prefix.isprintable():
         return []
     try:
-        return [name for name, _ in catalog.listing(_database(store, create=False), prefix)]
+        return [name for name, _ in catalog.listing(connect(store, create=False), prefix)]
     except NotFound:
         return []
-
-
-def _database(store: Location | Database, *, create: bool = True) -> Database:
-    return store if isinstance(store, Database) else connect(store, create=create)
 
 
 def _check_reserve(window: int | None, reserve: int | None) -> None:

@@ -5,7 +5,6 @@ from typing import Any
 
 from turnfold import tokens
 from turnfold.errors import InvalidInput, NotFound
-from turnfold.errors import check_name as check_name
 from turnfold.events.core import Pinned
 from turnfold.events.sources import Hit, Source
 from turnfold.projects.source import ProjectSource

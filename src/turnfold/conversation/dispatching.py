@@ -16,7 +16,16 @@ from turnfold.fold import wording
 from turnfold.formats.blocks import as_text, read_content
 from turnfold.formats.plain import plain
 from turnfold.formats.reading import read
-from turnfold.messages import OWN_TOOLS, Json, Media, Message, Text, ToolCall, arguments_of
+from turnfold.messages import (
+    OWN_TOOLS,
+    READING_TOOLS,
+    Json,
+    Media,
+    Message,
+    Text,
+    ToolCall,
+    arguments_of,
+)
 from turnfold.state.history import Call, History, backwards, message_of
 
 _running: dict[str, threading.Event] = {}
@@ -91,10 +100,10 @@ class Dispatcher:
                     if refusal := self._objection(call, state, arguments):
                         return _answer(self._recorder, call, refusal, True)
                     assert arguments is not None
-                    if call.name in OWN_TOOLS[2:]:
-                        return self._own(call, arguments)
+                    if call.name in READING_TOOLS:
+                        break  # a long search must not shut writers out
                     if call.name in OWN_TOOLS:
-                        break
+                        return self._own(call, arguments)
                     if not can_run:
                         raise InvalidInput(f"dispatch needs a function to run '{call.name}' with.")
                     self._log.emit(CallStarted(self._context, call.id, runner))

@@ -9,8 +9,9 @@ from turnfold.conversation.messages import Lazy
 from turnfold.events.core import Entry, Folded, Mention, Prompted
 from turnfold.events.log import Log, Record
 from turnfold.fold.showing import show
-from turnfold.messages import Message, shorten
+from turnfold.messages import Message
 from turnfold.state.history import between, message_of, size_of
+from turnfold.text import shorten
 
 Fate = Literal["kept", "clipped", "excerpted", "folded"]
 

@@ -1,15 +1,17 @@
 """The recall and search tools, whose answers always fit."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 
 import msgspec
 
 from turnfold.conversation.core import Core
 from turnfold.errors import InvalidInput, StoreError, TurnfoldError
 from turnfold.fold.clip import shrink
-from turnfold.messages import Json, shorten
+from turnfold.messages import READING_TOOLS, Json
 from turnfold.state.plan import PlanSource
 from turnfold.state.values import ValueSource
+from turnfold.text import shorten
 from turnfold.tokens import Count
 
 ANSWER_SHARE = 0.2
@@ -59,7 +61,8 @@ def answer(core: Core, context: str, name: str, arguments: Json) -> tuple[str, b
         "turnfold_notes": lambda: core.notes.answer(context, arguments),
     }
     try:
-        return answers[name](), False
+        with nullcontext() if name in READING_TOOLS else core.log.writing():
+            return answers[name](), False
     except StoreError:
         raise
     except TurnfoldError as error:

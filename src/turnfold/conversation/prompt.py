@@ -70,6 +70,10 @@ class Frame:
         fixed, brief, digest, steps = self._sizes
         return fixed, brief, digest, steps + sum(entry.tokens for entry in added)
 
+    def messages_in(self, batches: int) -> list[Message]:
+        with self.lock:
+            return self.messages[: self._ends[batches - 1]]
+
     def shared_with(self, fold: Folded) -> int:
         """The size of the prefix that a new fold has in common with this frame."""
         if fold.tools != self.fold.tools:
@@ -153,11 +157,6 @@ class Prompt:
         frame = self._frame
         return explain(frame.log, frame.fold, frame.entries[: self._entries], self._prompted)
 
-    def _messages(self) -> list[Message]:
-        """What the model reads, for a way in that writes a framework's types itself."""
-        with self._frame.lock:
-            return self._frame.messages[: self._frame._ends[self._batches - 1]]
-
     def _request(self, kind: type[Writer], key: str) -> Json:
         with self._frame.lock:
             writer, tools = self._frame.written(kind, self._batches)
@@ -175,3 +174,17 @@ class Prompt:
 
     def __repr__(self) -> str:
         return f"<Prompt {self.number}: {self.tokens} of {self.budget} tokens>"
+
+
+def messages_of(prompt: Prompt) -> list[Message]:
+    """What the model reads, for a way in that writes a framework's types itself."""
+    return prompt._frame.messages_in(prompt._batches)  # noqa: SLF001
+
+
+def tools_of(prompt: Prompt) -> list[Json]:
+    """The schemas, in the shapes that they were given in."""
+    return prompt._frame.tools  # noqa: SLF001
+
+
+def event_of(prompt: Prompt) -> Prompted:
+    return prompt._prompted  # noqa: SLF001

@@ -16,8 +16,8 @@ from turnfold.events.core import (
     SystemSet,
 )
 from turnfold.formats.overflow import Overflow
-from turnfold.formats.reading import name_parts, reported_usage
-from turnfold.messages import Message, Opaque
+from turnfold.formats.reading import name_parts, read, reported_usage
+from turnfold.messages import Format, Message, Opaque
 from turnfold.state.history import History, between, message_of
 from turnfold.state.loops import Watched
 from turnfold.state.sent import Sent
@@ -63,6 +63,10 @@ class Recorder:
                 for place, message in enumerate(messages):
                     self._emit(message, self._counted(message), system=True, replaces=not place)
 
+    def clear_system(self, format: Format | None = None) -> None:
+        """A blank system prompt is how a context forgets the one that it had."""
+        self.set_system(read({"role": "system", "content": ""}, format=format))
+
     def rewind(self, length: int) -> None:
         """Hide all but the first `length` messages after the system prompt."""
         with self._log.writing():
@@ -97,6 +101,11 @@ class Recorder:
             if last and expected <= settings.budget:
                 # The count was too far from ours to learn from, but this prompt must still shrink.
                 self._log.emit(Overflowed(guess(expected), passing=True))
+
+    def limit(self, ceiling: int) -> None:
+        """Keep later prompts within `ceiling`, in place of what earlier refusals taught."""
+        with self._log.writing():
+            self._log.emit(Overflowed(ceiling))
 
     def _counted(self, message: Message) -> tuple[int, ...]:
         return tuple(text_tokens(part, self._core.count) for part in message.parts)

@@ -11,7 +11,8 @@ from turnfold.errors import InvalidInput
 from turnfold.fold import policy, wording
 from turnfold.fold.clip import clip, shares
 from turnfold.fold.steps import Step
-from turnfold.messages import Json, fence, safe_text, text_of_all
+from turnfold.messages import Json, text_of_all
+from turnfold.text import fence, safe_text
 
 SECONDS = 60.0
 INPUT_SHARE = 0.5

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 
-from turnfold.conversation.prompt import Prompt
+from turnfold.conversation.prompt import Prompt, event_of
 
 _SHARES = ("fixed", "brief", "digest", "steps")
 
@@ -32,7 +32,7 @@ def traced(build: Callable[[], Prompt], conversation: str, context: str) -> Prom
 
 
 def _sizes(prompt: Prompt) -> dict[str, int | bool]:
-    built = prompt._prompted
+    built = event_of(prompt)
     sizes = {
         "number": built.number,
         "tokens": built.tokens,

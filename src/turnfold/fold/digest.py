@@ -15,7 +15,7 @@ from turnfold.fold.choosing import Choice, Chooser
 from turnfold.fold.items import Item
 from turnfold.fold.passages import PADDING, Passage, line_keys
 from turnfold.fold.steps import Step
-from turnfold.messages import fence
+from turnfold.text import fence
 from turnfold.tokens import MESSAGE_OVERHEAD, Count
 
 LASTING_SHARE = 0.65

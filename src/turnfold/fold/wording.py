@@ -4,7 +4,8 @@ import re
 
 from turnfold.events.sources import Section
 from turnfold.formats.writing import GO_ON
-from turnfold.messages import Role, fence, shorten
+from turnfold.messages import Role
+from turnfold.text import fence, shorten
 
 BRIEF = "[turnfold brief] Standing context, not a new message from the user."
 NOTICE = "[turnfold notice]"

@@ -19,9 +19,9 @@ from turnfold.messages import (
     Text,
     ToolCall,
     ToolResult,
-    safe_text,
     text_of,
 )
+from turnfold.text import safe_text
 
 OWN_BLOCKS: dict[Format, set[str]] = {
     "openai": {"text", "refusal", "image_url", "file"},

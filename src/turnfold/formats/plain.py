@@ -6,7 +6,8 @@ from enum import Enum
 from typing import Any, TypeVar
 
 from turnfold.errors import InvalidMessage
-from turnfold.messages import Json, safe_text
+from turnfold.messages import Json
+from turnfold.text import safe_text
 
 MARKERS = ("cache_control", "prompt_cache_breakpoint")
 MAX_DEPTH = 100

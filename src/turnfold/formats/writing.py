@@ -14,7 +14,8 @@ from typing import ClassVar
 import msgspec
 
 from turnfold.formats.plain import MARKERS, safe
-from turnfold.messages import Format, Json, Media, Message, Opaque, Part, Text, document_text, fence
+from turnfold.messages import Format, Json, Media, Message, Opaque, Part, Text, document_text
+from turnfold.text import fence
 
 _SAFE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 GO_ON = "[turnfold] Continue."

@@ -20,7 +20,7 @@ from turnfold.formats.blocks import as_text
 from turnfold.formats.writing import joined, stand_in
 from turnfold.integrations import mirror
 from turnfold.messages import Json, Media, Message, Part, Reasoning, ToolCall, arguments_of
-from turnfold.messages import safe_text as safe
+from turnfold.text import safe_text as safe
 
 FRAMEWORK = "langchain"
 _CALLS = ("tool_call", "invalid_tool_call", "tool_call_chunk")

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from turnfold.conversation import own_tools
-from turnfold.conversation.context import Context
+from turnfold.conversation.context import Context, engine_of
 from turnfold.conversation.conversation import open
 from turnfold.errors import InvalidInput, check_name
 from turnfold.formats.reading import read_all
@@ -52,11 +52,8 @@ class Setup:
 
 def answer(conversation: Context, name: str, arguments: Json) -> tuple[str, bool]:
     """The result of one of turnfold's tools, and whether it is an error."""
-    core, changes = conversation._core, name in ("turnfold_plan", "turnfold_notes")
-    if not changes:
-        return own_tools.answer(core, conversation._context, name, arguments)
-    with core.log.writing():
-        return own_tools.answer(core, conversation._context, name, arguments)
+    engine = engine_of(conversation)
+    return own_tools.answer(engine.core, engine.context, name, arguments)
 
 
 def refusal(conversation: Context, name: str, arguments: Any) -> str:
@@ -78,4 +75,4 @@ def record(
     if used and replies:
         response = {"model": used["model"], "usage": {"input_tokens": used["input_tokens"]}}
         messages[replies[-1]] = replace(messages[replies[-1]], response=response)
-    conversation._recorder.record(messages)
+    engine_of(conversation).recorder.record(messages)

@@ -5,13 +5,15 @@ from typing import Any
 
 import turnfold
 from turnfold import projects
+from turnfold.conversation.context import engine_of, log_of
 from turnfold.conversation.conversation import Conversation
 from turnfold.errors import InvalidInput, TurnfoldError, needs_extra
 from turnfold.integrations import link
-from turnfold.messages import Json, fence, safe_text, shorten
+from turnfold.messages import READING_TOOLS, Json
 from turnfold.projects.showing import label, ref_start
 from turnfold.state.values.events import Choices
 from turnfold.store.projects import ProjectRows
+from turnfold.text import fence, safe_text, shorten
 
 with needs_extra("mcp"):
     from mcp import types
@@ -52,13 +54,12 @@ _PROJECT = {
         },
     },
 }
-_ONLY_READ = ("turnfold_recall", "turnfold_search")
 
 
 def create_server(conversation: Conversation) -> Server[Any]:
     """The SDK's server, for any of its transports."""
-    with conversation._log.reading():
-        project = conversation._core.settings.project
+    with log_of(conversation).reading():
+        project = engine_of(conversation).settings.project
     functions = [tool["function"] for tool in conversation.tools(plan=True)]
     functions += [_NOTES, *([_PROJECT] if project else [])]
     tools = {
@@ -67,7 +68,7 @@ def create_server(conversation: Conversation) -> Server[Any]:
             description=function["description"],
             input_schema=function["parameters"],
             annotations=types.ToolAnnotations(
-                read_only_hint=function["name"] in _ONLY_READ, open_world_hint=False
+                read_only_hint=function["name"] in READING_TOOLS, open_world_hint=False
             ),
         )
         for function in functions
@@ -110,7 +111,7 @@ async def serve_stdio(server: Server[Any]) -> None:
 
 def _notes(conversation: Conversation) -> str:
     """A client of this server gets no brief, so it has to ask for what the brief would show."""
-    log = conversation._log
+    log = log_of(conversation)
     with log.reading():
         choices = log.view(Choices)
         if not choices.shown:
@@ -120,7 +121,7 @@ def _notes(conversation: Conversation) -> str:
 
 
 def _project(conversation: Conversation, project: str, arguments: Json) -> str:
-    database, action = conversation._log.database, arguments.get("action") or "list"
+    database, action = log_of(conversation).database, arguments.get("action") or "list"
     if action == "add":
         item = {key: arguments.get(key) for key in ("name", "content")}
         if not all(isinstance(value, str) and value for value in item.values()):

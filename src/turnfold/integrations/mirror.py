@@ -11,6 +11,7 @@ from itertools import takewhile
 from typing import Any
 
 from turnfold.conversation.context import Context
+from turnfold.conversation.prompt import messages_of
 from turnfold.formats.reading import parse
 from turnfold.formats.writing import PAUSE
 from turnfold.integrations import link
@@ -98,7 +99,7 @@ class Mirror:
             lead = list(takewhile(lambda each: each["role"] == "system", given))
             turns = given[len(lead) :]
             self.conversation.sync([*system, *lead, *self._earlier(turns), *turns])
-            shown = self.conversation.prompt(tools)._messages()
+            shown = messages_of(self.conversation.prompt(tools))
         return [message for message in shown if message is not PAUSE]
 
     def replied(self, messages: Sequence[Any], used: Json | None) -> None:

@@ -15,7 +15,8 @@ from turnfold.formats.blocks import as_text
 from turnfold.formats.plain import safe
 from turnfold.formats.writing import joined, stand_in
 from turnfold.integrations import mirror
-from turnfold.messages import NATIVE, Json, Media, Message, Part, Reasoning, ToolCall, safe_text
+from turnfold.messages import NATIVE, Json, Media, Message, Part, Reasoning, ToolCall
+from turnfold.text import safe_text
 
 FRAMEWORK = "pydantic-ai"
 _INSTRUCTIONS = "instructions"

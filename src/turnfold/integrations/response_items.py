@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
-from turnfold.conversation.context import Context
+from turnfold.conversation.context import Context, engine_of, log_of
 from turnfold.conversation.fitting import fit
 from turnfold.conversation.syncing import Point, essence
 from turnfold.errors import InvalidInput
@@ -66,10 +66,10 @@ class Items:
             self._early &= known
 
     def pop(self) -> Json | None:
-        with self._lock, self.conversation._log.writing():
+        with self._lock, log_of(self.conversation).writing():
             self._early.clear()
             messages = self.conversation.messages
-            if len(messages) > len(self.conversation._history.system):
+            if len(messages) > len(engine_of(self.conversation).history.system):
                 self.conversation.rewind(len(messages) - 1)
                 return next(reversed(_items(messages[-1:])), None)
             instructions, given = self._system()
@@ -78,7 +78,7 @@ class Items:
             return given[-1].original if given else None
 
     def clear(self) -> None:
-        with self._lock, self.conversation._log.writing():
+        with self._lock, log_of(self.conversation).writing():
             self._early.clear()
             self.conversation.rewind(0)
             instructions, given = self._system()
@@ -113,7 +113,7 @@ class Items:
                 conversation.sync([*rules, *given], format="responses")
             elif (new := self._unsaved(given, marks)) is None:
                 # A filter or a limit has left something out, which no digest may bring back.
-                budget = conversation._core.settings.budget
+                budget = engine_of(conversation).settings.budget
                 cut = fit(given, budget, tools=tools, system=instructions, format="responses")
                 return cut, instructions
             else:
@@ -137,7 +137,7 @@ class Items:
     def _unsaved(self, given: Sequence[Json], marks: list[Mark]) -> list[Json] | None:
         """What the input has beyond the history, or None if it lacks some of the history."""
         messages = self.conversation.messages
-        start, known = len(self.conversation._history.system), self._marks
+        start, known = len(engine_of(self.conversation).history.system), self._marks
         while known and not (
             start + len(known) <= len(messages)
             and messages[start + len(known) - 1].ref == known[-1][0]
@@ -168,13 +168,16 @@ class Items:
 
     def _system(self) -> tuple[list[Message], list[Message]]:
         """The system prompt: the agent's instructions, and what was added as items."""
-        with self.conversation._log.reading():
-            system = self.conversation.messages[: len(self.conversation._history.system)]
+        with log_of(self.conversation).reading():
+            system = self.conversation.messages[: len(engine_of(self.conversation).history.system)]
         return [m for m in system if not _is_item(m)], [m for m in system if _is_item(m)]
 
     def _set_system(self, instructions: list[Message], given: list[Message]) -> None:
-        blank = read({"role": "system", "content": ""})
-        self.conversation._recorder.set_system([*instructions, *given] or blank)
+        recorder = engine_of(self.conversation).recorder
+        if instructions or given:
+            recorder.set_system([*instructions, *given])
+        else:
+            recorder.clear_system()
 
 
 def _is_item(message: Message) -> bool:

@@ -212,10 +212,8 @@ def _session(project_id: str, store: Store, *, write: bool = False) -> Iterator[
 
 
 def _database(store: Store) -> Database:
-    if isinstance(store, Database):
-        return store
     database = connect(store)
-    if database.in_memory:
+    if database.in_memory and database is not store:
         raise InvalidInput("':memory:' is private to one conversation. Give a project a file.")
     return database
 

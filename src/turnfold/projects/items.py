@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from turnfold.errors import InvalidInput, TurnfoldError, check_name
-from turnfold.messages import safe_text
+from turnfold.text import safe_text
 from turnfold.tokens import o200k
 
 ItemType = Literal["PDF", "REPO", "CHAT", "CUSTOM"]

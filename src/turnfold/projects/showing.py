@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from turnfold.events.sources import Section
 from turnfold.fold import wording
 from turnfold.fold.clip import shrink
-from turnfold.messages import shorten
 from turnfold.store.projects import Row
+from turnfold.text import shorten
 from turnfold.tokens import Count
 
 PINNED = "Pinned project items"

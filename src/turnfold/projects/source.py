@@ -10,13 +10,13 @@ from typing import cast
 from turnfold.events.log import ContextEvent, Log, Record, View
 from turnfold.events.sources import Hit, Section, Source
 from turnfold.fold.policy import ONE_SECTION
-from turnfold.messages import shorten
 from turnfold.projects import showing
 from turnfold.projects.showing import Showing, Sized
 from turnfold.state.settings import Pins
 from turnfold.store.journal import Journal
 from turnfold.store.projects import Head, ProjectRows
 from turnfold.store.ranking import rank
+from turnfold.text import shorten
 from turnfold.tokens import Count
 
 PINNED_SHARE = 0.3

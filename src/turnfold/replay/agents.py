@@ -8,8 +8,9 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 
-from turnfold.messages import Format, Json, shorten
+from turnfold.messages import Format, Json
 from turnfold.replay.files import Node
+from turnfold.text import shorten
 
 _CHAT_KEYS = ("role", "content", "tool_calls", "tool_call_id", "name", "reasoning_content")
 _COMMAND_FENCE = re.compile(r"```(?:mswea_bash_command|bash)[ \t]*\r?\n")

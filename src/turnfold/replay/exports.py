@@ -15,9 +15,9 @@ from typing import Any
 
 import msgspec
 
+from turnfold.conversation.context import log_of
 from turnfold.conversation.conversation import Conversation, existing
-from turnfold.conversation.core import check_name
-from turnfold.errors import InvalidInput, StoreError
+from turnfold.errors import InvalidInput, StoreError, check_name
 from turnfold.events.log import Event, Record
 from turnfold.formats.plain import MAX_DEPTH
 from turnfold.replay.files import Node
@@ -40,7 +40,7 @@ _TAGS: dict[str, Callable[[Any], Any]] = {
 
 def export_lines(conversation: Conversation) -> Iterator[str]:
     """The log as it stood at the first line, also while others append."""
-    log = conversation._log
+    log = log_of(conversation)
     with log.reading():
         head = log.head
         yield json.dumps({"format": FORMAT, "version": VERSION, "name": log.name, "events": head})
@@ -75,8 +75,8 @@ def read_export(values: list[Node]) -> Conversation:
 
 def copy(conversation: Conversation, database: Database, name: str) -> None:
     """Store a conversation whole under a new name, with its refs and times, or not at all."""
-    with conversation._log.reading():
-        _restored(conversation._log.read(None), database, name)
+    with log_of(conversation).reading():
+        _restored(log_of(conversation).read(None), database, name)
 
 
 def _restored(records: Iterable[Record], database: Database, name: str) -> Conversation:

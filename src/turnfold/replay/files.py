@@ -14,7 +14,7 @@ from typing import Any
 
 from turnfold.errors import InvalidInput
 from turnfold.formats.plain import MAX_DEPTH
-from turnfold.messages import shorten
+from turnfold.text import shorten
 
 MAX_BYTES = 1024 * 1024 * 1024
 """The largest file, once it is unpacked."""

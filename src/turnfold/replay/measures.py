@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, takewhile
 
+from turnfold.conversation.context import log_of
 from turnfold.conversation.conversation import Conversation
 from turnfold.formats.tools import tools_text
 from turnfold.messages import Json, ToolCall
@@ -73,7 +74,7 @@ def replay(
             prompt = conversation.prompt(transcript.tools)
             needs = scorer.needs(call for message in messages for call in message.tool_calls)
             calls.append(scorer.score(reader.pieces(prompt), bool(prompt.fold_reason), needs))
-            starts.append(conversation._log.head)
+            starts.append(log_of(conversation).head)
         conversation.extend(messages)
         for message in messages:
             scorer.add(Piece.of(message))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from turnfold.conversation.conversation import Conversation
+from turnfold.conversation.prompt import tools_of
 from turnfold.errors import InvalidInput, InvalidMessage
 from turnfold.formats.reading import detect, read
 from turnfold.formats.tools import read_tools
@@ -76,7 +77,7 @@ def _exported(conversation: Conversation, source: str) -> Transcript:
     if not messages:
         raise NoTranscript(f"{source} holds no messages.")
     count = conversation.prompt_count
-    tools = conversation.prompt_at(count)._frame.tools if count else []
+    tools = tools_of(conversation.prompt_at(count)) if count else []
     others = len(conversation.contexts.get_full_context()) - len(messages)
     left_out = {"hidden or side message": others} if others else {}
     format = _format(message.original for message in messages) or "openai"

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any, cast
 
 from turnfold.conversation import conversation as library
+from turnfold.conversation.context import log_of
 from turnfold.conversation.conversation import Conversation
 from turnfold.errors import NotFound
 from turnfold.store.database import Database, Location, connect
@@ -17,7 +18,7 @@ class Opened:
     """One for each server, at `app.state.opened`. It is only a cache: others may use the store."""
 
     def __init__(self, store: Location | Database = None) -> None:
-        self.database = store if isinstance(store, Database) else connect(store)
+        self.database = connect(store)
         self._recent: OrderedDict[str, Conversation] = OrderedDict()
         self._lock = threading.Lock()
 
@@ -34,7 +35,7 @@ class Opened:
         if known and all(value is None for value in settings.values()):
             return known
         fresh = library.open(name, store=cast(Location, self.database), **settings)
-        return known if known and known._log.id == fresh._log.id else self._keep(fresh)
+        return known if known and log_of(known).id == log_of(fresh).id else self._keep(fresh)
 
     def _cached(self, name: str) -> Conversation | None:
         with self._lock:
@@ -42,7 +43,7 @@ class Opened:
             if known is None:
                 return None
             self._recent.move_to_end(name)
-        with suppress(NotFound), known._log.reading():
+        with suppress(NotFound), log_of(known).reading():
             return known
         with self._lock:  # it has been deleted
             self._recent.pop(name, None)

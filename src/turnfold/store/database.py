@@ -35,8 +35,10 @@ _recent: deque["Database"] = deque(maxlen=KEPT_OPEN)
 _compiled: dict[str, dict[ClauseElement, tuple[str, dict[str, Any]]]] = {}
 
 
-def connect(store: Location, *, create: bool = True) -> "Database":
+def connect(store: "Location | Database", *, create: bool = True) -> "Database":
     """The database at `store`, migrated if need be. If none is there, it is made or `NotFound`."""
+    if isinstance(store, Database):
+        return store
     place = _place(store)
     database = _shared.get(place)
     if database is None:

@@ -16,7 +16,7 @@ from sqlalchemy import bindparam, delete, select
 
 from turnfold.errors import StoreError
 from turnfold.events.log import Record
-from turnfold.messages import OWN_TOOLS, Message, ToolCall, ToolResult, text_of_all
+from turnfold.messages import READING_TOOLS, Message, ToolCall, ToolResult, text_of_all
 from turnfold.store import codec
 from turnfold.store.journal import Journal
 from turnfold.store.schema import inserting, matching, segments
@@ -28,7 +28,6 @@ ROLES = ("user", "assistant", "tool", "system")
 _SHARDS = 8
 _CONTENTS = -1  # the shard that lists a segment's messages
 _MOST_TIMES = 4
-_LOOKING_BACK = OWN_TOOLS[:2]
 _BATCH = 200
 
 _THIS = matching(segments, "conversation", "version", "shard")
@@ -154,7 +153,7 @@ class Index:
     def _text_of(self, message: Message) -> str:
         kept = []
         for part in message.parts:
-            if isinstance(part, ToolCall) and part.name.endswith(_LOOKING_BACK):
+            if isinstance(part, ToolCall) and part.name.endswith(READING_TOOLS):
                 self._own_calls = [*self._own_calls[-1_000:], part.id]
             elif isinstance(part, ToolResult) and part.call_id in self._own_calls:
                 self._own_calls.remove(part.call_id)

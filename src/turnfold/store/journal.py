@@ -288,7 +288,7 @@ class Journal:
         self._used.clear()
         self._unsaved = 0
 
-    def _start_in_child(self) -> None:
+    def start_in_child(self) -> None:
         """The thread that held the lock at the fork does not exist here."""
         if self._lock.acquire(blocking=False):
             self._lock.release()
@@ -308,7 +308,7 @@ def _now() -> int:
 
 def _start_in_child() -> None:
     for journal in _journals:
-        journal._start_in_child()
+        journal.start_in_child()
 
 
 _journals: weakref.WeakSet[Journal] = weakref.WeakSet()

@@ -84,7 +84,7 @@ class Pool:
         finally:
             self._waiting -= 1
 
-    def _start_in_child(self) -> None:
+    def start_in_child(self) -> None:
         self._inherited += self.held.values()  # kept, since closing them would harm the parent
         self.held.clear()
         self._make_locks()
@@ -111,7 +111,7 @@ def _in_parent() -> None:
 def _in_child() -> None:
     _in_parent()
     for pool in _pools:
-        pool._start_in_child()
+        pool.start_in_child()
 
 
 if hasattr(os, "register_at_fork"):

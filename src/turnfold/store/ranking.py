@@ -8,8 +8,8 @@ from itertools import islice
 
 from msgspec import Struct
 
-from turnfold.messages import safe_text
 from turnfold.store.terms import COMMON, WORD, count_terms, terms_of
+from turnfold.text import safe_text
 
 MOST_TERMS = 64
 SNIPPET = 240

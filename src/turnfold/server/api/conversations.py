@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from fastapi import Path
 from msgspec.structs import asdict
 
+from turnfold.conversation.context import engine_of, log_of
 from turnfold.events.log import as_datetime
 from turnfold.server.api.routing import (
     PAGE,
@@ -100,8 +101,8 @@ def open_conversation(opened: Opened, name: Name, body: Settings) -> Standing:
 def get_conversation(opened: Opened, name: Name, context: ContextName = "main") -> Standing:
     """Get a conversation's settings, and where it stands"""
     stream = context_of(opened, name, context)
-    with stream._log.reading():
-        settings = stream._core.settings
+    with log_of(stream).reading():
+        settings = engine_of(stream).settings
         return Standing(
             name,
             context,

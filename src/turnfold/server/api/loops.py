@@ -6,6 +6,7 @@ from fastapi import Path
 from msgspec import convert
 from msgspec.structs import asdict
 
+from turnfold.conversation.context import log_of
 from turnfold.errors import NotFound
 from turnfold.server.api.routing import Body, Done, Reply, Routes, Segment
 from turnfold.server.api.scope import CONVERSATION, ContextName, Name, context_of
@@ -85,7 +86,7 @@ class Lifted(Reply):
 def get_loops(opened: Opened, name: Name, context: ContextName = "main") -> Loops:
     """Get the verdict, the loops seen and the blocks in force"""
     stream = context_of(opened, name, context)
-    with stream._log.reading():
+    with log_of(stream).reading():
         verdict, summary = stream.loops.verdict, stream.loops.get_loop_summary()
     return Loops.picked(
         summary,
@@ -115,7 +116,7 @@ def record_action(
 ) -> Verdict:
     """Record a call and its result, for callers who keep no messages"""
     stream = context_of(opened, name, context)
-    with stream._log.writing():
+    with log_of(stream).writing():
         stream.loops.record_action(body.name, body.arguments, body.result, body.error)
         return _verdict(stream.loops.verdict)
 

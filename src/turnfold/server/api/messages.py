@@ -10,7 +10,7 @@ from msgspec import Meta
 from starlette.exceptions import HTTPException
 
 from turnfold import messages
-from turnfold.conversation.context import Context
+from turnfold.conversation.context import Context, log_of
 from turnfold.conversation.conversation import Conversation
 from turnfold.errors import NotFound, check_name
 from turnfold.events.core import Served
@@ -117,7 +117,7 @@ def append_messages(
     The conversation and the context are made if need be.
     """
     conversation = _to_record_in(opened, name, context, body)
-    log = conversation._log
+    log = log_of(conversation)
     digest = _digest([context, body.format, body.messages]) if idempotency_key else ""
     with log.writing():
         stream = conversation.contexts.get_context(context)
@@ -142,7 +142,7 @@ def sync_messages(
     What is new in it is recorded. An edit or a rewind hides messages, and loses none.
     """
     conversation = _to_record_in(opened, name, context, body)
-    with conversation._log.writing():
+    with log_of(conversation).writing():
         stream = conversation.contexts.get_context(context)
         return _reply(stream, stream.sync(body.messages, format=body.format))
 
@@ -163,7 +163,7 @@ def get_timeline(
     limit: Limit = PAGE,
 ) -> Timeline:
     """List every message ever recorded, in every context, in order"""
-    log = opened.existing(name)._log
+    log = log_of(opened.existing(name))
     with log.reading():
         if after and not log.seq_of(after):
             raise NotFound(f"Nothing in this conversation has the ref {ascii(after)[:60]}.")

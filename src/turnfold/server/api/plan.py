@@ -7,6 +7,7 @@ from typing import Annotated
 from fastapi import Query
 from msgspec.structs import asdict
 
+from turnfold.conversation.context import log_of
 from turnfold.messages import Json
 from turnfold.server.api.routing import Body, Reply, Routes
 from turnfold.server.api.scope import CONVERSATION, ContextName, Name, context_of
@@ -124,7 +125,7 @@ class Probes(Body):
 @route("GET")
 def get_plan(opened: Opened, name: Name, context: ContextName = "main") -> Plan:
     """Get the plan"""
-    log = context_of(opened, name, context)._log
+    log = log_of(context_of(opened, name, context))
     with log.reading():
         return Plan.picked(_standing(library.Plan(log, context)))
 
@@ -137,7 +138,7 @@ def get_compact_context(
     max_chars: Annotated[int, Query(alias="maxChars", ge=0, le=10**9)] = 2_000,
 ) -> Compact:
     """Get what the next step needs to know, as text"""
-    log = context_of(opened, name, context)._log
+    log = log_of(context_of(opened, name, context))
     return Compact(library.Plan(log, context).get_compact_context(max_chars))
 
 
@@ -211,7 +212,7 @@ def update_probes(opened: Opened, name: Name, body: Probes, context: ContextName
 @contextmanager
 def _changing(opened: Opened, name: str, context: str) -> Iterator[library.Plan]:
     # Not the context's own, which remembers each thread's claim: a thread here serves anyone.
-    log = context_of(opened, name, context)._log
+    log = log_of(context_of(opened, name, context))
     with log.writing():
         yield library.Plan(log, context)
 

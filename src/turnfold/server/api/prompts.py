@@ -9,6 +9,7 @@ from msgspec import convert
 
 from turnfold import messages
 from turnfold.conversation import prompt as library
+from turnfold.conversation.context import engine_of, log_of
 from turnfold.conversation.explaining import Fate
 from turnfold.events.core import Prompted
 from turnfold.messages import Json
@@ -155,7 +156,7 @@ def list_prompts(
     limit: Limit = PAGE,
 ) -> Page[ListedPrompt]:
     """List the prompts built so far, oldest first"""
-    log = context_of(opened, name, context)._log
+    log = log_of(context_of(opened, name, context))
     with log.reading():
         records = list(islice(log.read("prompt", context, skip=offset), limit + 1))
     built = ((record.timestamp, cast(Prompted, record.event)) for record in records)
@@ -233,7 +234,7 @@ def dispatch_call(
     A call is handed out to run only once. Asked again before its result has been appended, this
     records "outcome unknown".
     """
-    begun = context_of(opened, name, context)._dispatcher.begin(call, can_run=True)
+    begun = engine_of(context_of(opened, name, context)).dispatcher.begin(call, can_run=True)
     if isinstance(begun, messages.Message):
         return Dispatched(Message.of(begun), None)
     begun.release()

@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import Path, Query
 
 from turnfold.conversation.context import Context
+from turnfold.conversation.conversation import existing_context
 from turnfold.server.api.routing import Segment
 from turnfold.server.opened import Opened
 
@@ -16,6 +17,4 @@ ContextName = Annotated[str, Query(description="One of the conversation's contex
 
 def context_of(opened: Opened, name: str, context: str) -> Context:
     """It makes nothing: a name that is unknown gives `NotFound`."""
-    conversation = opened.existing(name)
-    with conversation._log.reading():
-        return conversation.contexts.get_context(conversation.contexts._require(context))
+    return existing_context(opened.existing(name), context)

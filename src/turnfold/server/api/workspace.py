@@ -6,6 +6,7 @@ from fastapi import Path
 from msgspec import Meta
 from msgspec.structs import asdict
 
+from turnfold.conversation.context import log_of
 from turnfold.messages import Json
 from turnfold.server.api.routing import Body, Done, Reply, Routes
 from turnfold.server.api.scope import CONVERSATION, Name
@@ -85,7 +86,7 @@ def get_workspace(opened: Opened, name: Name) -> Workspace:
     """Get all that the workspace holds"""
     conversation = opened.existing(name)
     workspace = conversation.workspace
-    with conversation._log.reading():
+    with log_of(conversation).reading():
         known, summary = workspace.to_dict(), workspace.get_summary()
         text = workspace.generate_system_context()
     files, sandbox = list(map(File.picked, known.pop("files"))), known.pop("sandbox")

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, Field
 from starlette.responses import Response
 
-from turnfold.conversation.context import Context
+from turnfold.conversation.context import Context, engine_of, log_of
 from turnfold.conversation.conversation import Conversation
 from turnfold.errors import NotFound
 from turnfold.server.prism.addresses import segment
@@ -57,7 +57,7 @@ class Wanted(BaseModel):
 @routes.get("/conversations/{path:path}")
 def conversation_page(request: Request, path: str, wanted: Annotated[Wanted, Query()]) -> Response:
     conversation: Conversation = request.app.state.opened.existing(path or wanted.name)
-    log = conversation._log
+    log = log_of(conversation)
     if wanted.view == "calls" and wanted.q.strip():
         sighting(log, wanted.context, wanted.q)  # the long part, before the log is held still
     with log.reading():
@@ -74,7 +74,7 @@ def conversation_page(request: Request, path: str, wanted: Annotated[Wanted, Que
             version=version,
             name=conversation.name,
             api=f"/api/conversations/{segment(conversation.name)}",
-            project=conversation._core.settings.project,
+            project=engine_of(conversation).settings.project,
             view=wanted.view,
             context=wanted.context,
             contexts=contexts,
@@ -84,7 +84,7 @@ def conversation_page(request: Request, path: str, wanted: Annotated[Wanted, Que
 
 
 def _calls(conversation: Conversation, wanted: Wanted) -> dict[str, Any]:
-    log, context = conversation._log, conversation.contexts.get_context(wanted.context)
+    log, context = log_of(conversation), conversation.contexts.get_context(wanted.context)
     calls = calls_of(log, wanted.context)
     if not calls and wanted.call is None:
         return {}
@@ -113,7 +113,7 @@ def _state(conversation: Conversation, wanted: Wanted) -> dict[str, Any]:
         "tasks": sliced(plan["goal"]["tasks"] if plan["goal"] else [], wanted.tasks),
         "actions": actions_of(context, wanted.subtask, wanted.actions),
         "summary": context.loops.get_loop_summary(),
-        "loops": _loops(context, calls_of(conversation._log, wanted.context)),
+        "loops": _loops(context, calls_of(log_of(conversation), wanted.context)),
         "values": values_of(conversation, wanted.page, wanted.key, wanted.past),
         "entries": workspace_of(conversation, wanted.entries),
         "workspace_text": conversation.workspace.generate_system_context(),
@@ -128,13 +128,13 @@ def _loops(context: Context, calls: list[Call]) -> list[dict[str, Any]]:
 
 def _timeline(conversation: Conversation, wanted: Wanted) -> dict[str, Any]:
     return {
-        "timeline": Timeline(conversation._log, wanted.only, wanted.before, wanted.after),
+        "timeline": Timeline(log_of(conversation), wanted.only, wanted.before, wanted.after),
         "temporary": conversation.contexts.get_temp_contexts(),
     }
 
 
 def _message(conversation: Conversation, wanted: Wanted) -> dict[str, Any]:
-    log = conversation._log
+    log = log_of(conversation)
     seq = log.seq_of(wanted.ref)
     if not seq or not (record := log.get(seq)).message:
         raise NotFound(f"No message of '{conversation.name}' has the ref {wanted.ref[:60]!r}.")

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from turnfold.events.log import as_datetime
-from turnfold.messages import safe_text, shorten
 from turnfold.server.prism.addresses import segment
 from turnfold.server.prism.totals import cost
 from turnfold.state.values import as_json
+from turnfold.text import counted, safe_text, shorten
 
 
 def number(value: float) -> str:
@@ -25,10 +25,6 @@ def brief(value: float) -> str:
 
 def percent(share: float) -> str:
     return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def pretty(value: Any) -> str:

@@ -8,15 +8,16 @@ from typing import cast
 from fastapi import APIRouter, Request
 from starlette.responses import Response
 
+from turnfold.conversation.context import log_of
 from turnfold.errors import TurnfoldError
 from turnfold.events.core import Prompted
-from turnfold.messages import shorten
 from turnfold.server.opened import Opened
 from turnfold.server.prism.paging import page_of
 from turnfold.server.prism.rendering import PageRoute, render, unchanged, version_of
 from turnfold.server.prism.totals import LoopState, cost, totals_by_context
 from turnfold.state.history import History, message_of
 from turnfold.store import catalog
+from turnfold.text import shorten
 
 routes = APIRouter(route_class=PageRoute)
 
@@ -55,7 +56,7 @@ def conversations(request: Request, q: str = "", page: int = 1) -> Response:
 def _summary(opened: Opened, name: str, time: int) -> Summary:
     try:
         conversation = opened.existing(name)
-        log = conversation._log
+        log = log_of(conversation)
         with log.reading():
             contexts = totals_by_context(conversation)
             lasting = contexts.keys() - conversation.contexts.get_temp_contexts()

@@ -9,8 +9,9 @@ from typing import cast
 from turnfold.events.core import Entry, Folded, Prompted, ToolsOffered
 from turnfold.events.log import Log
 from turnfold.fold.showing import show
-from turnfold.messages import Message, leaves, safe_text
+from turnfold.messages import Message, leaves
 from turnfold.state.history import message_of, recorded
+from turnfold.text import safe_text
 
 LONGEST_PHRASE = 1_000
 _BATCH = 160

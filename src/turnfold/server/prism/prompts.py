@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal, get_args
 
-from turnfold.conversation.context import Context
+from turnfold.conversation.context import Context, log_of
 from turnfold.conversation.explaining import Block, Fate, Outcome
-from turnfold.messages import Json, safe_text
+from turnfold.messages import Json
 from turnfold.server.prism.paging import Page, page_of, sliced
+from turnfold.text import safe_text
 
 Filter = Literal[Fate, "left"]
 
@@ -44,7 +45,7 @@ class Inspection:
         self.added = [
             r.block for r in self.rows if r.new and r.block.kind not in ("brief", "digest")
         ]
-        left = sorted(map(context._log.seq_of, self.left_refs))
+        left = sorted(map(log_of(context).seq_of, self.left_refs))
         self.just_folded = self.explanation.messages.at(left)
         fates = Counter(outcome.fate for outcome in self._surviving)
         fates["folded"] = len(self.explanation.messages) - len(self._surviving)

@@ -15,11 +15,11 @@ from markupsafe import Markup
 from starlette.responses import HTMLResponse, Response
 
 from turnfold.errors import TurnfoldError
-from turnfold.messages import safe_text
 from turnfold.server.prism.addresses import address, conversation_url, project_url
 from turnfold.server.prism.calls import PARTS
 from turnfold.server.prism.filters import FILTERS
 from turnfold.server.replies import status_of
+from turnfold.text import safe_text
 
 ASSETS = Path(__file__).with_name("assets")
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import cast
 
-from turnfold.conversation.context import Context
+from turnfold.conversation.context import Context, log_of
 from turnfold.conversation.conversation import Conversation
 from turnfold.messages import Json
 from turnfold.server.prism.paging import Page, page_of, sliced
@@ -33,7 +33,7 @@ class Value:
 
 
 def values_of(conversation: Conversation, page: int, asked: str | None, past: int) -> Page[Value]:
-    log, keys = conversation._log, conversation.values.keys()
+    log, keys = log_of(conversation), conversation.values.keys()
 
     def value(key: str) -> Value:
         record = latest(log, key)

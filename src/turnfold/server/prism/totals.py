@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from turnfold.conversation.context import Context
+from turnfold.conversation.context import Context, log_of
 from turnfold.conversation.conversation import Conversation
 from turnfold.state.sent import Sent, price
 
@@ -32,4 +32,4 @@ class LoopState:
 
 def totals_by_context(conversation: Conversation) -> dict[str, Sent]:
     names = conversation.contexts.get_context_names()
-    return {name: conversation._log.view(Sent, name) for name in names}
+    return {name: log_of(conversation).view(Sent, name) for name in names}

@@ -18,6 +18,7 @@ from weakref import WeakKeyDictionary
 from starlette.requests import Request
 
 from turnfold.conversation import conversation as library
+from turnfold.conversation.context import engine_of, log_of
 from turnfold.conversation.conversation import Conversation
 from turnfold.conversation.syncing import Difference, essence
 from turnfold.errors import LONGEST_NAME, InvalidInput, NotFound, check_name
@@ -67,7 +68,7 @@ class Turn:
     def __init__(self, taken: dict[str, "Turn"]) -> None:
         self._taken = taken
         self._name = ""
-        self._over = asyncio.Event()
+        self.over = asyncio.Event()
 
     def take(self, name: str) -> bool:
         if self._taken.setdefault(name, self) is not self:
@@ -77,12 +78,12 @@ class Turn:
 
     async def wait_for(self, name: str) -> None:
         while not self.take(name):
-            await self._taken[name]._over.wait()
+            await self._taken[name].over.wait()
 
     def end(self) -> None:
         if self._taken.get(self._name) is self:
             del self._taken[self._name]
-        self._over.set()
+        self.over.set()
 
 
 class Recogniser:
@@ -141,8 +142,8 @@ class Recogniser:
             if name not in self._taken:
                 with suppress(NotFound):
                     conversation = self._opened.existing(name)
-                    with conversation._log.reading():
-                        difference = conversation._syncer.compare(history, format)
+                    with log_of(conversation).reading():
+                        difference = engine_of(conversation).syncer.compare(history, format)
                         kinship = _kinship(conversation, difference)
                     if kinship == _CONTINUED:
                         return name, difference
@@ -152,7 +153,7 @@ class Recogniser:
 
 
 def _kinship(conversation: Conversation, found: Difference) -> int:
-    log, ours = conversation._log, conversation._history
+    log, ours = log_of(conversation), engine_of(conversation).history
     rules = [text for seq in ours.system if (text := message_of(log.get(seq)).text)]
     hidden = map(message_of, forwards(log, ours.spans, found.kept))
     # A reply is only a sample from the same history, so hiding one gives nothing away.

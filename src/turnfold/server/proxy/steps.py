@@ -6,10 +6,10 @@ from collections import OrderedDict
 from types import SimpleNamespace
 from typing import Any
 
+from turnfold.conversation.context import engine_of, log_of
 from turnfold.conversation.conversation import Conversation
 from turnfold.conversation.syncing import Difference
 from turnfold.errors import BudgetTooSmall, InvalidInput
-from turnfold.events.core import Overflowed
 from turnfold.formats.reading import read_all
 from turnfold.messages import Json
 from turnfold.server.proxy import wire
@@ -75,10 +75,10 @@ class Steps:
             self._own = [tool for tool in conversation.tools() if _name_of(tool) not in taken]
         route.own = frozenset(map(_name_of, self._own))
         try:
-            with conversation._log.writing():
+            with log_of(conversation).writing():
                 self._sync(history, difference)
                 if (limit := self._lessons.get(*self._limit)) and limit < conversation.budget:
-                    conversation._log.emit(Overflowed(limit))
+                    engine_of(conversation).recorder.limit(limit)
                 self._budget_before = conversation.budget
                 self._prepare()
         except (InvalidInput, BudgetTooSmall):
@@ -104,7 +104,7 @@ class Steps:
         route.rounds.append(reply)
         if len(route.rounds) == MOST_OWN_ROUNDS:
             self._own = []
-        with conversation._log.writing():
+        with log_of(conversation).writing():
             self._budget_before = conversation.budget
             self._prepare()
         return True
@@ -112,7 +112,7 @@ class Steps:
     def refused(self, status: int, body: bytes) -> bool:
         """Learn from an error. Returns whether another prompt is worth trying."""
         conversation, text = self._conversation, body[:20_000].decode("utf-8", "replace")
-        with conversation._log.writing():
+        with log_of(conversation).writing():
             if self._own and not self._theirs and _TAKES_NO_TOOLS.search(text):
                 self._own, self._took_no_tools = [], True
                 self._prepare()
@@ -123,7 +123,7 @@ class Steps:
                 if self._refolds <= MOST_REFOLDS and self._shrinks():
                     return True
                 # A shorter prompt was not the cure, so later requests keep their room.
-                conversation._log.emit(Overflowed(self._budget_before))
+                engine_of(conversation).recorder.limit(self._budget_before)
         return False
 
     def _shrinks(self) -> bool:
@@ -135,14 +135,14 @@ class Steps:
         return self.body != refused
 
     def _sync(self, history: list[Any], difference: Difference | None) -> None:
-        conversation, format = self._conversation, self._route.format
-        conversation._syncer.sync(history, format, difference)
+        engine, format = engine_of(self._conversation), self._route.format
+        engine.syncer.sync(history, format, difference)
         # `sync` keeps a system prompt that a list leaves out, and a client means it to go.
-        if conversation._history.system and read_all(history[:1], format)[0].role != "system":
-            conversation._recorder.set_system(read_all([{"role": "system", "content": ""}], format))
+        if engine.history.system and read_all(history[:1], format)[0].role != "system":
+            engine.recorder.clear_system(format)
 
     def _prepare(self) -> None:
-        conversation, core = self._conversation, self._conversation._core
+        conversation, core = self._conversation, engine_of(self._conversation).core
         prompt = conversation.prompt(self._theirs + self._own)
         told = {
             NAME_HEADER: conversation.name,

@@ -20,9 +20,8 @@ from turnfold.messages import (
     ToolCall,
     ToolResult,
     arguments_of,
-    safe_text,
-    shorten,
 )
+from turnfold.text import safe_text, shorten
 
 _OWN_VOICE = "[turnfold"
 _SEARCHED = 128 * 1024

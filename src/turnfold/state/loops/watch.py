@@ -6,11 +6,12 @@ from typing import Any
 from msgspec import Struct, field
 
 from turnfold.events.log import Event
-from turnfold.messages import Message, safe_text
+from turnfold.messages import Message
 from turnfold.state.loops import signs, wording
 from turnfold.state.loops.events import Acted, Escalated, Lifted, LimitsSet, Progressed, Restarted
 from turnfold.state.loops.limits import ERROR_WINDOW, LONGEST_CYCLE, Chosen, Limits, limits_of
 from turnfold.state.loops.trail import OK, Block, Call, Loop, Place, Step, Trail, Verdict
+from turnfold.text import safe_text
 
 CALM = 3
 """An error's warning lapses after this many steps without the error."""

@@ -10,11 +10,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from turnfold.events.log import Log, Record
-from turnfold.messages import Json, ToolCall, arguments_of, shorten, text_of
+from turnfold.messages import Json, ToolCall, arguments_of, text_of
 from turnfold.state.history import History, message_of
 from turnfold.state.loops import signs
 from turnfold.state.loops.events import Acted
 from turnfold.state.plan.tree import Stint
+from turnfold.text import shorten
 
 TOOL = "turnfold_plan"
 MOST_SEARCHED = 1_200

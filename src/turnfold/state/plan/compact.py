@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from turnfold.errors import InvalidInput
-from turnfold.messages import Json, safe_text, shorten
+from turnfold.messages import Json
 from turnfold.state.loops import Watched
 from turnfold.state.plan.actions import Action, latest_actions
 from turnfold.state.plan.standing import Standing
 from turnfold.state.plan.tree import SubtaskNode, TaskNode
+from turnfold.text import safe_text, shorten
 
 ACTIONS = 3
 MOST_LISTED = 5

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
 from turnfold.errors import InvalidInput, NotFound
-from turnfold.messages import shorten
 from turnfold.state.plan.events import Draft, Status
 from turnfold.state.plan.nodes import Subtask, listed
 from turnfold.state.plan.tree import SubtaskNode, Tree, rewired
+from turnfold.text import shorten
 
 MOST_NODES = 5_000
 LONGEST_DESCRIPTION = 10_000

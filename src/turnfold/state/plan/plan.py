@@ -8,7 +8,7 @@ from typing import Any
 from turnfold.errors import InvalidInput, NotFound
 from turnfold.events.log import Log
 from turnfold.formats.plain import MAX_CHARACTERS
-from turnfold.messages import Json, shorten
+from turnfold.messages import Json
 from turnfold.state.loops import Loops, Watched, signs
 from turnfold.state.loops.events import Progressed, Restarted
 from turnfold.state.plan import compact
@@ -20,6 +20,7 @@ from turnfold.state.plan.nodes import Goal, Link, Node, Subtask, Subtasks, Task,
 from turnfold.state.plan.standing import DEFAULT_LEASE, Standing
 from turnfold.state.plan.tree import SubtaskNode, TaskNode, Tree
 from turnfold.state.plan.working import Work
+from turnfold.text import shorten
 
 MOST_PROBES = 1_000
 

@@ -12,7 +12,7 @@ from turnfold.events.sources import Section, Source
 from turnfold.messages import Json
 from turnfold.state.plan import compact
 from turnfold.state.plan.actions import TOOL
-from turnfold.state.plan.drafting import Drafting, as_subtasks, described
+from turnfold.state.plan.drafting import as_subtasks, described
 from turnfold.state.plan.nodes import Subtask
 from turnfold.state.plan.plan import Plan
 from turnfold.state.plan.standing import Standing
@@ -120,7 +120,6 @@ def _add(plan: Plan, arguments: Json) -> None:
     subtasks = _subtasks(arguments.get("subtasks")) or [Subtask(task)]
     goal = plan.goal
     if goal is None or (goal.status == "completed" and arguments.get("goal")):
-        Drafting(Tree(), 0, subtasks)  # an error result is not rolled back, so refuse first
         plan.load_or_init(arguments.get("goal") or task)
     plan.add_task(task, subtasks)
     if (active := plan.active) and active.status == "completed":

@@ -4,7 +4,6 @@ import threading
 
 from turnfold.errors import InvalidInput, NotFound
 from turnfold.events.log import Log
-from turnfold.messages import safe_text, shorten
 from turnfold.state.loops import Watched
 from turnfold.state.loops.events import Escalated, Progressed
 from turnfold.state.loops.limits import limits_of
@@ -13,6 +12,7 @@ from turnfold.state.plan.events import Hold, Left, Marked, Released, Started, St
 from turnfold.state.plan.nodes import Link, Subtask
 from turnfold.state.plan.standing import DEFAULT_LEASE, Standing
 from turnfold.state.plan.tree import SubtaskNode, Tree
+from turnfold.text import safe_text, shorten
 
 LONGEST_LEASE = 1e10
 """As good as for ever, and unlike infinity it survives an export as JSON."""

@@ -7,10 +7,11 @@ from typing import cast
 from turnfold.errors import InvalidInput
 from turnfold.events.log import Log, Record
 from turnfold.events.sources import Section, Source
-from turnfold.messages import Json, shorten
+from turnfold.messages import Json
 from turnfold.state.values.events import Added, Choices, Hidden, Shown
 from turnfold.state.values.stored import as_json
 from turnfold.state.values.values import append, latest, value_of
+from turnfold.text import shorten
 from turnfold.tokens import o200k
 
 LONGEST_NOTE = 2_000

@@ -10,7 +10,7 @@ from datetime import date, datetime, time, timedelta, timezone
 from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from turnfold.messages import safe_text, shorten
+from turnfold.text import safe_text, shorten
 
 DEEPEST = 100
 

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from turnfold.messages import Json, safe_text, shorten
+from turnfold.messages import Json
 from turnfold.state.workspace.facts import Facts, File, Kind
 from turnfold.state.workspace.loading import LABELS, load_line
+from turnfold.text import safe_text, shorten
 from turnfold.tokens import o200k
 
 MOST_TOKENS = 2_000

@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from turnfold.errors import InvalidInput
-from turnfold.messages import Json, safe_text
+from turnfold.messages import Json
 from turnfold.state.workspace.facts import Kind, Noted, basename
 from turnfold.state.workspace.secrets import HIDDEN, SECRET_NAME, without_passwords, without_secrets
+from turnfold.text import safe_text
 
 _DEEPEST = 8
 _NEEDED: dict[Kind, tuple[str, ...]] = {

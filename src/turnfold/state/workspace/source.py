@@ -6,13 +6,14 @@ from itertools import islice
 
 from turnfold.events.log import Log, Record
 from turnfold.events.sources import Section, Source
-from turnfold.messages import ToolResult, safe_text, text_of
+from turnfold.messages import ToolResult, text_of
 from turnfold.state.workspace.describing import MOST_TOKENS, Describer
 from turnfold.state.workspace.extensions import Extensions
 from turnfold.state.workspace.facts import Facts, Noted, Pulse, SandboxSet, SectionChanged, Uploaded
 from turnfold.state.workspace.failures import failure_of
 from turnfold.state.workspace.ids import Rewriter
 from turnfold.state.workspace.recovery import Advice, Adviser
+from turnfold.text import safe_text
 
 _TITLE = "Workspace"
 _FIX = "About this error"

@@ -9,7 +9,7 @@ import msgspec
 
 from turnfold.errors import InvalidInput
 from turnfold.events.log import Log
-from turnfold.messages import Json, safe_text, shorten
+from turnfold.messages import Json
 from turnfold.state.workspace.describing import MOST_TOKENS, Describer
 from turnfold.state.workspace.entries import read_entry, read_sandbox
 from turnfold.state.workspace.extensions import Extensions
@@ -20,6 +20,7 @@ from turnfold.state.workspace.loading import load_line
 from turnfold.state.workspace.misses import Misses, wrong_path
 from turnfold.state.workspace.recovery import Adviser
 from turnfold.state.workspace.uploads import Merger, read_uploads
+from turnfold.text import safe_text, shorten
 from turnfold.tokens import o200k, parse_amount
 
 Fields = Mapping[str, Any] | None

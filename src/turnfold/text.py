@@ -1,0 +1,30 @@
+"""Making any text safe to send, short enough to show, or a quotation."""
+
+import re
+
+_UNSAFE = re.compile("[\0\ud800-\udfff]")
+
+
+def safe_text(text: str) -> str:
+    """The text without NULs and lone surrogates, which providers and tokenizers refuse."""
+    if text.isascii() and "\0" not in text:
+        return text
+    return _UNSAFE.sub("\ufffd", text)
+
+
+def shorten(text: str, limit: int) -> str:
+    """The text's opening as one line of at most `limit` characters."""
+    line = " ".join(text[: limit * 8].split())
+    whole = len(line) <= limit and len(text) <= limit * 8
+    return line if whole else line[: limit - 1] + "…"
+
+
+def fence(text: str) -> str:
+    """The text, verbatim, inside a block that it cannot close."""
+    longest = max(map(len, re.findall("`+", text)), default=0)
+    mark = "`" * max(3, longest + 1)
+    return f"{mark}quoted\n{text}\n{mark}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

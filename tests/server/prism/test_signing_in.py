@@ -30,6 +30,7 @@ def test_an_expired_sign_in_does_not_take_away_what_is_being_typed(page, serve, 
     page.get_by_label("Token").fill("secret")
     page.keyboard.press("Enter")
     page.get_by_label("Content").fill("A long note")
+    page.wait_for_load_state()  # the scripts need the cookie too
     page.context.clear_cookies()
     expect(page.locator("#live")).to_contain_text("Signed out")
     expect(page.get_by_label("Content")).to_have_value("A long note")

@@ -37,6 +37,15 @@ class Core:
     def settings(self) -> Settings:
         return self.log.view(Settings)
 
+    @property
+    def correction(self) -> tokens.Correction:
+        return self.settings.correction(self.counter)
+
+    @property
+    def room(self) -> int:
+        """The budget, in this conversation's own count."""
+        return self.correction.room(self.settings.budget)
+
     def sources(self) -> Iterator[Source]:
         yield from self._state
         project = self.settings.project  # with none, an earlier one may need taking back

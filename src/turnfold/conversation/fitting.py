@@ -5,6 +5,7 @@ from typing import Any
 
 from turnfold.errors import BudgetTooSmall
 from turnfold.events.core import Entry
+from turnfold.fold.folding import Material, fold
 from turnfold.fold.items import Item
 from turnfold.fold.laying import lay, size, system_entries
 from turnfold.fold.policy import LEAST_ROOM, MOST_CANDIDATES, Policy
@@ -106,9 +107,10 @@ def _batches(steps: list[Step], rules: Policy, budget: int) -> list[list[Entry]]
     said = (step.said[0].item for step in steps[: folded + 1] if step.kind != "turn")
     asks = [item for item in said if item.message.role in ("user", "system")]
     compactions = (step for step in steps[folded::-1] if _is_compaction(step))
-    entries = rules.fold(
+    material = Material(
         steps[first : folded + 1], list(dict.fromkeys(asks)), compaction=next(compactions, None)
-    ).entries
+    )
+    entries = fold(rules, material).entries
     # Signed thinking after a fold is valid only if it was made under this very prefix, as it is
     # when each prompt came from here.
     return [[e for e in entries if e.kind != "pause"], *(s.entries for s in laid[folded + 1 :])]

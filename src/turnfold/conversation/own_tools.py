@@ -71,7 +71,7 @@ def answer(core: Core, context: str, name: str, arguments: Json) -> tuple[str, b
 
 def answer_room(core: Core) -> int:
     with core.log.reading():
-        room = core.settings.correction(core.counter).room(core.settings.budget)
+        room = core.room
     return max(60, min(MOST_TOKENS, int(room * ANSWER_SHARE)))
 
 

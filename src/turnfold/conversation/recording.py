@@ -88,7 +88,7 @@ class Recorder:
 
             def guess(size: int) -> int:
                 """Well below `size`, without cutting into what no fold can shorten."""
-                least = min(size - 1, settings.correction(core.counter).apply(fixed))
+                least = min(size - 1, core.correction.apply(fixed))
                 return int(max(size * _DEEPER, (least + size) / 2, _LEAST_GUESS))
 
             ceiling = guess(refused)
@@ -97,7 +97,7 @@ class Recorder:
                 fitting = overflow.limit - min(reply + overflow.limit // 50, overflow.limit // 2)
                 ceiling = fitting if fitting < refused else ceiling
             self._log.emit(Overflowed(min(ceiling, settings.budget), overflow.of_bytes))
-            expected = settings.correction(core.counter).apply(counted)
+            expected = core.correction.apply(counted)
             if last and expected <= settings.budget:
                 # The count was too far from ours to learn from, but this prompt must still shrink.
                 self._log.emit(Overflowed(guess(expected), passing=True))

@@ -37,7 +37,7 @@ class Digest:
 
 
 @dataclass(slots=True)
-class Material:
+class Past:
     """The steps before `first` are folded. `held` messages are in the prompt whole."""
 
     steps: Sequence[Step]
@@ -48,19 +48,19 @@ class Material:
     summary: str
 
 
-def write_digest(material: Material, room: int, count: Count, before: Digest | None) -> Digest:
+def write_digest(past: Past, room: int, count: Count, before: Digest | None) -> Digest:
     """A digest within `room`, which starts as the one `before` did if that is still sound.
 
     With no `before`, nobody will remember this digest, so it gets no lasting layer.
     """
-    steps = material.steps
-    attention = Attention(steps, material.asks)
-    held = {item.seq for item in material.held}
-    offered = attention.quotables(material.first, material.spent, room * LOOK_BACK)
+    steps = past.steps
+    attention = Attention(steps, past.asks)
+    held = {item.seq for item in past.held}
+    offered = attention.quotables(past.first, past.spent, room * LOOK_BACK)
     chooser = Chooser(
         [quotable for quotable in offered if quotable.item.seq not in held], attention
     )
-    chooser.hold(reading for item in material.held for reading in item.readings)
+    chooser.hold(reading for item in past.held for reading in item.readings)
     opening = wording.DIGEST + wording.DIGEST_REFS * bool(steps[0].said[0].item.message.ref)
     digest = Digest()
     if before and before.lasting and before.may_last:
@@ -71,7 +71,7 @@ def write_digest(material: Material, room: int, count: Count, before: Digest | N
             chooser.hold_digest(entry.text, lines)
             aged = Lasting(lasting.upto, lasting.folds + 1, lasting.mentions)
             digest = Digest([entry], before.mentions[: lasting.mentions], aged)
-    summary = wording.summary(material.summary) if count(material.summary) < room // 3 else ""
+    summary = wording.summary(past.summary) if count(past.summary) < room // 3 else ""
     spare = room - sum(entry.tokens for entry in digest.entries) - count(opening + summary) - 8
     chosen = chooser.choose(spare * _ESTIMATE_SLACK)
     if not digest.entries and before is not None and room * LASTING_SHARE >= LEAST_TO_LAST:

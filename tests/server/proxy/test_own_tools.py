@@ -5,7 +5,7 @@ import pytest
 from tests.support.agents import TOOLS, every_format, streamed_and_not
 from tests.support.standin import Call, Failure, Reply
 from tests.support.validators import extends
-from turnfold.server.proxy.steps import MOST_OWN_ROUNDS
+from turnfold.server.proxy.work import MOST_OWN_ROUNDS
 
 SEARCH = Call("turnfold_search", {"query": "heron"})
 HI = [{"role": "user", "content": "Hi"}]

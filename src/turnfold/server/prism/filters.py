@@ -16,7 +16,7 @@ def number(value: float) -> str:
     return f"{round(value):,}"
 
 
-def brief(value: float) -> str:
+def rounded(value: float) -> str:
     """Three figures at most: 950, 32k, 1.25M."""
     value = float(f"{value:.3g}")
     size, unit = next((s for s in ((1e9, "B"), (1e6, "M"), (1e3, "k")) if value >= s[0]), (1, ""))
@@ -60,7 +60,6 @@ FILTERS: dict[str, Callable[..., Any]] = {
     function.__name__: function
     for function in (
         as_datetime,
-        brief,
         cost,
         counted,
         excerpts,
@@ -68,6 +67,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
         number,
         percent,
         pretty,
+        rounded,
         segment,
         shorten,
     )

@@ -1,6 +1,6 @@
 """The proxy: a provider's routes, with a conversation between the client and the model.
 
-`exchange` serves one request. `recognising` finds its conversation, `steps` does the work on it,
+`exchange` serves one request. `recognising` finds its conversation, `work` records and folds it,
 and `upstream` is called as often as turnfold's own tools need. A `route` (chat, responses or
 messages) knows the provider's shapes, and shows the client those rounds as one reply.
 """
@@ -14,8 +14,8 @@ from starlette.responses import Response
 from turnfold.server.opened import Opened
 from turnfold.server.proxy.exchange import Exchange
 from turnfold.server.proxy.recognising import Recogniser
-from turnfold.server.proxy.steps import Lessons
 from turnfold.server.proxy.upstream import Upstream
+from turnfold.server.proxy.work import Lessons
 from turnfold.store.database import Location
 
 _METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]

@@ -21,7 +21,6 @@ from turnfold.server.proxy.messages import Messages
 from turnfold.server.proxy.recognising import Recogniser, caller_of, given_name
 from turnfold.server.proxy.responses import Responses
 from turnfold.server.proxy.route import Route, error_body, fields
-from turnfold.server.proxy.steps import Lessons, Steps
 from turnfold.server.proxy.upstream import (
     Headers,
     Upstream,
@@ -31,6 +30,7 @@ from turnfold.server.proxy.upstream import (
     returned_headers,
 )
 from turnfold.server.proxy.wire import Event, events_in
+from turnfold.server.proxy.work import Lessons, Work
 from turnfold.server.replies import status_of
 
 _ROUTES: dict[str, type[Route]] = {
@@ -97,30 +97,30 @@ class Exchange(Response):
         if route.passes_through:
             sequel_of = functools.partial(self._lessons.get, "sequel", caller)
             return await self._pass_through(route.unfolded(sequel_of))
-        steps = Steps(route, caller, self._lessons)
+        work = Work(route, caller, self._lessons)
         if name := given_name(request, caller):
             await self._turn.wait_for(name)
-        await run_sync(steps.begin, self._recogniser, name, self._turn)
+        await run_sync(work.begin, self._recogniser, name, self._turn)
         again = True
         while again:
-            self._told = steps.headers
-            async with self._upstream.call(request, steps.body) as response:
+            self._told = work.headers
+            async with self._upstream.call(request, work.body) as response:
                 serve = self._stream if is_stream(response) else self._whole
-                again = await serve(response, steps)
+                again = await serve(response, work)
         return None
 
-    async def _whole(self, response: httpx2.Response, steps: Steps) -> bool:
+    async def _whole(self, response: httpx2.Response, work: Work) -> bool:
         """Take in an answer that is no stream. Returns whether to call the upstream again."""
         route, raw, status = self._route, await response.aread(), response.status_code
         reply = wire.decode(raw) or {}
         if not response.is_success or reply.get("error"):
             # A failed response echoes the request, whose words are not the upstream's.
             said = wire.encode(reply["error"]) if reply.get("error") else raw
-            if await run_sync(steps.refused, status, said):
+            if await run_sync(work.refused, status, said):
                 return True
         elif not self._began and (recorded := route.as_recorded(reply)):
             with suppress(InvalidMessage):  # the client may yet make sense of it
-                if await run_sync(steps.replied, reply, recorded):
+                if await run_sync(work.replied, reply, recorded):
                     return True
                 merged = route.merged(reply)
                 raw = raw if merged == reply else wire.encode(merged)
@@ -132,7 +132,7 @@ class Exchange(Response):
             raise UpstreamFailed(f"The upstream answered {status} in mid-stream. Try again.")
         return False
 
-    async def _stream(self, response: httpx2.Response, steps: Steps) -> bool:
+    async def _stream(self, response: httpx2.Response, work: Work) -> bool:
         route, assembler = self._route, Assembler()
         route.begin_round()
         await self._begin(response)
@@ -150,7 +150,7 @@ class Exchange(Response):
                 await self._show(shown)
                 if error:
                     unseen = not assembler.has_output
-                    if unseen and await run_sync(steps.refused, 400, wire.encode(error)):
+                    if unseen and await run_sync(work.refused, 400, wire.encode(error)):
                         return True
                     await self._end(route.shown(event) or [event])
                     return False
@@ -165,7 +165,7 @@ class Exchange(Response):
         reply = assembler.response
         if reply and (recorded := route.as_recorded(reply)):
             with suppress(InvalidMessage):
-                if await run_sync(steps.replied, reply, recorded):
+                if await run_sync(work.replied, reply, recorded):
                     await self._show(route.between_rounds())
                     return True
             await self._end(route.ending(reply))

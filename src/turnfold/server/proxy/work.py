@@ -45,8 +45,8 @@ class Lessons:
                 self._known.popitem(last=False)
 
 
-class Steps:
-    """After `begin`, and whenever a step returns True, `body` is the request to send."""
+class Work:
+    """After `begin`, and whenever a method returns True, `body` is the request to send."""
 
     body: bytes
     headers: Headers

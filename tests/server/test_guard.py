@@ -1,4 +1,5 @@
 import http.client
+import json
 import socket
 import sqlite3
 import time
@@ -76,6 +77,29 @@ def test_on_the_proxys_routes_authorization_is_not_ours(guarded):
     theirs = {"Authorization": f"Bearer {TOKEN}"}
     assert guarded.post("/v1/echo", headers=theirs).status_code == 401
     assert guarded.post("/v1/echo", headers={"X-Turnfold-Token": TOKEN}).status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("headers", "status", "kind"),
+    [
+        ({"X-Turnfold-Token": "wrong"}, 401, "authentication_error"),
+        ({"Origin": "http://a.example"}, 403, "permission_error"),
+        ({"Content-Length": 10**12}, 413, "request_too_large"),
+        ({}, 404, "not_found_error"),  # since it has no upstream
+    ],
+)
+def test_a_refusal_under_v1_has_the_providers_shape(serve, headers, status, kind):
+    place = serve(token=TOKEN).removeprefix("http://")
+    for path, outer, inner in [
+        ("/v1/messages", "error", kind),
+        ("/v1/chat/completions", None, "invalid_request_error"),
+    ]:
+        with closing(http.client.HTTPConnection(place, timeout=60)) as connection:
+            connection.request("POST", path, headers={"X-Turnfold-Token": TOKEN} | headers)
+            reply = connection.getresponse()
+            body = json.load(reply)
+        assert (reply.status, body.get("type"), body["error"]["type"]) == (status, outer, inner)
+        assert body["error"]["message"].startswith("turnfold: ")
 
 
 def test_a_browser_is_sent_to_sign_in_and_gets_a_cookie_that_is_not_the_token(guarded):

@@ -46,6 +46,7 @@ def create_app(
     app.state.token = token
     app.add_middleware(Guard, token=token, loopback=is_loopback(host))
     app.add_exception_handler(TurnfoldError, _refused)
+    app.add_exception_handler(404, _no_route)
     app.add_exception_handler(RequestValidationError, _malformed)
     if upstream is not None:  # first, so that its requests are not matched against every route
         limits: dict[str, Any] = {"budget": budget, "window": window, "reserve": reserve}
@@ -70,9 +71,15 @@ def _checked_token(token: str | None, host: str) -> str | None:
 
 
 async def _refused(request: Request, error: Exception) -> Response:
-    return refusal(status_of(cast(TurnfoldError, error)), str(error))
+    return refusal(request, status_of(cast(TurnfoldError, error)), str(error))
+
+
+async def _no_route(request: Request, error: Exception) -> Response:
+    advice = "/openapi.json lists the API. The proxy is under /v1, with --upstream."
+    return refusal(request, 404, f"There is no such route. {advice}")
 
 
 async def _malformed(request: Request, error: Exception) -> Response:
     faults = cast(RequestValidationError, error).errors()
-    return refusal(422, "; ".join(f"{fault['loc'][-1]}: {fault['msg']}" for fault in faults))
+    detail = "; ".join(f"{fault['loc'][-1]}: {fault['msg']}" for fault in faults)
+    return refusal(request, 422, detail)

@@ -10,7 +10,7 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from turnfold.server import cookie
-from turnfold.server.replies import refusal
+from turnfold.server.replies import is_proxied, refusal
 
 HEALTH = "/healthz"
 SIGN_IN = "/sign-in"
@@ -51,9 +51,9 @@ class Guard:
         if not self._loopback:
             return None
         if not _loopback_port(request.headers.get("host", "")):
-            return refusal(403, "This server answers only to localhost, and the Host is foreign.")
+            return refusal(request, 403, "The Host is foreign. Call this server as localhost.")
         if "origin" in request.headers and not _is_own_origin(request):
-            return refusal(403, "This server does not answer pages from another Origin.")
+            return refusal(request, 403, "This server does not answer pages from another Origin.")
         return None
 
     def _unknown(self, request: HTTPConnection) -> Response | None:
@@ -62,7 +62,7 @@ class Guard:
         if not token or path in (HEALTH, SIGN_IN):
             return None
         scheme, _, bearer = headers.get("authorization", "").partition(" ")
-        proxied = path.startswith("/v1/")  # where Authorization holds the provider's key
+        proxied = is_proxied(request)  # where Authorization holds the provider's key
         if cookie.is_token(headers.get(TOKEN_HEADER, ""), token) or (
             not proxied and scheme.lower() == "bearer" and cookie.is_token(bearer.strip(), token)
         ):
@@ -70,14 +70,14 @@ class Guard:
         if cookie.is_signed_in(request, token):
             if method in ("GET", "HEAD") or _is_own_origin(request):
                 return None
-            return refusal(403, "A change made with the sign-in cookie needs this server's Origin.")
+            return refusal(request, 403, "With the cookie, a change needs this server's Origin.")
         is_page = not proxied and not path.startswith("/api/")
         if is_page and method == "GET" and "text/html" in headers.get("accept", ""):
             target = request.scope["raw_path"] + b"?" + request.scope["query_string"]
             return RedirectResponse(f"{SIGN_IN}?next={quote(target.rstrip(b'?'), safe='')}", 303)
         ways = TOKEN_HEADER if proxied else f"Authorization: Bearer, or as {TOKEN_HEADER}"
         detail = f"The token is missing or wrong. Send the server's TURNFOLD_TOKEN as {ways}."
-        return refusal(401, detail, {"WWW-Authenticate": "Bearer"})
+        return refusal(request, 401, detail)
 
 
 def _loopback_port(authority: str) -> str | None:
@@ -97,7 +97,9 @@ def _is_own_origin(request: HTTPConnection) -> bool:
 
 def _too_large(request: HTTPConnection, limit: int) -> Response | None:
     length = request.headers.get("content-length", "")
-    return refusal(413, _over(limit)) if length.isdecimal() and int(length) > limit else None
+    if length.isdecimal() and int(length) > limit:
+        return refusal(request, 413, _over(limit))
+    return None
 
 
 def _limited(receive: Receive, limit: int) -> Receive:

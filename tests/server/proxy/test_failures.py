@@ -137,8 +137,7 @@ def test_a_refusal_that_no_fold_cures_reaches_the_client_and_lowers_nothing(prox
 
 
 def test_a_request_that_cannot_be_used_is_a_400_that_says_why_and_stores_nothing(proxied):
-    proxy = proxied(budget=400)
-    rules = {"role": "system", "content": "rule " * 500}
+    proxy = proxied()
     for format in FORMATS:
         for body in (b"{", b"[]", b"\xff", b"[" * 100_000):
             response = proxy.http.post(f"/v1/{PATHS[format]}", content=body)
@@ -150,7 +149,6 @@ def test_a_request_that_cannot_be_used_is_a_400_that_says_why_and_stores_nothing
                 ([*HI, {"role": "robot", "content": "x"}, *HI], {}, "[1].role"),
                 ([*HI, None], {}, "[1]"),
                 (HI, {"tools": [{"type": "function", "function": {}}]}, "tools[0]"),
-                ([rules, *HI], {}, "Raise it to at least"),
             ]:
                 response = proxy.post(format, turns, headers=headers, **fields)
                 assert_shaped(response, format, 400, words)
@@ -158,3 +156,12 @@ def test_a_request_that_cannot_be_used_is_a_400_that_says_why_and_stores_nothing
     assert_shaped(response, "openai", 400, "at most 383")
     assert not proxy.provider.requests
     assert not proxy.histories()
+
+
+def test_a_budget_that_is_too_small_is_a_400_and_retries_join_one_conversation(proxied):
+    proxy = proxied(budget=400)
+    for format in FORMATS:
+        response = proxy.post(format, [{"role": "system", "content": "rule " * 500}, *HI])
+        assert_shaped(response, format, 400, "Raise it to at least")
+    assert not proxy.provider.requests
+    assert proxy.histories() == [["Hi"]]

@@ -69,15 +69,48 @@ def test_a_request_for_several_choices_is_offered_no_tools(proxied):
     assert proxy.sent.tools == ["read"]
 
 
+@pytest.mark.parametrize(
+    "words",
+    [
+        "registry.ollama.ai/library/gemma3:1b does not support tools",
+        "json mode cannot be combined with tool/function calling",
+        "Function calling with a response mime type: 'application/json' is unsupported",
+    ],
+)
 def test_a_model_that_takes_no_tools_is_asked_again_without_them_and_not_offered_them_again(
-    proxied,
+    proxied, words
 ):
-    refusal = Failure(400, "registry.ollama.ai/library/gemma3:1b does not support tools")
+    refusal = Failure(400, words)
     proxy = proxied(lambda request: refusal if request.tools else "Hello.")
 
     assert proxy.post("openai", HI).status_code == 200
     assert proxy.post("openai", [{"role": "user", "content": "Other"}]).status_code == 200
     assert [bool(request.tools) for request in proxy.provider.requests] == [True, False, False]
+
+
+@streamed_and_not
+def test_reasoning_that_led_to_a_hidden_call_is_left_out_of_a_copied_history(proxied, stream):
+    read = Call("read", {"path": "a"})
+    proxy = proxied(
+        [
+            Reply(calls=[SEARCH], thinking="Search first."),
+            Reply(calls=[SEARCH, read], thinking="Now both."),
+            Reply(calls=[read], thinking="Once more."),
+        ]
+    )
+    first = proxy.agent("responses", stream=stream)
+    first.answer(first.say("Find the heron.").calls, lambda _: "the file")
+    first.answer(first.ask().calls, lambda _: "the file again")
+    copy = proxy.agent("responses", stream=stream, key="sk-rotated")
+    copy.turns = first.turns
+
+    copy.ask()
+    before = proxy.sent
+    copy.say("Thanks.")
+
+    assert len(proxy.provider.refusals) == 2
+    assert extends(proxy.sent.body, before.body)
+    assert [item.get("type") for item in before.turns].count("reasoning") == 1
 
 
 @pytest.mark.parametrize("beside", [False, True])

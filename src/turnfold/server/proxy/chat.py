@@ -116,7 +116,8 @@ class Chat(Route):
             delta.pop("role", None)  # clients join it to the one that they have
         for key in _TEXTS:
             if delta.get(key) and isinstance(delta[key], str):
-                delta[key] = _BETWEEN * (key in self._said_before) + delta[key]
+                if key in self._said_before:
+                    delta[key] = _BETWEEN + delta[key]
                 self._said_before.discard(key)
                 self._said.add(key)
         return choice | {"delta": delta}

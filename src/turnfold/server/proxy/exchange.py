@@ -20,18 +20,17 @@ from turnfold.server.proxy.chat import Chat
 from turnfold.server.proxy.messages import Messages
 from turnfold.server.proxy.recognising import Recogniser, caller_of, given_name
 from turnfold.server.proxy.responses import Responses
-from turnfold.server.proxy.route import Route, error_body, fields
+from turnfold.server.proxy.route import Route, fields
 from turnfold.server.proxy.upstream import (
     Headers,
     Upstream,
     UpstreamFailed,
-    is_anthropic,
     is_stream,
     returned_headers,
 )
 from turnfold.server.proxy.wire import Event, events_in
 from turnfold.server.proxy.work import Lessons, Work
-from turnfold.server.replies import status_of
+from turnfold.server.replies import provider_error, status_of
 
 _ROUTES: dict[str, type[Route]] = {
     "/v1/chat/completions": Chat,
@@ -190,7 +189,7 @@ class Exchange(Response):
             return await self._end([])
 
     async def _fail(self, status: int, message: str) -> None:
-        body = error_body(status, message, anthropic=is_anthropic(self._request))
+        body = provider_error(self._request, status, message)
         if not self._began:
             await self._answer(status, _JSON, wire.encode(body))
         elif self._is_stream:
@@ -198,8 +197,9 @@ class Exchange(Response):
         # Any other body is left unfinished, which the server tells the client by closing.
 
     async def _answer(self, status: int, headers: Headers, body: bytes) -> None:
-        sized = status not in (204, 304) and self._request.method != "HEAD"
-        await self._start(status, headers + [(b"content-length", b"%d" % len(body))] * sized)
+        if status not in (204, 304) and self._request.method != "HEAD":
+            headers = [*headers, (b"content-length", b"%d" % len(body))]
+        await self._start(status, headers)
         self._turn.end()
         await self._send({"type": "http.response.body", "body": body})
 

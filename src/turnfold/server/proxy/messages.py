@@ -6,7 +6,7 @@ from turnfold.conversation.prompt import Prompt
 from turnfold.formats.plain import safe
 from turnfold.formats.reading import read
 from turnfold.messages import Json
-from turnfold.server.proxy.route import Route, fields, objects, turns_in
+from turnfold.server.proxy.route import Route, fields, objects, turns_in, with_system
 from turnfold.server.proxy.wire import Event
 
 
@@ -32,7 +32,7 @@ class Messages(Route):
             (last,) = read(turns[-1], f"messages[{len(turns) - 1}]", self.format)
             if last.parts and not last.tool_calls:
                 *turns, self._begun = turns
-        return [{"role": "system", "content": rules}] * bool(rules) + turns
+        return with_system(rules, turns)
 
     def request(self, prompt: Prompt) -> Json:
         # Inside a string the closing quote would be escaped, so these are keys and values.

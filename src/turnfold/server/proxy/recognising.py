@@ -22,7 +22,7 @@ from turnfold.conversation.context import engine_of, log_of
 from turnfold.conversation.conversation import Conversation
 from turnfold.conversation.syncing import Difference, essence
 from turnfold.errors import LONGEST_NAME, InvalidInput, NotFound, check_name
-from turnfold.formats.reading import read
+from turnfold.formats.reading import read, read_all
 from turnfold.messages import OWN_TOOLS, Format, Message
 from turnfold.server.opened import Opened
 from turnfold.state.history import forwards, message_of
@@ -100,16 +100,20 @@ class Recogniser:
     def turn(self) -> Turn:
         return Turn(self._taken)
 
-    def open(self, name: str, model: object) -> Conversation:
+    def open(self, name: str, model: object, history: list[Any], format: Format) -> Conversation:
         """The conversation, with the proxy's settings and the request's model."""
         try:
             named = check_name(model, "model")
         except InvalidInput:
             named = None
-        conversation = self._opened.open(name)
-        if self._models.get(conversation, "") != named:
-            conversation = self._opened.open(name, model=named, **self._settings)
-            self._models[conversation] = named
+        try:
+            conversation = self._opened.existing(name)
+            if self._models.get(conversation, "") == named:
+                return conversation
+        except NotFound:
+            read_all(history, format)  # a malformed request must not leave an empty one behind
+        conversation = self._opened.open(name, model=named, **self._settings)
+        self._models[conversation] = named
         return conversation
 
     def recognise(self, history: list[Any], format: Format, caller: str, turn: Turn) -> _Found:

@@ -1,12 +1,20 @@
 """/v1/responses."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
 from turnfold.conversation.prompt import Prompt
 from turnfold.messages import Json, Message, text_of
 from turnfold.server.proxy.chat import with_implicit_caching
-from turnfold.server.proxy.route import Route, fields, objects, turns_in, without_blank_system
+from turnfold.server.proxy.route import (
+    Route,
+    fields,
+    objects,
+    turns_in,
+    with_system,
+    without_blank_system,
+)
 from turnfold.server.proxy.wire import Event, encode
 
 _PROVIDERS_STATE = ("previous_response_id", "conversation", "prompt", "background")
@@ -36,8 +44,7 @@ class Responses(Route):
         )
 
     def history(self) -> list[Any]:
-        rules = self.body.get("instructions")
-        return [{"role": "system", "content": rules}] * bool(rules) + turns_in(self._input, "input")
+        return with_system(self.body.get("instructions"), turns_in(self._input, "input"))
 
     @property
     def _input(self) -> Any:
@@ -48,7 +55,11 @@ class Responses(Route):
         request = with_implicit_caching(self.body) | prompt.to_responses()
         items = request["input"]
         items = items[1:] if self.body.get("instructions") else without_blank_system(items)
-        return request | {"input": items}
+        return request | {"input": _without(self.orphans, items) if self.orphans else items}
+
+    def orphan_in(self, error: str) -> str | None:
+        named = re.search(r"\brs_\w+", error) if "follow" in error else None
+        return named[0] if named else None
 
     def as_recorded(self, reply: Json) -> Json | None:
         whole = reply.get("status") in (None, "completed", "incomplete")
@@ -131,3 +142,18 @@ class Responses(Route):
 
     def _is_own(self, item: Json) -> bool:
         return item.get("type") == "function_call" and self.is_own(item.get("name"))
+
+
+def _without(orphans: frozenset[str], items: list[Json]) -> list[Json]:
+    """Without that reasoning, and without the ids that tie what follows to it."""
+    kept, detached = [], False
+    for item in items:
+        kind = item.get("type")
+        if kind == "reasoning":
+            detached = str(item.get("id")) in orphans
+            if detached:
+                continue
+        elif detached and kind in ("message", "function_call", "custom_tool_call"):
+            item = {key: value for key, value in item.items() if key != "id"}
+        kept.append(item)
+    return kept

@@ -21,6 +21,8 @@ class Route:
         self.raw = raw
         self.own: frozenset[str] = frozenset()
         """The tools that the proxy answers, and whose calls the client must not see."""
+        self.orphans: frozenset[str] = frozenset()
+        """The ids of reasoning that led to such calls, in a history that lacks the calls."""
         self.rounds: list[Json] = []
         """The rounds before the one in hand."""
         self.held: list[Event] = []
@@ -45,6 +47,10 @@ class Route:
     def request(self, prompt: Prompt) -> Json:
         """The client's request, with the prompt in place of its history."""
         raise NotImplementedError
+
+    def orphan_in(self, error: str) -> str | None:
+        """The id of the reasoning that the upstream refused for want of what it led to."""
+        return None
 
     def as_recorded(self, reply: Json) -> Json | None:
         """What to append for a whole response; None if it is no reply after all."""
@@ -103,15 +109,6 @@ def turns_in(value: Any, field: str) -> list[Any]:
     return turns
 
 
-def error_body(status: int, message: str, *, anthropic: bool) -> Json:
-    fault = "api_error" if anthropic else "server_error"
-    kind = fault if status >= 500 else "invalid_request_error"
-    error = {"type": kind, "message": f"turnfold: {message}"}
-    if anthropic:
-        return {"type": "error", "error": error}
-    return {"error": {**error, "param": None, "code": None}}
-
-
 def objects(value: Any) -> list[Json]:
     """The objects of what should be a list of them."""
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
@@ -119,6 +116,10 @@ def objects(value: Any) -> list[Json]:
 
 def fields(value: Any) -> Json:
     return value if isinstance(value, dict) else {}
+
+
+def with_system(rules: Any, turns: list[Any]) -> list[Any]:
+    return [{"role": "system", "content": rules}, *turns] if rules else turns
 
 
 def without_blank_system(turns: list[Json]) -> list[Json]:

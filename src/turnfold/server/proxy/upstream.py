@@ -11,6 +11,7 @@ import httpx2
 from starlette.requests import Request
 
 from turnfold.errors import InvalidInput, NotFound
+from turnfold.server.replies import is_anthropic
 
 SILENCE_SECONDS = 600
 CONNECT_SECONDS = 10
@@ -33,11 +34,6 @@ class UpstreamFailed(Exception):
     def __init__(self, message: str, status: int = 502) -> None:
         super().__init__(message)
         self.status = status
-
-
-def is_anthropic(request: Request) -> bool:
-    path: str = request.scope["path"]
-    return "anthropic-version" in request.headers or path.startswith("/v1/messages")
 
 
 class Upstream:

@@ -9,7 +9,7 @@ from typing import Any
 from turnfold.conversation.context import engine_of, log_of
 from turnfold.conversation.conversation import Conversation
 from turnfold.conversation.syncing import Difference
-from turnfold.errors import BudgetTooSmall, InvalidInput
+from turnfold.errors import BudgetTooSmall
 from turnfold.formats.reading import read_all
 from turnfold.messages import Json
 from turnfold.server.proxy import wire
@@ -22,10 +22,7 @@ MOST_REFOLDS = 6
 MOST_LESSONS = 1_024
 
 _REPLY_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
-_TAKES_NO_TOOLS = re.compile(
-    r"(?i)not support (tool|function)|(tool|function)[\w -]{0,12} not supported|support tool use"
-    r"|enable-auto-tool-choice|requires --jinja"
-)
+_ABOUT_TOOLS = re.compile(r"(?i)\btool|function.call|--jinja")
 
 
 class Lessons:
@@ -69,22 +66,23 @@ class Work:
         difference = None
         if not name:
             name, difference = recogniser.recognise(history, route.format, self._caller, turn)
-        conversation = self._conversation = recogniser.open(name, route.body.get("model"))
+        conversation = recogniser.open(name, route.body.get("model"), history, route.format)
+        self._conversation = conversation
         if route.has_one_reply and (self._theirs or not self._lessons.get("tools", *self._model)):
             taken = [_name_of(tool) for tool in self._theirs]
             self._own = [tool for tool in conversation.tools() if _name_of(tool) not in taken]
         route.own = frozenset(map(_name_of, self._own))
-        try:
-            with log_of(conversation).writing():
-                self._sync(history, difference)
-                if (limit := self._lessons.get(*self._limit)) and limit < conversation.budget:
-                    engine_of(conversation).recorder.limit(limit)
-                self._budget_before = conversation.budget
-                self._prepare()
-        except (InvalidInput, BudgetTooSmall):
-            if not conversation.prompt_count and not conversation.messages:
-                conversation.delete()
-            raise
+        route.orphans = self._lessons.get("orphans", name) or frozenset()
+        with log_of(conversation).writing():
+            self._sync(history, difference)
+            if (limit := self._lessons.get(*self._limit)) and limit < conversation.budget:
+                engine_of(conversation).recorder.limit(limit)
+            self._budget_before = conversation.budget
+            try:
+                return self._prepare()
+            except BudgetTooSmall as error:
+                too_small = error  # the history stays recorded, so that a retry finds it
+        raise too_small
 
     def replied(self, reply: Json, recorded: Json) -> bool:
         """Record a round and answer our own calls in it. Returns whether another is due."""
@@ -111,22 +109,28 @@ class Work:
 
     def refused(self, status: int, body: bytes) -> bool:
         """Learn from an error. Returns whether another prompt is worth trying."""
-        conversation, text = self._conversation, body[:20_000].decode("utf-8", "replace")
+        conversation, route = self._conversation, self._route
+        text = body[:20_000].decode("utf-8", "replace")
         with log_of(conversation).writing():
-            if self._own and not self._theirs and _TAKES_NO_TOOLS.search(text):
-                self._own, self._took_no_tools = [], True
-                self._prepare()
-                return True
             if conversation.overflowed(SimpleNamespace(status_code=status, body=text)):
                 # A 413 is about bytes, and says nothing of the next conversation's tokens.
                 self._refolds, self._was_too_long = self._refolds + 1, status != 413
-                if self._refolds <= MOST_REFOLDS and self._shrinks():
+                if self._refolds <= MOST_REFOLDS and self._changes():
                     return True
                 # A shorter prompt was not the cure, so later requests keep their room.
                 engine_of(conversation).recorder.limit(self._budget_before)
-        return False
+                return False
+            if orphan := route.orphan_in(text):
+                route.orphans |= {orphan}
+                self._lessons.learn(route.orphans, "orphans", conversation.name)
+            elif self._own and not self._theirs and _ABOUT_TOOLS.search(text):
+                self._own, self._took_no_tools = [], True
+            else:
+                return False
+            return self._changes()
 
-    def _shrinks(self) -> bool:
+    def _changes(self) -> bool:
+        """Prepare the request again. Returns whether it differs from the one that was refused."""
         refused = self.body
         try:
             self._prepare()

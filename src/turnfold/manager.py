@@ -9,8 +9,8 @@ from turnfold.conversation import carrying
 from turnfold.conversation.context import log_of
 from turnfold.conversation.conversation import Conversation, open
 from turnfold.messages import Json
+from turnfold.state.converting import fingerprint
 from turnfold.state.loops import Loops, Verdict
-from turnfold.state.loops.signs import digest
 from turnfold.state.plan import Goal, Plan, Subtask
 from turnfold.state.plan.guarded import GuardedDict, GuardedList, refuse
 from turnfold.state.plan.plan import goal_text
@@ -179,4 +179,4 @@ class State:
 def _name_for(goal: str) -> str:
     """Readable, and different for goals that differ anywhere but in their spacing."""
     words = "-".join(re.findall(r"[^\W_]+", goal[:400].lower()))[:40].strip("-")
-    return f"{words or 'goal'}-{digest(*goal.split())[:8]}"
+    return f"{words or 'goal'}-{fingerprint(*goal.split())[:8]}"

@@ -108,6 +108,11 @@ def test_a_pending_result_is_blocked_at_the_tenth(agent, result):
     assert agent.run([("job", {}, result)] * 10) == ["ok"] * 9 + ["block"]
 
 
+@pytest.mark.parametrize("result", ["ETA {} minutes", "About {} seconds left"])
+def test_a_countdown_has_the_polls_limit(agent, result):
+    assert agent.first_block(("job", {}, result.format(20 - n)) for n in range(12)) == 10
+
+
 def test_sleeping_between_polls_has_the_polls_limit(agent):
     assert agent.run([("sleep", {"seconds": 5}, ""), WAIT] * 10) == ["ok"] * 19 + ["block"]
 

@@ -187,7 +187,7 @@ def test_a_value_that_holds_itself_is_refused_on_disk_and_shown_in_memory(store)
     loop += [loop, loop]
     with pytest.raises(turnfold.InvalidInput, match="holds itself"):
         turnfold.open(store=store).values.add("k", loop)
-    assert as_json(loop) == ["…", "…"]
+    assert as_json(loop).startswith("[[[")
 
 
 def test_concurrent_writers_lose_nothing(store):

@@ -207,6 +207,17 @@ def test_a_failed_result_gets_advice_once_and_recovery_is_counted(conversation, 
     assert "notice" not in conversation.messages[2].content
 
 
+@pytest.mark.parametrize(
+    "result",
+    ["Killed\nexit code 137", '{"exit_code": 1}', '{"ok": false, "error": "bad value"}'],
+)
+def test_a_call_that_fails_without_a_traceback_is_no_recovery(conversation, sales, result):
+    step(conversation, "open('/nowhere/sales.csv')")
+    conversation.assistant("", [{"name": "shell", "arguments": {"command": f"sort {sales}"}}])
+    conversation.tool(result)
+    assert conversation.workspace.get_summary()["recovered"] == 0
+
+
 def test_a_traceback_that_is_not_flagged_as_an_error_gets_advice(conversation, sales):
     conversation.assistant("", [{"name": "python", "arguments": {}}])
     conversation.tool("".join(traceback.format_exception(raised("open('Sales.csv')"))))

@@ -1,7 +1,8 @@
 """Loop detection.
 
-`signs` reads one call or result, and `watch` finds the patterns in a stream of them. `detector`
-is the public face: on its own, or in `watched`, over a context's log.
+`calls` and `results` read one step. `watch` follows a stream of them on a `trail`, looks for
+`patterns` with as much `patience` as each tool is given, and keeps a `tally` of what it found.
+`detector` is the public face: on its own, or in `watched`, over a context's log.
 """
 
 from turnfold.state.loops.detector import LoopDetector

@@ -9,10 +9,11 @@ from turnfold.errors import InvalidInput
 from turnfold.events.log import Event
 from turnfold.formats.reading import name_parts, read, with_ids
 from turnfold.messages import Json, Message
-from turnfold.state.loops import signs
+from turnfold.state.converting import as_text
+from turnfold.state.loops.calls import read_call
 from turnfold.state.loops.events import Acted, Lifted, LimitsSet
 from turnfold.state.loops.limits import Thresholds, checked
-from turnfold.state.loops.trail import Block, Loop, Place, Verdict
+from turnfold.state.loops.trail import Block, Loop, Place, Trail, Verdict
 from turnfold.state.loops.watch import Watch
 
 
@@ -43,9 +44,10 @@ class Detector:
         self, name: str, args: Any = None, result: Any = "", error_msg: Any = ""
     ) -> bool:
         """Record a call and its result without messages. False means that the call is blocked."""
-        output = "" if result is None else signs.as_text(result, "The result")
-        error = f"{type(error_msg).__name__}: " if isinstance(error_msg, BaseException) else ""
-        error += str(error_msg or "")
+        output = "" if result is None else as_text(result, "The result")
+        if isinstance(error_msg, BaseException):
+            error_msg = f"{type(error_msg).__name__}: {error_msg}"
+        error = as_text(str(error_msg or ""), "The error")
         acted = Acted(self._context, _tool(name), _arguments(args), output, error)
         with self._watching(write=True) as watch:
             self._tell(acted)
@@ -58,7 +60,7 @@ class Detector:
         """
         if name is not None or args is not None:
             name = _tool(name)
-        key = None if args is None else signs.read_call(name or "", _arguments(args))[0]
+        key = None if args is None else read_call(name or "", _arguments(args)).key
         with self._watching(write=True) as watch:
             calls = [block.call for block in watch.trail.blocks.values()]
             named = [call for call in calls if name in (None, call.name, call.key, call.label)]
@@ -71,7 +73,7 @@ class Detector:
         tool = "" if tool is None else _tool(tool)
         wanted = checked(thresholds, tool)
         with self._watching(write=True) as watch:
-            now = watch.chosen.get(tool, {})
+            now = watch.patience.chosen.get(tool, {})
             if changed := {name: value for name, value in wanted.items() if now.get(name) != value}:
                 self._tell(LimitsSet(tool, changed))
 
@@ -79,11 +81,11 @@ class Detector:
         """The newest loops, how often each action took part in one, and the blocks in force."""
         with self._watching() as watch:
             return {
-                "loops": [_loop_data(loop) for loop in watch.loops],
-                "loop_counts": dict(watch.counts),
+                "loops": [_loop_data(loop) for loop in watch.tally.loops],
+                "loop_counts": dict(watch.tally.counts),
                 "blocked_actions": [_block_data(block) for block in watch.trail.blocks.values()],
-                "total_loops": watch.total,
-                "wasted_calls": watch.wasted,
+                "total_loops": watch.tally.total,
+                "wasted_calls": watch.tally.wasted,
             }
 
 
@@ -102,11 +104,7 @@ class LoopDetector(Detector):
         with self._watching() as watch:
             self._heard += 1
             for index, each in enumerate(messages):
-                calls = watch.trail.open.items()
-                waiting = (
-                    (i, made[0].name) for i, made in calls if made[0].turn == watch.trail.turn
-                )
-                ids = name_parts(each, f"{self._heard}_{index}", waiting)
+                ids = name_parts(each, f"{self._heard}_{index}", _waiting(watch.trail))
                 watch.hear(with_ids(each, ids), Place(self._heard, each.ref))
             return watch.trail.verdict
 
@@ -116,8 +114,16 @@ class LoopDetector(Detector):
             yield self._watch
 
     def _tell(self, event: Event) -> None:
-        self._heard += isinstance(event, Acted)
+        if isinstance(event, Acted):
+            self._heard += 1
         self._watch.take(event, Place(self._heard))
+
+
+def _waiting(trail: Trail) -> Iterator[tuple[str, str]]:
+    """The id and the name of each unanswered call of the newest turn."""
+    for call_id, calls in trail.open.items():
+        if calls[0].turn == trail.turn:
+            yield call_id, calls[0].name
 
 
 def _tool(name: object) -> str:
@@ -127,7 +133,7 @@ def _tool(name: object) -> str:
 
 
 def _arguments(args: Any) -> str:
-    return "{}" if args is None else signs.as_text(args, "The arguments")
+    return "{}" if args is None else as_text(args, "The arguments")
 
 
 def _loop_data(loop: Loop) -> Json:

@@ -3,7 +3,6 @@
 from typing import TypedDict
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from turnfold.errors import InvalidInput
 
@@ -37,19 +36,6 @@ class Limits(Struct, frozen=True):
     errors: int = 5
     revisits: int = 4
     failures: int = 2
-
-
-_DEFAULTS = Limits()
-
-
-def limits_of(chosen: dict[str, Chosen], tool: str) -> Limits:
-    """`chosen` has what was set for each tool, and under "" for all of them."""
-    if not chosen:
-        return _DEFAULTS
-    own = chosen.get(tool, {}) if tool else {}
-    # A number given for one tool holds for it even while its results say that they are pending.
-    implied = {"poll_repeats": own["repeats"]} if "repeats" in own else {}
-    return replace(_DEFAULTS, **(chosen.get("", {}) | implied | own))
 
 
 def checked(thresholds: Thresholds, tool: str) -> Chosen:

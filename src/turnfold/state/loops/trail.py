@@ -1,13 +1,17 @@
 """What loop detection remembers, and what it concludes."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct, field
 
 from turnfold.state.loops import wording
+from turnfold.state.loops.calls import Call
 from turnfold.state.loops.limits import LONGEST_CYCLE
 
 Level = Literal["ok", "warn", "block"]
+
+MOST_KEPT = 100
+"""Of loops, blocks, counts, earned limits and unanswered calls, the newest are kept."""
 
 
 class Verdict(Struct, frozen=True):
@@ -27,16 +31,6 @@ OK = Verdict()
 class Place(Struct, frozen=True, array_like=True):
     seq: int = 0
     ref: str = ""
-
-
-class Call(Struct, array_like=True):
-    name: str
-    key: str
-    label: str
-    looks: bool
-    scripted: bool
-    """Whether it runs commands, which may change things even though it fails."""
-    turn: int = 0
 
 
 class Step(Struct, array_like=True):
@@ -82,6 +76,7 @@ class Trail(Struct):
     """What the latest calls add up to. A rewind rebuilds it."""
 
     open: dict[str, list[Call]] = {}
+    """The unanswered calls by id, which some servers give to several in one turn."""
     turn: int = 0
     in_turn: bool = False
     recent: list[Step] = []
@@ -99,8 +94,21 @@ class Trail(Struct):
     told: int = 0
     """When `warning` was last worth telling."""
     calm: int = 0
+    """How many steps have gone by since `warning` last applied."""
     verdict: Verdict = OK
 
     def start_over(self) -> None:
-        self.recent, self.runs, self.revisits = [], [0] * LONGEST_CYCLE, 0
-        self.warning, self.verdict = None, OK
+        """What comes next continues no earlier pattern. Blocks stay."""
+        self.seen = {}
+        self.recent = []
+        self.runs = [0] * LONGEST_CYCLE
+        self.revisits = 0
+        self.warning = None
+        self.verdict = OK
+
+
+def trim(newest_last: dict[str, Any], most: int = MOST_KEPT) -> None:
+    """Drop the oldest entries, a batch at a time so that it costs little a call."""
+    if len(newest_last) > most + most // 4:
+        for key in list(newest_last)[:-most]:
+            del newest_last[key]

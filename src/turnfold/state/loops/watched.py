@@ -1,9 +1,11 @@
 """Loop detection over a context's log, and its part in prompts and in dispatch."""
 
+import copy
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
+from typing import ClassVar
 
 from msgspec import field
 
@@ -23,6 +25,8 @@ REPLAYED = 120
 
 
 class Watched(View):
+    version: ClassVar[int] = 2
+
     watch: Watch = field(default_factory=Watch)
     earlier: list[Span] = []
     since: int = 0
@@ -69,7 +73,7 @@ class Watched(View):
         for topic, key in [("action", self.key), *(("loops", key) for key in sorted(keys))]:
             newest = log.read(topic, key, after=floor, upto=record.seq, reverse=True)
             streams.append(list(islice(newest, REPLAYED))[::-1])
-        fresh = Watch(self.watch.chosen, dict(self.watch.earned))
+        fresh = Watch(copy.deepcopy(self.watch.patience))
         fresh.trail.blocks = {k: b for k, b in self.watch.trail.blocks.items() if b.at.seq < floor}
         for past in heapq.merge(*streams, key=lambda past: past.seq):
             if not isinstance(past.event, LimitsSet):

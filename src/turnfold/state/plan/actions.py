@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from turnfold.events.log import Log, Record
 from turnfold.messages import Json, ToolCall, arguments_of, text_of
+from turnfold.state.failing import error_of
 from turnfold.state.history import History, message_of
-from turnfold.state.loops import signs
 from turnfold.state.loops.events import Acted
 from turnfold.state.plan.tree import Stint
 from turnfold.text import shorten
@@ -96,8 +96,9 @@ def _calls(record: Record) -> list[ToolCall]:
 
 def _error(text: str, flagged: bool) -> str:
     """Only a plain failure counts here: the result is shown in any case."""
-    named = signs.error_of(text, flagged, looks=True)
-    return named[0] if named else shorten(text, 160) or "failed" if flagged else ""
+    if named := error_of(text, flagged):
+        return named[0]
+    return (shorten(text, 160) or "failed") if flagged else ""
 
 
 def _args(call: ToolCall) -> Any:

@@ -9,7 +9,8 @@ from turnfold.errors import InvalidInput, NotFound
 from turnfold.events.log import Log
 from turnfold.formats.plain import MAX_CHARACTERS
 from turnfold.messages import Json
-from turnfold.state.loops import Loops, Watched, signs
+from turnfold.state.converting import as_text
+from turnfold.state.loops import Loops, Watched
 from turnfold.state.loops.events import Progressed, Restarted
 from turnfold.state.plan import compact
 from turnfold.state.plan.describing import describe
@@ -169,7 +170,7 @@ class Plan:
         """Record checks of the real world. They merge with earlier ones; None removes one."""
         if not isinstance(probes, Mapping):
             raise InvalidInput(f"Probes must be a dict of names, not {type(probes).__name__}.")
-        given = json.loads(signs.as_text(probes, "The probes"))
+        given = json.loads(as_text(probes, "The probes"))
         for name in given:
             described(name, "A probe's name", 1_000)
         with self._log.writing():
@@ -275,4 +276,4 @@ class Plan:
 
 
 def _reason(reason: object) -> str:
-    return "" if reason is None else signs.as_text(str(reason), "The reason")
+    return "" if reason is None else as_text(str(reason), "The reason")

@@ -6,7 +6,6 @@ from turnfold.errors import InvalidInput, NotFound
 from turnfold.events.log import Log
 from turnfold.state.loops import Watched
 from turnfold.state.loops.events import Escalated, Progressed
-from turnfold.state.loops.limits import limits_of
 from turnfold.state.plan.drafting import LONGEST_ID, Names, described
 from turnfold.state.plan.events import Hold, Left, Marked, Released, Started, Status
 from turnfold.state.plan.nodes import Link, Subtask
@@ -84,7 +83,7 @@ class Work:
         node = self._to_mark() if subtask is None else self.find(subtask)
         if node is None or node.status == ("completed" if success else "blocked"):
             return
-        allowed = limits_of(self._log.view(Watched, self._context).watch.chosen, "").failures
+        allowed = self._log.view(Watched, self._context).watch.patience.limits().failures
         failed: Status = "blocked" if node.failures + 1 >= allowed else "failed"
         own = node is self.active()
         self._log.emit(Marked(node.number, "completed" if success else failed, reason))

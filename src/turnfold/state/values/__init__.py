@@ -5,7 +5,6 @@ sees.
 """
 
 from turnfold.state.values.source import ValueSource
-from turnfold.state.values.stored import as_json
-from turnfold.state.values.values import TimedValue, Values, storable
+from turnfold.state.values.values import TimedValue, Values, as_json, storable
 
 __all__ = ["TimedValue", "ValueSource", "Values", "as_json", "storable"]

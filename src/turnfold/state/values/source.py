@@ -9,8 +9,7 @@ from turnfold.events.log import Log, Record
 from turnfold.events.sources import Section, Source
 from turnfold.messages import Json
 from turnfold.state.values.events import Added, Choices, Hidden, Shown
-from turnfold.state.values.stored import as_json
-from turnfold.state.values.values import append, latest, value_of
+from turnfold.state.values.values import append, as_json, latest, value_of
 from turnfold.text import shorten
 from turnfold.tokens import o200k
 

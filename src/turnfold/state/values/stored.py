@@ -10,9 +10,7 @@ from datetime import date, datetime, time, timedelta, timezone
 from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from turnfold.text import safe_text, shorten
-
-DEEPEST = 100
+from turnfold.formats.plain import MAX_DEPTH
 
 _COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 
@@ -40,8 +38,8 @@ def pack(value: Any, depth: int = 0) -> Any:
         return ["timedelta", value.days, value.seconds, value.microseconds]
     if kind is not dict and kind not in _COLLECTIONS.values():
         raise Unstorable(kind.__qualname__)
-    if depth >= DEEPEST:
-        raise Unstorable(f"{kind.__name__} that holds itself or is nested over {DEEPEST} deep")
+    if depth >= MAX_DEPTH:
+        raise Unstorable(f"{kind.__name__}, which holds itself or is nested over {MAX_DEPTH} deep")
     items = (item for pair in value.items() for item in pair) if kind is dict else value
     return [kind.__name__, *(pack(item, depth + 1) for item in items)]
 
@@ -80,35 +78,3 @@ def _in_zone(moment: datetime | time, fold: int, zone: str | None, name: str | N
     if offset is not None and name and name != moment.tzname():
         return moment.replace(tzinfo=timezone(offset, name))
     return moment
-
-
-def as_json(value: Any, _within: tuple[int, ...] = ()) -> Any:
-    """Any value as strict JSON to look at. What JSON lacks becomes a list or text, one way."""
-    if isinstance(value, str):
-        return safe_text(value)
-    if value is None or isinstance(value, bool):
-        return value
-    if isinstance(value, int):
-        return value if value.bit_length() < 4_000 else hex(value)
-    if isinstance(value, float):
-        return value if math.isfinite(value) else repr(value)
-    if isinstance(value, date | time):
-        return value.isoformat()
-    if isinstance(value, timedelta):
-        return str(value)
-    if not isinstance(value, dict | list | tuple | set | frozenset):
-        return _described(value)
-    if id(value) in _within or len(_within) > DEEPEST:
-        return "…"
-    within = (*_within, id(value))
-    if isinstance(value, dict):
-        return {str(as_json(key, within)): as_json(item, within) for key, item in value.items()}
-    items = [as_json(item, within) for item in value]
-    return sorted(items, key=repr) if isinstance(value, set | frozenset) else items
-
-
-def _described(value: object) -> str:
-    try:
-        return safe_text(repr(value) if isinstance(value, bytes) else shorten(repr(value), 2_000))
-    except Exception:
-        return f"<{type(value).__qualname__}>"

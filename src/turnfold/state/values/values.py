@@ -1,5 +1,6 @@
 """`conversation.values`."""
 
+import reprlib
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
@@ -10,6 +11,8 @@ from msgspec.structs import replace
 
 from turnfold.errors import InvalidInput
 from turnfold.events.log import Event, Log, Record
+from turnfold.formats.plain import safe
+from turnfold.state.converting import jsonable
 from turnfold.state.values.events import (
     Added,
     AllLimited,
@@ -146,6 +149,14 @@ def value_of(log: Log, record: Record) -> Any:
     return f"<{event.unstorable}>" if event.unstorable else unpack(event.value)
 
 
+def as_json(value: Any) -> Any:
+    """Any value as JSON that is safe to send, to look at."""
+    try:
+        return safe(jsonable(value, "The value"))
+    except InvalidInput:  # only memory can hold one so deep
+        return safe(reprlib.repr(value))
+
+
 def storable(log: Log, record: Record) -> Event:
     """A log's event, fit to be copied from memory to a disk. Raises if its value is not."""
     event = record.event
@@ -161,7 +172,7 @@ def _event(key: str, value: Any, in_memory: bool) -> Added:
         if in_memory:
             return Added(key, 1, unstorable=type(value).__qualname__)
         raise InvalidInput(
-            f"The value for {key!r} cannot be stored: it is or holds a {kind}. Convert it to "
+            f"The value for {key!r} cannot be stored, because of the type {kind}. Convert it to "
             "JSON-like data, bytes, dates, tuples or sets, or use store=':memory:'."
         ) from None
 

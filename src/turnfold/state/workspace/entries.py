@@ -1,19 +1,18 @@
 """Checking what a caller says of artifacts, analyses, services, models and the sandbox."""
 
 import logging
-import math
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from turnfold.errors import InvalidInput
+from turnfold.formats.plain import safe
 from turnfold.messages import Json
+from turnfold.state.converting import jsonable
 from turnfold.state.workspace.facts import Kind, Noted, basename
 from turnfold.state.workspace.secrets import HIDDEN, SECRET_NAME, without_passwords, without_secrets
-from turnfold.text import safe_text
 
-_DEEPEST = 8
 _NEEDED: dict[Kind, tuple[str, ...]] = {
     "artifact": ("path", "name"),
     "analysis": ("summary", "type"),
@@ -94,30 +93,18 @@ def _fields(given: Any, keywords: Json, *, connects: bool) -> Json:
             text = text.replace(secret, instead) if len(secret) >= 10 else text
         return without_secrets(text) if connects else without_passwords(text)
 
-    plain = _plain(fields, scrub, is_secret, 0)
-    fields = {name: value for name, value in plain.items() if value != ""}
+    listed = {k: list(v) if isinstance(v, Iterator | range) else v for k, v in fields.items()}
+    scrubbed = _scrubbed(safe(jsonable(listed, "A field")), scrub, is_secret)
+    fields = {name: value for name, value in scrubbed.items() if value != ""}
     return fields | ({"env_var": variable} if variable else {})
 
 
-def _plain(
-    value: Any, scrub: Callable[[str], str], is_secret: Callable[[str], object], depth: int
-) -> Any:
-    """Strict JSON. NumPy's and pandas' values become numbers and lists, and the rest text."""
-    if depth > _DEEPEST:
-        raise InvalidInput(f"A field holds itself, or is nested more than {_DEEPEST} deep.")
-    if callable(getattr(value, "tolist", None)):
-        value = value.tolist()
-    if value is None or type(value) in (bool, int):
-        return value
-    if isinstance(value, float) and math.isfinite(value):
-        return float(value)
-    if isinstance(value, Mapping):
-        named = ((safe_text(str(name)), item) for name, item in value.items())
+def _scrubbed(value: Any, scrub: Callable[[str], str], is_secret: Callable[[str], object]) -> Any:
+    if isinstance(value, dict):
         return {
-            name: HIDDEN if is_secret(name) else _plain(item, scrub, is_secret, depth + 1)
-            for name, item in named
+            name: HIDDEN if is_secret(name) else _scrubbed(item, scrub, is_secret)
+            for name, item in value.items()
         }
-    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
-        items = sorted(value, key=str) if isinstance(value, set | frozenset) else value
-        return [_plain(item, scrub, is_secret, depth + 1) for item in items]
-    return scrub(safe_text(str(value)))
+    if isinstance(value, list):
+        return [_scrubbed(item, scrub, is_secret) for item in value]
+    return scrub(value) if isinstance(value, str) else value

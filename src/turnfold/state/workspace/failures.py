@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from turnfold.errors import InvalidInput
 from turnfold.messages import ToolResult, leaves, text_of
+from turnfold.state.failing import has_failed
 
 QUOTED = r"""(?:'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*")"""
 
@@ -17,9 +18,8 @@ _RAISED = re.compile(
     r"^(?:E +|[ |]*)(?:[\w.]+\.)?\w*(?:Error|Exception|Expired|Timeout|BadZipFile)(?::|$|\()",
     re.MULTILINE,
 )
-_FAILED = re.compile(
-    r"\A\W{0,3}(?:error|failed)\b|: (?:No such file or directory|Permission denied)$"
-    r"|\[Errno \d+\]",
+_OS_ERROR = re.compile(
+    r": (?:No such file or directory|Permission denied)$|\[Errno \d+\]",
     re.MULTILINE | re.IGNORECASE,
 )
 _MISSING = [
@@ -51,11 +51,17 @@ def error_text(error: object) -> str:
 
 
 def failure_of(result: ToolResult) -> str:
-    """The error's text, or nothing if the call succeeded. Not every format has `is_error`."""
-    text = error_text(text_of(result))
-    if result.is_error:
+    """The error's text, or nothing if the call succeeded.
+
+    An exception that was printed needs advice even where a pipe has hidden the exit code.
+    """
+    raw = text_of(result)
+    text = error_text(raw)
+    # Unpacking JSON drops its exit code, and may bring its error to the front.
+    failed = has_failed(raw, result.is_error) or has_failed(text, False)
+    if failed or _RAISED.search(text) or _OS_ERROR.search(text):
         return text or "Error"
-    return text if _RAISED.search(text) or _FAILED.search(text) else ""
+    return ""
 
 
 def statements(text: str) -> list[str]:

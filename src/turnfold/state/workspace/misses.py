@@ -1,6 +1,7 @@
 """Counting wrong-path errors, and those that were recovered from."""
 
 from collections.abc import Iterable
+from typing import ClassVar
 
 from turnfold.events.log import Log, Record, View
 from turnfold.messages import Message
@@ -23,6 +24,8 @@ class Misses(View):
     An error is recovered from when a later call in its context names a known file and succeeds.
     One that is in no message is also recovered from when an analysis is recorded.
     """
+
+    version: ClassVar[int] = 2
 
     errors: int = 0
     recovered: int = 0

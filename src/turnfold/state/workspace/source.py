@@ -1,19 +1,18 @@
 """The workspace's part in prompts."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from itertools import islice
 
 from turnfold.events.log import Log, Record
 from turnfold.events.sources import Section, Source
 from turnfold.messages import ToolResult, text_of
+from turnfold.state.converting import fingerprint
 from turnfold.state.workspace.describing import MOST_TOKENS, Describer
 from turnfold.state.workspace.extensions import Extensions
 from turnfold.state.workspace.facts import Facts, Noted, Pulse, SandboxSet, SectionChanged, Uploaded
 from turnfold.state.workspace.failures import failure_of
 from turnfold.state.workspace.ids import Rewriter
 from turnfold.state.workspace.recovery import Advice, Adviser
-from turnfold.text import safe_text
 
 _TITLE = "Workspace"
 _FIX = "About this error"
@@ -75,7 +74,7 @@ class WorkspaceSource(Source):
         """A change is recorded, so that each context is told of it once, by whichever process."""
         known, changed = self._log.view(Pulse).sections, []
         for title, text in Extensions.of(self._log).texts().items():
-            digest = text and hashlib.sha256(safe_text(text).encode()).hexdigest()[:16]
+            digest = text and fingerprint(text)
             if digest != known.get(title, (0, ""))[1]:
                 self._log.emit(SectionChanged(title, digest))
             if since and title in known and known[title][0] > since:

@@ -1,7 +1,7 @@
 """The plan: a goal, its tasks and their subtasks, and where each context stands in them.
 
-`tree` derives it from `events`, and `plan` has the methods that change it. `nodes` are what users
-hold. `compact` and `source` are what the model sees.
+`tree` derives it from `events`. `plan` has the public methods, which `building` and `working` carry
+out. `nodes` are what users hold. `compact` and `source` are what the model sees.
 """
 
 from turnfold.state.plan.actions import Action

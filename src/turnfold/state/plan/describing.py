@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 
 from turnfold.messages import Json
 from turnfold.state.plan.actions import action_data, actions_in
-from turnfold.state.plan.nodes import worker_of
 from turnfold.state.plan.standing import Standing
 from turnfold.state.plan.tree import Stint, SubtaskNode, TaskNode
 
@@ -49,7 +48,7 @@ def _subtask(standing: Standing, node: SubtaskNode) -> Json:
         "attempts": node.attempts,
         "failure_reason": standing.reason(node.failure),
         "outcome": standing.reason(node.outcome),
-        "worker": worker_of(node),
+        "worker": node.worker,
     }
 
 
@@ -59,12 +58,15 @@ def action_history(standing: Standing, contexts: Iterable[str]) -> Iterator[Json
     stints = [(stint, node) for node in tree.subtasks for stint in node.stints]
 
     def made_in(context: str) -> Iterator[tuple[int, Json]]:
-        own = sorted((p for p in stints if p[0].context == context), key=lambda p: p[0].after)
+        own = [(stint, node) for stint, node in stints if stint.context == context]
+        own.sort(key=lambda pair: pair[0].after)
         for seq, action in actions_in(standing.log, Stint(context, 0)):
-            place = bisect.bisect_left(own, seq, key=lambda pair: pair[0].after)
-            node = own[place - 1][1] if place and seq <= (own[place - 1][0].upto or seq) else None
-            task = tree.tasks[node.task].description if node else None
-            where = {"context": context, "task": task, "subtask": node and node.description}
+            where = {"context": context, "task": None, "subtask": None}
+            if begun := bisect.bisect_left(own, seq, key=lambda pair: pair[0].after):
+                stint, node = own[begun - 1]
+                if not stint.upto or seq <= stint.upto:
+                    where["task"] = tree.tasks[node.task].description
+                    where["subtask"] = node.description
             yield seq, action_data(action) | where
 
     merged = heapq.merge(*map(made_in, contexts), key=lambda pair: pair[0])

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
 from turnfold.errors import InvalidInput, NotFound
+from turnfold.state.plan.attaching import link_of
 from turnfold.state.plan.events import Draft, Status
 from turnfold.state.plan.nodes import Subtask, listed
 from turnfold.state.plan.tree import SubtaskNode, Tree, rewired
@@ -93,7 +94,7 @@ class Drafting:
 
     def _draft(self, node: SubtaskNode, subtask: Subtask) -> Draft:
         node.depends_on = list(dict.fromkeys(map(self._number_of, listed(subtask.depends_on))))
-        fresh = subtask._link is not None or subtask.status == "in_progress"
+        fresh = link_of(subtask) is not None or subtask.status == "in_progress"
         status: Status = "pending" if fresh else subtask.status
         return Draft(node.id, node.description, tuple(node.depends_on), status)
 

@@ -58,6 +58,10 @@ class SubtaskNode(Struct, omit_defaults=True):
     taken_over: int = 0
     stints: list[Stint] = []
 
+    @property
+    def worker(self) -> str:
+        return (self.claim.worker or self.claim.context) if self.claim else ""
+
 
 class TaskNode(Struct, omit_defaults=True):
     number: int

@@ -1,14 +1,16 @@
 """Working through a plan: taking a subtask, saying how it went, and moving on."""
 
 import threading
+from typing import NamedTuple
 
 from turnfold.errors import InvalidInput, NotFound
 from turnfold.events.log import Log
 from turnfold.state.loops import Watched
 from turnfold.state.loops.events import Escalated, Progressed
+from turnfold.state.plan.attaching import Link, link_of
 from turnfold.state.plan.drafting import LONGEST_ID, Names, described
 from turnfold.state.plan.events import Hold, Left, Marked, Released, Started, Status
-from turnfold.state.plan.nodes import Link, Subtask
+from turnfold.state.plan.nodes import Subtask
 from turnfold.state.plan.standing import DEFAULT_LEASE, Standing
 from turnfold.state.plan.tree import SubtaskNode, Tree
 from turnfold.text import safe_text, shorten
@@ -17,11 +19,17 @@ LONGEST_LEASE = 1e10
 """As good as for ever, and unlike infinity it survives an export as JSON."""
 
 
+class _Claimed(NamedTuple):
+    goal: int
+    subtask: int
+    touched: int
+    """The `seq` at which this thread last changed the subtask."""
+
+
 class _Held(threading.local):
     """This thread's claim, so that workers who share a context each finish their own."""
 
-    claim: tuple[int, int, int] | None = None
-    """The goal, the subtask, and the `seq` at which this thread last changed it."""
+    claim: _Claimed | None = None
 
 
 class Work:
@@ -34,9 +42,9 @@ class Work:
 
     def active(self) -> SubtaskNode | None:
         tree = self._log.view(Tree)
-        if (claim := self._held.claim) and claim[0] == tree.goal:
-            node = tree.subtasks[claim[1]]
-            if node.touched == claim[2]:
+        if (claim := self._held.claim) and claim.goal == tree.goal:
+            node = tree.subtasks[claim.subtask]
+            if node.touched == claim.touched:
                 return node
         return tree.current(self._context)
 
@@ -55,7 +63,7 @@ class Work:
                 return None
         if node:
             self._start(node, "claimed", name, float(min(lease, LONGEST_LEASE)))
-            self._held.claim = standing.tree.goal, node.number, node.touched
+            self._held.claim = _Claimed(standing.tree.goal, node.number, node.touched)
         return node
 
     def advance(self) -> bool:
@@ -88,7 +96,7 @@ class Work:
         own = node is self.active()
         self._log.emit(Marked(node.number, "completed" if success else failed, reason))
         if own and self._held.claim:
-            self._held.claim = self._held.claim[0], node.number, node.touched
+            self._held.claim = _Claimed(self._held.claim.goal, node.number, node.touched)
         if success:
             self._log.emit(Progressed(self._context))
         elif failed == "blocked":
@@ -111,7 +119,7 @@ class Work:
 
     def find(self, subtask: Subtask | str) -> SubtaskNode:
         tree = self._log.view(Tree)
-        if isinstance(subtask, Subtask) and (link := subtask._link):
+        if isinstance(subtask, Subtask) and (link := link_of(subtask)):
             self.require_current(link)
             if (node := tree.subtasks[link.number]).dropped:
                 raise NotFound(f"Subtask {node.id} was replaced when its task was replanned.")
@@ -121,17 +129,19 @@ class Work:
         return Names(list(tree.in_order())).find(name, here.task if here else None)
 
     def require_current(self, link: Link) -> None:
-        if link.plan._log.ref(link.goal) != self._log.ref(self._log.view(Tree).goal):
+        if link.goal_ref != self._log.ref(self._log.view(Tree).goal):
             raise InvalidInput("That belongs to another goal than this plan's. Use plan.goal.")
 
     def _to_mark(self) -> SubtaskNode | None:
         standing = Standing(self._log)
         tree, claim = standing.tree, self._held.claim
-        if claim and claim[0] == tree.goal and tree.subtasks[claim[1]].taken_over > claim[2]:
-            raise InvalidInput(
-                f"Subtask {tree.subtasks[claim[1]].id} was taken over when its lease ran out. "
-                "Use claim() to get another."
-            )
+        if claim and claim.goal == tree.goal:
+            claimed = tree.subtasks[claim.subtask]
+            if claimed.taken_over > claim.touched:
+                raise InvalidInput(
+                    f"Subtask {claimed.id} was taken over when its lease ran out. "
+                    "Use claim() to get another."
+                )
         if (node := self.active()) or standing.goal_status() == "completed":
             return node
         raise InvalidInput(
@@ -146,7 +156,7 @@ class Work:
             return False
         # Many workers may share the main context, so there only a name or a thread proves it.
         named = bool(worker) or self._context != "main" or claim.how != "claimed"
-        return named or (self._held.claim is not None and self._held.claim[2] == node.touched)
+        return named or (self._held.claim is not None and self._held.claim.touched == node.touched)
 
     def _start(self, node: SubtaskNode, how: Hold, worker: str, lease: float) -> None:
         takes_over = node.claim is not None and not self._is_own(node, worker)

@@ -87,3 +87,22 @@ def test_render_replaces_the_wording_and_is_given_less_until_it_fits(ctx):
 def test_bad_options_are_refused(ctx, options):
     with pytest.raises(InvalidInput, match=next(iter(options))):
         ctx.get_compact_context(**options)
+
+
+def test_work_that_was_left_after_failing_stays_in_view_with_its_reason():
+    plan = ContextManager("left", store=":memory:")
+    plan.load_or_init("Ship")
+    plan.add_task("Write", ["Lexer", "Grammar"])
+    plan.add_task("Release", ["Tag"])
+    plan.mark_subtask_complete(False, "no spec")
+    plan.advance_to_next_subtask()
+    assert "\n  Failed: Lexer → no spec\n" in plan.get_compact_context()
+    for _ in range(2):
+        plan.mark_subtask_complete(False, "ambiguous")
+    plan.advance_to_next_subtask()
+    assert plan.get_compact_context().splitlines() == [
+        "Goal: Ship",
+        "Blocked: Write → ambiguous",
+        "Task 2/2: Release",
+        "Subtask 1/1 (now): Tag",
+    ]

@@ -15,33 +15,30 @@ from turnfold.text import safe_text, shorten
 
 ACTIONS = 3
 MOST_LISTED = 5
-MOST_PROBES = 20
+SHOWN_PROBES = 20
 WIDE, MEDIUM, NARROW = 4_000, 240, 100
+_ENDINGS = {"completed": "Done", "failed": "Failed", "blocked": "Blocked"}
 
 
 def gather(standing: Standing, context: str, node: SubtaskNode | None) -> Json:
     """The facts that `render` is given. Every text is one line, of bounded length."""
     tree = standing.tree
     task = tree.tasks[node.task] if node else standing.task_at_hand(context)
-    done = [t for t in tree.tasks if t is not task and standing.task_status(t) == "completed"]
+    done = [t for t in tree.tasks if t is not task and standing.task_status(t) in _ENDINGS]
     siblings = tree.of(task) if task else []
-    finished = [s for s in siblings if s.status == "completed" and s is not node]
+    finished = [s for s in siblings if s is not node and standing.status(s) in _ENDINGS]
     probes = sorted(standing.probes.items(), key=lambda probe: probe[1] is not False)
     actions = latest_actions(standing.log, node.stints, ACTIONS) if node else []
     return {
         "goal": _line(standing.goal, WIDE),
         "status": standing.goal_status(),
-        "finished_tasks": [
-            _finished(t.description, standing.task_outcome(t)) for t in done[-MOST_LISTED:]
-        ],
+        "finished_tasks": [_finished_task(standing, t) for t in done[-MOST_LISTED:]],
         "task": _task(standing, task) if task else None,
-        "finished_subtasks": [
-            _finished(s.description, standing.reason(s.outcome)) for s in finished[-MOST_LISTED:]
-        ],
+        "finished_subtasks": [_finished_subtask(standing, s) for s in finished[-MOST_LISTED:]],
         "subtask": _subtask(standing, node, siblings) if node else None,
         "actions": [_action(action) for action in actions],
         "next": _next(standing, node, siblings),
-        "probes": {_line(name, NARROW): _probe(value) for name, value in probes[:MOST_PROBES]},
+        "probes": {_line(name, NARROW): _probe(value) for name, value in probes[:SHOWN_PROBES]},
         "loops": [],
     }
 
@@ -57,8 +54,21 @@ def _line(text: str, width: int = MEDIUM) -> str:
     return safe_text(shorten(text, width))
 
 
-def _finished(description: str, outcome: str) -> Json:
-    return {"description": _line(description, NARROW), "outcome": _line(outcome)}
+def _finished(description: str, status: str, outcome: str) -> Json:
+    return {"description": _line(description, NARROW), "status": status, "outcome": _line(outcome)}
+
+
+def _finished_task(standing: Standing, task: TaskNode) -> Json:
+    status = standing.task_status(task)
+    if status == "completed":
+        return _finished(task.description, status, standing.task_outcome(task))
+    failures = (s.failure for s in standing.tree.of(task) if s.status != "completed")
+    return _finished(task.description, status, standing.reason(max(failures)))
+
+
+def _finished_subtask(standing: Standing, node: SubtaskNode) -> Json:
+    said = node.outcome if node.status == "completed" else node.failure
+    return _finished(node.description, node.status, standing.reason(said))
 
 
 def _task(standing: Standing, task: TaskNode) -> Json:
@@ -95,13 +105,15 @@ def _action(action: Action) -> Json:
 
 
 def _value(value: Any) -> str:
-    return shorten(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), 70)
+    return shorten(_written(value), 70)
 
 
 def _probe(value: Any) -> bool | str:
-    if isinstance(value, bool):
-        return value
-    return _line(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+    return value if isinstance(value, bool) else _line(_written(value))
+
+
+def _written(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _next(standing: Standing, node: SubtaskNode | None, siblings: list[SubtaskNode]) -> str:
@@ -170,36 +182,45 @@ def _giving_up(facts: Json, max_chars: int) -> Iterator[None]:
 def worded(facts: Json) -> str:
     task, subtask = facts["task"], facts["subtask"]
     lines = [f"Goal: {facts['goal']}"] if facts["goal"] else []
-    lines += map(_done, facts["finished_tasks"])
+    lines += map(_ending, facts["finished_tasks"])
     if task:
         lines.append(f"Task {task['number']}/{task['of']}: {task['description']}")
-        lines += (f"  {_done(done)}" for done in facts["finished_subtasks"])
-        lines += _trouble(task, subtask)
+        lines += (f"  {_ending(each)}" for each in facts["finished_subtasks"])
+        lines += _trouble(facts)
     if subtask:
         state = subtask["status"] if subtask["status"] in ("completed", "blocked") else "now"
         place = f"{subtask['number']}/{subtask['of']}"
         lines.append(f"Subtask {place} ({state}): {subtask['description']}")
         if subtask["failure_reason"] and state != "completed":
             lines.append(f"  Attempt {subtask['attempts']} failed: {subtask['failure_reason']}")
-    lines += ["Last actions:"] * bool(facts["actions"]) + [*map(_acted, facts["actions"])]
-    lines += [f"Next: {facts['next']}"] * bool(facts["next"])
-    lines += ["All tasks are completed."] * (facts["status"] == "completed")
+    if facts["actions"]:
+        lines += ["Last actions:", *map(_acted, facts["actions"])]
+    if facts["next"]:
+        lines.append(f"Next: {facts['next']}")
+    if facts["status"] == "completed":
+        lines.append("All tasks are completed.")
     if probes := [_checked(name, value) for name, value in facts["probes"].items()]:
         lines.append(f"Checks: {'; '.join(probes)}")
-    lines += ["Loops:"] * bool(facts["loops"]) + [f"  {loop}" for loop in facts["loops"]]
+    if facts["loops"]:
+        lines += ["Loops:", *(f"  {loop}" for loop in facts["loops"])]
     return "\n".join(lines)
 
 
-def _done(part: Json) -> str:
-    return f"Done: {part['description']}" + (f" → {part['outcome']}" if part["outcome"] else "")
+def _ending(part: Json) -> str:
+    line = f"{_ENDINGS[part['status']]}: {part['description']}"
+    return f"{line} → {part['outcome']}" if part["outcome"] else line
 
 
-def _trouble(task: Json, subtask: Json | None) -> list[str]:
-    told = subtask is not None and subtask["failure_reason"] == task["failure_reason"]
-    why = "" if told or not task["failure_reason"] else f" Last problem: {task['failure_reason']}"
+def _trouble(facts: Json) -> list[str]:
+    """What stands in the task's way, without a reason that a subtask's line already gives."""
+    task, subtask = facts["task"], facts["subtask"] or {}
+    told = [subtask.get("failure_reason"), *(s["outcome"] for s in facts["finished_subtasks"])]
+    sentences = []
     if task["status"] == "blocked":
-        return [f"  This task is blocked and needs a new plan.{why}"]
-    return [f" {why}"] if why and task["status"] != "completed" else []
+        sentences.append("This task is blocked and needs a new plan.")
+    if task["status"] != "completed" and task["failure_reason"] not in ("", *told):
+        sentences.append(f"Last problem: {task['failure_reason']}")
+    return [f"  {' '.join(sentences)}"] if sentences else []
 
 
 def _acted(action: Json) -> str:

@@ -132,6 +132,12 @@ def test_an_unknown_column_gets_the_nearest(workspace, sales, code):
     assert advice.startswith("The column is 'Revenue', in sales.csv.")
 
 
+def test_a_bare_key_error_gets_the_known_columns_as_candidates(workspace, sales):
+    advice = workspace.generate_error_recovery_context(KeyError("zzz"))
+    assert "Columns of sales.csv: " in advice
+    assert "The column is" not in advice
+
+
 def test_a_column_like_no_other_gets_the_list(workspace, sales):
     advice = advise(workspace, "df['profit']", df=pd.read_csv(sales))
     assert advice.startswith("Columns of sales.csv: 'Region', 'Revenue', 'Unit Price'")

@@ -12,7 +12,7 @@ from turnfold.state.workspace.extensions import Extensions
 from turnfold.state.workspace.facts import Facts, Noted, Pulse, SandboxSet, SectionChanged, Uploaded
 from turnfold.state.workspace.failures import failure_of
 from turnfold.state.workspace.ids import Rewriter
-from turnfold.state.workspace.recovery import Advice, Adviser
+from turnfold.state.workspace.recovery import Advice, Case, advise
 
 _TITLE = "Workspace"
 _FIX = "About this error"
@@ -92,8 +92,8 @@ class WorkspaceSource(Source):
             for result in record.message.tool_results:
                 if len(found) < _MOST_ADVISED and (error := failure_of(result)):
                     code = self._call_of(context, record, result)
-                    adviser = Adviser(self._log.view(Facts), self.rewriter() or str, error, code)
-                    advised = (Advice(added.advice(error), ""), adviser.advice())
+                    case = Case(self._log.view(Facts), self.rewriter() or str, error, code)
+                    advised = (Advice(added.advice(error), ""), advise(case))
                     found += [a for a in advised if a and a.facts and a not in found]
         return [Section(_FIX, "\n".join(facts), action) for facts, action in reversed(found)]
 

@@ -18,7 +18,7 @@ from turnfold.state.workspace.failures import error_text
 from turnfold.state.workspace.ids import Rewriter
 from turnfold.state.workspace.loading import load_line
 from turnfold.state.workspace.misses import Misses, wrong_path
-from turnfold.state.workspace.recovery import Adviser
+from turnfold.state.workspace.recovery import Case, advise
 from turnfold.state.workspace.uploads import Merger, read_uploads
 from turnfold.text import safe_text, shorten
 from turnfold.tokens import o200k, parse_amount
@@ -112,7 +112,7 @@ class Workspace:
         with self._log.reading():
             rewrite = Rewriter.of(self._facts)
             lines = Extensions.of(self._log).advice(text)
-            if advice := Adviser(self._facts, rewrite, text).advice():
+            if advice := advise(Case(self._facts, rewrite, text)):
                 lines += [*advice.facts, advice.action]
         return safe_text(rewrite("\n".join(lines))) or _NO_ADVICE
 

@@ -3,7 +3,7 @@ import re
 from playwright.sync_api import expect
 
 import turnfold
-from turnfold.server.prism.filters import brief
+from turnfold.server.prism.filters import rounded
 
 
 def test_an_empty_store_says_how_to_begin_and_then_fills_in(page, serve, tmp_path):
@@ -22,7 +22,7 @@ def test_a_row_has_the_calls_tokens_cost_loops_and_activity(page, run):
     cost = (0.1 * cached + 1.25 * (sent - cached)) / (0.1 * repeated + 1.25 * last)
     page.goto("/?q=team/reader")
     cells = page.locator("tbody td")
-    expect(cells).to_contain_text(["lighthouses", "40", brief(sent), f"{cost:.0%}", "None"])
+    expect(cells).to_contain_text(["lighthouses", "40", rounded(sent), f"{cost:.0%}", "None"])
     expect(cells.last).to_have_text(re.compile("just now|min ago"))
     page.get_by_role("link", name=run.conversation.name).click()
     expect(page.locator("h1")).to_have_text(run.conversation.name)

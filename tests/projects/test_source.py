@@ -66,6 +66,16 @@ def test_search_ranks_rare_words_first_and_reads_every_item(talk):
     assert talk.search("(*[") == talk.search("okka") == []
 
 
+def test_search_follows_changes_and_removals(talk):
+    add("a", "a heron")
+    add("b", "a heron too")
+    assert len(talk.search("heron")) == 2
+    update_item("p", "a", content="a quokka")
+    remove_item("p", "b")
+    assert talk.search("heron") == []
+    assert [hit.snippet for hit in talk.search("quokka")] == ["a.md: a quokka"]
+
+
 def test_another_projects_items_cannot_be_reached(talk):
     add("ours", "plain")
     add("theirs", "a secret", project="q")

@@ -84,9 +84,10 @@ class Showing:
             if (free := free - self._count(line) - 1) < 0:
                 break
             lines.append(line)
-        more = len(rows) - len(lines)
-        advice = [CHANGED] * news + [HOW_TO_READ] + [MORE.format(count=more)] * bool(more)
-        notes = [f"{more} of {len(rows)} project items were not listed, to fit."] * bool(more)
+        advice, notes = [CHANGED, HOW_TO_READ] if news else [HOW_TO_READ], []
+        if more := len(rows) - len(lines):
+            advice.append(MORE.format(count=more))
+            notes.append(f"{more} of {len(rows)} project items were not listed, to fit.")
         if crowded_out:
             notes.append(f"{len(crowded_out)} pinned project items were clipped to their names.")
         return [Section(LISTED, "\n".join(lines[::-1]), " ".join(advice), note=" ".join(notes))]
@@ -121,6 +122,7 @@ class Showing:
 
     def _note(self, clipped: list[Row], room: int) -> str:
         named = [f"{shorten(row.name, 60)} (ref {self.ref(row)})" for row in clipped[:_MOST_NAMED]]
-        named += [f"and {len(clipped) - len(named)} more"] * (len(clipped) > len(named))
+        if more := len(clipped) - len(named):
+            named.append(f"and {more} more")
         which = ", ".join(named)
         return f"Pinned project items were clipped to their share of {room} tokens: {which}."

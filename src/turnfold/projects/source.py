@@ -11,11 +11,11 @@ from turnfold.events.log import ContextEvent, Log, Record, View
 from turnfold.events.sources import Hit, Section, Source
 from turnfold.fold.policy import ONE_SECTION
 from turnfold.projects import showing
+from turnfold.projects.searching import Searcher
 from turnfold.projects.showing import Showing, Sized
 from turnfold.state.settings import Pins
 from turnfold.store.journal import Journal
 from turnfold.store.projects import Head, ProjectRows
-from turnfold.store.ranking import rank
 from turnfold.text import shorten
 from turnfold.tokens import Count
 
@@ -50,6 +50,7 @@ class ProjectSource(Source):
         self._count = count
         self._rows = ProjectRows(log.database, project)
         self._showing = Showing(project, self._rows.opening, count)
+        self._searcher = Searcher(self._rows)
         self._just_read: Head | None = None
         """Passed from `withdrawn` to `notices`, so that a prompt asks the store once."""
 
@@ -104,17 +105,11 @@ class ProjectSource(Source):
         return None
 
     def search(self, query: str, limit: int) -> list[Hit]:
-        rows, texts = [], []
-        for row, content in self._rows.scan() if self._project else ():
-            rows.append(row)
-            texts.append(f"{' '.join(row.name.split())}\n{content or ''}")
         hits = []
-        for match in rank(query, texts, limit):
-            row, is_in_content = rows[match.place], match.line > 1  # the first line is the name
-            snippet = f"{shorten(row.name, 60)}: " * is_in_content + match.snippet
-            hits.append(
-                Hit(self._showing.ref(row), snippet, "project", line=max(1, match.line - 1))
-            )
+        for row, match in self._searcher.find(query, limit) if self._project else ():
+            ref, line = self._showing.ref(row), match.line - 1  # the name comes before the content
+            snippet = f"{shorten(row.name, 60)}: {match.snippet}" if line else match.snippet
+            hits.append(Hit(ref, snippet, "project", line=max(1, line)))
         return hits
 
     def _head(self) -> Head:

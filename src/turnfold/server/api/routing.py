@@ -124,7 +124,9 @@ class Routes:
         for method, path, handler, also in self._handlers:
             hints = get_type_hints(handler, include_extras=True)
             body = hints.get("body")
-            statuses = {400, 401, 403, 404, 422, 503, *also, *[413] * bool(body)}
+            statuses = {400, 401, 403, 404, 422, 503, *also}
+            if body:
+                statuses.add(413)
             summary, _, details = (inspect.getdoc(handler) or "").partition("\n\n")
             router.add_api_route(
                 path,

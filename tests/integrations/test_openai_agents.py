@@ -4,6 +4,9 @@ import agents
 import pytest
 from agents import RunConfig, Runner
 from agents.extensions.handoff_filters import remove_all_tools
+from agents.mcp import MCPServer
+from agents.run import CallModelData, ModelInputData
+from mcp import types
 
 from tests.support.frameworks import RULES, agents_agent
 from tests.support.standin import PLAIN_TEXT, Call, Reply, StandIn
@@ -60,6 +63,56 @@ def test_the_filter_fits_prompts_beside_either_session(own_session, book, run):
     assert provider.requests[-1].body["instructions"] == RULES
     assert sum(message.role == "tool" for message in ours.conversation.messages) == 12
     assert ours.conversation.prompt_count == 13
+
+
+@pytest.mark.parametrize("limit", [None, 3])
+def test_a_chat_model_gets_its_words_and_reasoning_back_whole_or_clipped(limit, book, run):
+    session = TurnfoldSession("c", budget=2_500)
+    steps = [Reply(f"Now {n}.", [page(n)], thinking=f"Next is {n}.") for n in range(10)]
+    with StandIn([*steps[:2], "Long. " * 3_000, *steps[2:]], window=2_500) as provider:
+        agent = agents_agent(provider, book.tool, chat=True)
+        config = RunConfig(session_settings=agents.SessionSettings(limit=limit))
+        run(**session.attach(agent), input="Go.")
+        assert run(**session.attach(agent, config), input="More.").final_output == PLAIN_TEXT
+    assert not provider.refusals
+    assert "Long. " in provider.requests[3].text
+    assert provider.requests[-1].turns[-2]["content"] == "Now 9."
+
+
+def test_signed_thinking_from_litellm_goes_back_until_a_fold():
+    session, agent = TurnfoldSession("c"), agents.Agent("Reader")
+    signed = {"thinking_blocks": [{"type": "thinking", "thinking": "Hm.", "signature": "s"}]}
+    thought = {"type": "reasoning", "id": "__fake_id__", "summary": [], "provider_data": signed}
+    items = []
+
+    def thoughts_sent(instructions):
+        items.append({"role": "user", "content": "Go."})
+        data = CallModelData(ModelInputData(items, instructions), agent, None)
+        sent = asyncio.run(session.filter(data)).input
+        items.extend([dict(thought), {"role": "assistant", "content": "Gone."}])
+        return sum(item.get("type") == "reasoning" for item in sent)
+
+    assert [thoughts_sent(rules) for rules in "AAABB"] == [0, 1, 2, 0, 1]
+
+
+def test_a_blocked_call_to_an_mcp_server_is_refused():
+    class Shelf(MCPServer):
+        name, calls = "shelf", 0
+        connect = cleanup = list_prompts = get_prompt = None
+
+        async def list_tools(self, *_):
+            return [types.Tool(name="look", input_schema={"type": "object"})]
+
+        async def call_tool(self, *_, **__):
+            self.calls += 1
+            return types.CallToolResult(content=[types.TextContent(type="text", text="Empty.")])
+
+    shelf = Shelf()
+    with StandIn([Call("look")] * 6) as provider:
+        attached = TurnfoldSession("c").attach(agents_agent(provider, mcp_servers=[shelf]))
+        asyncio.run(Runner.run(**attached, input="Go."))
+    assert shelf.calls == 3
+    assert "Not run" in provider.requests[-1].results[-1]
 
 
 @pytest.mark.filterwarnings("error::turnfold.TruncationWarning")

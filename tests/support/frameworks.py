@@ -39,10 +39,13 @@ def client(provider):
     return AsyncOpenAI(base_url=provider.openai_url, api_key="scripted", max_retries=0)
 
 
-def agents_agent(provider, *tools, **options):
-    from agents import Agent, OpenAIResponsesModel, function_tool
+def agents_agent(provider, *tools, chat=False, **options):
+    from agents import Agent, OpenAIChatCompletionsModel, OpenAIResponsesModel, function_tool
 
-    model = OpenAIResponsesModel("gpt-5", client(provider))
+    if chat:  # the SDK sends reasoning back only to a model of this name
+        model = OpenAIChatCompletionsModel("deepseek-chat", client(provider))
+    else:
+        model = OpenAIResponsesModel("gpt-5", client(provider))
     tools = [function_tool(tool) if type(tool).__name__ == "function" else tool for tool in tools]
     return Agent(**{"name": "Reader", "instructions": RULES, **options}, model=model, tools=tools)
 

@@ -92,7 +92,17 @@ class TurnfoldSession(agents.SessionABC):
             )
             done[id(agent)] = done[id(made)] = made
             made.handoffs = [self._handoff(target, done) for target in agent.handoffs]
+            self._guard_mcp_tools(made)
         return done[id(agent)]
+
+    def _guard_mcp_tools(self, agent: Agent[Any]) -> None:
+        """They are listed anew at each step, from servers that other agents may share."""
+        listed = agent.get_mcp_tools
+
+        async def guarded(run_context: Any) -> list[Any]:
+            return list(map(self._guarded, await listed(run_context)))
+
+        agent.get_mcp_tools = guarded  # type: ignore[method-assign]
 
     def _handoff(self, target: Any, done: dict[int, Agent[Any]]) -> Any:
         if not isinstance(target, Handoff):

@@ -11,12 +11,12 @@ from functools import cached_property
 from typing import Any
 
 from turnfold.conversation.context import Context, engine_of, log_of
-from turnfold.conversation.fitting import fit
 from turnfold.conversation.syncing import Point, essence
 from turnfold.errors import InvalidInput
 from turnfold.formats.reading import read, read_all
 from turnfold.formats.writing import joined
 from turnfold.integrations import link
+from turnfold.integrations.response_input import cut_input, next_input
 from turnfold.messages import Json, Message, Reasoning, ToolCall, ToolResult
 
 Mark = tuple[Point, ...]
@@ -114,13 +114,12 @@ class Items:
             elif (new := self._unsaved(given, marks)) is None:
                 # A filter or a limit has left something out, which no digest may bring back.
                 budget = engine_of(conversation).settings.budget
-                cut = fit(given, budget, tools=tools, system=instructions, format="responses")
-                return cut, instructions
+                return cut_input(given, budget, tools, instructions), instructions
             else:
                 self._record_early(new)
                 if rules:
                     self._set_system(rules, self._system()[1])
-            items: list[Json] = conversation.prompt(tools).to_responses()["input"]
+            items = next_input(conversation, tools)
             self._prompted, stored = True, self._system()[0]
             text = instructions or "\n\n".join(message.content for message in stored)
             return items[len(stored) or len(rules) :], text or None

@@ -3,7 +3,7 @@ import json
 import pytest
 
 import turnfold
-from turnfold.server.prism.filters import brief, excerpts
+from turnfold.server.prism.filters import excerpts, rounded
 from turnfold.server.prism.phrases import sighting
 from turnfold.server.prism.prompts import Inspection
 
@@ -52,4 +52,4 @@ def test_excerpts_mark_their_lines_and_lose_no_text():
 
 def test_brief_numbers_round_into_the_next_unit():
     numbers = [0, 950, 1_000, 32_768, 999_900, 1_250_000]
-    assert list(map(brief, numbers)) == ["0", "950", "1k", "32.8k", "1M", "1.25M"]
+    assert list(map(rounded, numbers)) == ["0", "950", "1k", "32.8k", "1M", "1.25M"]

@@ -76,6 +76,14 @@ def test_resuming_adds_to_a_stored_history():
     assert ctx.get_history("run") == ["first", "second"]
 
 
+def test_an_equal_set_in_another_order_is_not_carried_twice():
+    for numbers in ([0, 8], [8, 0]):
+        ctx = ContextManager()
+        ctx.set("seen", set(numbers))
+        ctx.load_or_init("Ship it")
+    assert ctx.get_history("seen") == [{0, 8}]
+
+
 def test_a_value_that_cannot_go_to_disk_is_named_and_nothing_is_lost():
     ctx, thing = ContextManager(), object()
     ctx.update({"kept": 1, "handle": thing})

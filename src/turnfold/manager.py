@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from turnfold.conversation import carrying
 from turnfold.conversation.context import log_of
@@ -19,7 +19,7 @@ from turnfold.state.workspace import Workspace
 from turnfold.store.database import MEMORY, Location, connect
 
 P = ParamSpec("P")
-R = TypeVar("R", covariant=True)
+R = TypeVar("R")
 
 _REMEDIES = {
     "goal": "load_or_init()",
@@ -31,11 +31,9 @@ _REMEDIES = {
 }
 
 
-class _Method(Protocol[P, R]):
-    def __call__(method, /, self: Any, *args: P.args, **options: P.kwargs) -> R: ...
-
-
-def _flat(part: str, method: _Method[P, R]) -> Callable[Concatenate["ContextManager", P], R]:
+def _flat(
+    part: str, method: Callable[Concatenate[Any, P], R]
+) -> Callable[Concatenate["ContextManager", P], R]:
     @functools.wraps(method)
     def delegate(self: "ContextManager", /, *args: P.args, **options: P.kwargs) -> R:
         return method(getattr(self.conversation, part), *args, **options)

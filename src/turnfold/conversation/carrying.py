@@ -5,7 +5,7 @@ import heapq
 from turnfold.conversation.context import log_of
 from turnfold.conversation.conversation import Conversation
 from turnfold.state.loops.events import LimitsSet
-from turnfold.state.values import storable
+from turnfold.state.values import as_json, storable
 from turnfold.state.values.events import KeyLimited
 from turnfold.state.workspace.extensions import Extensions
 from turnfold.state.workspace.facts import SandboxSet
@@ -24,7 +24,9 @@ def carry_state(source: Conversation, target: Conversation) -> None:
     with old.reading(), new.writing():
         for key in source.values:
             history = source.values.get_history(key)
-            if repr(target.values.get_history(key)[-len(history) :]) != repr(history):
+            stored = target.values.get_history(key)[-len(history) :]
+            # As JSON, since objects may not compare, and equal sets may differ in their order.
+            if repr(as_json(stored)) != repr(as_json(history)):
                 for value in history:
                     target.values.add(key, value)
         for topic in ("value", "values", "workspace", "loops"):

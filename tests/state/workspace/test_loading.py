@@ -107,6 +107,7 @@ def test_a_table_loads_right_however_it_was_saved(workspace, upload, name):
         ("day;sum\n01.02.2024;1.234,5\n", {"day": ["01.02.2024"], "sum": [1234.5]}),
         ("phone,sum\n912 345 678,1.5\n", {"phone": ["912 345 678"], "sum": [1.5]}),
         ("Report\n\na,b\nx,y\nz,w\n", {"a": ["x", "z"], "b": ["y", "w"]}),
+        ("zip,n\n01234,07\n99000,0\n", {"zip": ["01234", "99000"], "n": [7, 0]}),
         ("#,name\n1,x\n", {"#": [1], "name": ["x"]}),
     ],
     ids=lambda value: value[:12] if isinstance(value, str) else "",
@@ -127,6 +128,25 @@ def test_an_unusual_table_is_not_misread(workspace, upload, content, table):
 def test_legacy_encodings_are_told_apart(workspace, upload, encoding, words):
     upload("old.csv", "".join(f"{word},x\n" for word in words).encode(encoding))
     assert load(workspace)[words[0]].tolist() == words[1:]
+
+
+CODES = {
+    "codes.xlsx": workbook(data=[["zip", "n"], ["01234", 1]]),
+    "codes.json": '[{"zip": "01234", "n": 1}]',
+    "codes.jsonl": '{"zip": "01234", "n": 1}\n',
+}
+
+
+@pytest.mark.parametrize("name", CODES)
+def test_a_code_keeps_its_leading_zero(workspace, upload, name):
+    upload(name, CODES[name])
+    assert load(workspace).to_dict("list") == {"zip": ["01234"], "n": [1]}
+
+
+def test_a_row_with_too_many_fields_is_named_and_the_others_load(workspace, upload):
+    upload("ragged.csv", "name,age\nAda,36\nKing, Bo,41\nCy,7\n")
+    with pytest.warns(pd.errors.ParserWarning, match="line 3"):
+        assert load(workspace).to_dict("list") == {"name": ["Ada", "Cy"], "age": [36, 7]}
 
 
 def test_an_accent_on_the_last_line_of_a_large_file_is_noticed(workspace, upload):

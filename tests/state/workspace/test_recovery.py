@@ -160,6 +160,13 @@ def test_a_misread_file_gets_its_line(workspace, upload, sales, name, content, c
     assert follow(advice)["city"][0] == "Zürich"
 
 
+def test_a_load_line_that_has_just_failed_is_not_advised_again(conversation, upload):
+    path = upload("late.csv", "a,b\n" + "1,2\n" * 400 + "1,2,3\n")
+    shown = step(conversation, f"pd.read_csv({path!r})")
+    assert "Expected 2 fields in line 402" in shown
+    assert "Use its line" not in shown
+
+
 def test_a_missing_module_is_judged_by_the_sandboxs_packages(workspace):
     assert "pip install no_such_module" in advise(workspace, "import no_such_module")
     workspace.update_sandbox(packages=["pandas==3.0", "Pillow", "scikit-learn"])

@@ -181,6 +181,14 @@ def test_a_key_appears_only_by_its_variable(conversation, workspace, monkeypatch
     assert "primary key=id" in text
 
 
+def test_a_field_may_have_the_name_of_what_is_described(workspace):
+    workspace.add_api_credential(service="Maps", credential="MAPS_KEY")
+    workspace.add_database_connection(name="main", database="shop")
+    text = workspace.generate_system_context()
+    assert "- Maps; credential in environment variable: MAPS_KEY" in text
+    assert "- main; database: shop" in text
+
+
 def test_an_added_section_is_in_the_brief_and_its_changes_are_notices(conversation, store):
     def branch():
         return conversation.values.get("branch")

@@ -17,7 +17,8 @@ LONGEST_NOTE = 2_000
 LONGEST_NOTE_KEY = 100
 
 _TITLE = "Saved values"
-_FRAME_TOKENS = 40
+_AROUND_THE_VALUES = 40
+"""The tokens of the title, the fence and the two sentences that offer a recall."""
 _LEAST_TOKENS = 60
 _TOOL: Json = {
     "type": "function",
@@ -67,7 +68,8 @@ class ValueSource(Source):
             raise InvalidInput(f"A note can have {LONGEST_NOTE} characters. Save a shorter one.")
         last = latest(self._log, key)
         shown = key in self._log.view(Choices).shown
-        if not cast(Added, last.event).note if last else shown:
+        is_taken = not cast(Added, last.event).note if last else shown
+        if is_taken:
             raise InvalidInput("That key belongs to the application. Use another.")
         if text.strip():
             append(self._log, Added(key, 1, value=text, note=True))
@@ -92,7 +94,7 @@ class ValueSource(Source):
 
     def _section(self, keys: list[str], tokens: int) -> list[Section]:
         """The most recent values that fit. Only when room is short is a long one cut."""
-        room = max(tokens - _FRAME_TOKENS, _LEAST_TOKENS)
+        room = max(tokens - _AROUND_THE_VALUES, _LEAST_TOKENS)
         lines: list[str] = []
         whole = True
         for place, line in enumerate(self._lines(keys[::-1])):
@@ -111,9 +113,10 @@ class ValueSource(Source):
 
 
 def _opening(line: str, tokens: int) -> str:
-    length = tokens * 4
-    while o200k(cut := shorten(line, length)) > tokens:
-        length = length * 3 // 4
+    """About this many tokens of it. The fold sees to it that the whole section fits."""
+    cut = shorten(line, tokens * 4)
+    if (size := o200k(cut)) > tokens:
+        cut = shorten(cut, len(cut) * tokens // size)
     # Half a word could be half an internal id, which nothing would then recognise.
     words, _, last = cut.rpartition(" ")
     return f"{words} …" if words and last.endswith("…") and len(last) < 80 else cut

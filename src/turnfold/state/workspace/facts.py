@@ -126,9 +126,10 @@ class Facts(View):
                 entries = self.entries.setdefault(event.kind, {})
                 entries.pop(event.identity, None)
                 entries[event.identity or f"\0{record.seq}"] = (record.seq, event.fields)
-                self.analyses += event.kind == "analysis"
-                if event.kind == "analysis" and len(entries) > KEPT_ANALYSES:
-                    del entries[next(iter(entries))]
+                if event.kind == "analysis":
+                    self.analyses += 1
+                    if len(entries) > KEPT_ANALYSES:
+                        del entries[next(iter(entries))]
             case SandboxSet():
                 if event.fields.get("folder", DEFAULT_FOLDER) != self.folder:
                     self.folder_changed = record.seq

@@ -35,7 +35,7 @@ def strip_ids(stored: str, file_id: str = "") -> tuple[str, list[str]]:
         return NAMELESS + extension, [*ids, stem]
     if _OPAQUE.search(file_id) and file_id in stem:
         rest = "_".join(filter(None, (part.strip("_-. ") for part in stem.split(file_id))))
-        return (rest or NAMELESS) + extension, [*ids, *[name] * bool(rest)]
+        return (rest + extension, [*ids, name]) if rest else (NAMELESS + extension, ids)
     return name, ids
 
 
@@ -84,7 +84,8 @@ class Rewriter:
         is_long, alone = len(id_) >= _UNMISTAKABLE, _stands_alone(id_)
         spellings = (given, json.dumps(given)[1:-1], quote(given))
         tails = [j + spelling for j in (_JOINTS if alone else ("__",)) for spelling in spellings]
-        tails += filter(None, [split_name(given)[1] * alone])
+        if alone and (extension := split_name(given)[1]):
+            tails.append(extension)
         for start in _places(text, id_):
             end = start + len(id_)
             if not is_long and _WORD_BEFORE.search(text, max(0, start - 2), start):

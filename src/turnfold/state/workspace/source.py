@@ -17,7 +17,8 @@ from turnfold.state.workspace.recovery import Advice, Case, advise
 _TITLE = "Workspace"
 _FIX = "About this error"
 _EMPTIED = "(nothing now)"
-_FRAME_TOKENS = 30
+_AROUND_THE_TEXT = 30
+"""The tokens of the title, the fence and the line that offers a recall."""
 _MOST_ADVISED = 3
 _FARTHEST_CALL = 64
 
@@ -64,7 +65,7 @@ class WorkspaceSource(Source):
         changed = self._log.view(Pulse).changed
         if changed <= since:
             return []
-        room = min(MOST_TOKENS, tokens - _FRAME_TOKENS)
+        room = min(MOST_TOKENS, tokens - _AROUND_THE_TEXT)
         describer = Describer(self._log.view(Facts), self.rewriter() or str, room)
         text = describer.text(since)
         more = f"Recall ref {self._log.ref(changed)} for all of it." if describer.left_out else ""

@@ -19,6 +19,7 @@ _DECLARED = re.compile(r'"?sep=(.)"?[;,\t]*(?:\r\n?|\n)', re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?(?:\d[\d.,]*|\.\d+)(?:[eE][-+]?\d+)?")
 _DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}(?:[ T][\d:.+Z]+)?")
 _YEAR = re.compile(r"(?:19|20)\d\d")
+_CODE = re.compile(r"0\d{2,}")
 # None of these matches 1,234 or 1.234, which could be either.
 _COMMA_DECIMAL = re.compile(r"[-+]?(?:[\d.' \xa0\u202f]*\d,(?:\d\d?|\d{4,})|(?:0|[\d.]{4,}),\d+)")
 _POINT_DECIMAL = re.compile(r"[-+]?(?:[\d,' ]*\d\.(?:\d\d?|\d{4,})|(?:0|[\d,]{4,})\.\d+)")
@@ -52,6 +53,9 @@ def delimited(text: str, kind: str, options: Json) -> Layout:
         options["header"], columns, body = None, tuple(range(len(header))), [header, *body]
     elif body and len(body[0]) > len(header) and not any(body[0][len(header) :]):
         options["index_col"] = False
+    # pandas stops at a row that is longer than both the header and the first.
+    if any(len(row) > max(len(header), len(body[0])) for row in body):
+        options["on_bad_lines"] = "warn"
     options |= number_options(body, columns, sep)
     if not options.get("thousands", "").isascii():
         options["engine"] = "python"
@@ -151,6 +155,28 @@ def _is_data(first: Row, body: Sequence[Row]) -> bool:
 
 
 def number_options(body: Sequence[Row], columns: Sequence[str | int], sep: str = "") -> Json:
+    """How numbers are written, and which columns only look like numbers."""
+    options = _number_marks(body, sep)
+    texts = {
+        column: "str"
+        for row in body
+        for column, cell in zip(columns, row, strict=False)
+        if is_misread_as_number(cell.strip(), options.get("thousands", ""))
+    }
+    # Options are stored as JSON, whose keys cannot be the numbers of unnamed columns.
+    if texts and all(isinstance(column, str) for column in texts):
+        options["dtype"] = texts
+    return options
+
+
+def is_misread_as_number(cell: str, thousands: str = "") -> bool:
+    """pandas would drop the zero of the postcode 01234, and the dots of 01.02.2024."""
+    if thousands and thousands in cell:
+        return bool(_NUMBER.fullmatch(cell.replace(thousands, ""))) and not _GROUPED.fullmatch(cell)
+    return bool(_CODE.fullmatch(cell))
+
+
+def _number_marks(body: Sequence[Row], sep: str) -> Json:
     """The marks for decimals and thousands, where the cells leave no doubt of them."""
     cells = [cell.strip() for row in body for cell in row]
     plain = [cell for cell in cells if not _DATE.fullmatch(cell)]
@@ -164,17 +190,7 @@ def number_options(body: Sequence[Row], columns: Sequence[str | int], sep: str =
     # Digits in spaced groups with no decimals might be phone numbers.
     marks = Counter({m: n for m, n in marks.items() if m in ",." or _has_fraction(grouped, m)})
     if marks:
-        options["thousands"] = mark = marks.most_common(1)[0][0]
-        # pandas drops the mark from any run of digits, which would make a number of 01.02.2024.
-        spoilt = {
-            column: "str"
-            for row in body
-            for column, cell in zip(columns, map(str.strip, row), strict=False)
-            if mark in cell and _NUMBER.fullmatch(cell.replace(mark, ""))
-            if not _GROUPED.fullmatch(cell)
-        }
-        if spoilt and all(isinstance(column, str) for column in spoilt):
-            options["dtype"] = spoilt
+        options["thousands"] = marks.most_common(1)[0][0]
     return options
 
 

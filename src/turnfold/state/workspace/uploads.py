@@ -18,8 +18,8 @@ from turnfold.state.workspace.loading import type_of
 from turnfold.state.workspace.secrets import without_passwords
 from turnfold.state.workspace.sniffing import sniff
 
-LONGEST_NAME = 240
-"""In bytes. File systems take 255, which leaves room for a number."""
+_MOST_NAME_BYTES = 240
+"""File systems take 255, which leaves room for a number."""
 
 _Marks = tuple[bool, bool, bool]
 
@@ -55,7 +55,10 @@ def _read(given: Any, where: str) -> File:
     name = _clean(name)
     if id_ids and id_name != name:
         id_ids.append(file_id)
-    ids += id_ids or [file_id] * bool(file_id and file_id not in (name, split_name(name)[0]))
+    if id_ids:
+        ids += id_ids
+    elif file_id not in ("", name, split_name(name)[0]):
+        ids.append(file_id)
     for path in (source, placed):
         ids += strip_ids(basename(path), file_id)[1]
     kind, size = type_of(name, text["type"] or text["content_type"]), _size(given, where)
@@ -106,7 +109,7 @@ def _at_hand(path: str, where: str, *, absolute: bool = False) -> Path | None:
 
 def _clean(name: str) -> str:
     stem, extension = split_name(_UNFIT.sub("_", name).strip())
-    return stem.encode()[: LONGEST_NAME - len(extension)].decode(errors="ignore") + extension
+    return stem.encode()[: _MOST_NAME_BYTES - len(extension)].decode(errors="ignore") + extension
 
 
 def _folded(text: str) -> str:

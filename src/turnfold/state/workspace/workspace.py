@@ -65,27 +65,27 @@ class Workspace:
                 logger.warning("The path of %r holds its id, so the model will see it.", file.name)
         return [paths[file.name] for file in merged]
 
-    def add_generated_artifact(self, artifact: Fields = None, **fields: Any) -> None:
+    def add_generated_artifact(self, /, artifact: Fields = None, **fields: Any) -> None:
         """A file that was made: `name`, `type`, `path`, `description`. One path has one entry."""
         self._note("artifact", artifact, fields)
 
-    def record_analysis(self, analysis: Fields = None, **fields: Any) -> None:
+    def record_analysis(self, /, analysis: Fields = None, **fields: Any) -> None:
         """Work that is done: `type`, `summary`."""
         self._note("analysis", analysis, fields)
 
-    def add_database_connection(self, database: Fields = None, **fields: Any) -> None:
+    def add_database_connection(self, database: Fields = None, /, **fields: Any) -> None:
         """`name`, `type`, `connection`, `tables`, `env_var`. A password is never recorded."""
         self._note("database", database, fields)
 
-    def add_api_credential(self, credential: Fields = None, **fields: Any) -> None:
+    def add_api_credential(self, credential: Fields = None, /, **fields: Any) -> None:
         """`service`, `endpoint`, `usage`, and `env_var`: the variable that holds the key."""
         self._note("api", credential, fields)
 
-    def record_model_training(self, training: Fields = None, **fields: Any) -> None:
+    def record_model_training(self, training: Fields = None, /, **fields: Any) -> None:
         """`model_type`, `features`, `saved_path`, and any metrics, such as `accuracy`."""
         self._note("model", training, fields)
 
-    def update_sandbox(self, sandbox: Fields = None, **fields: Any) -> None:
+    def update_sandbox(self, sandbox: Fields = None, /, **fields: Any) -> None:
         """`folder`, `python_version`, `limits`, `packages`. What is left out keeps its value."""
         with self._log.writing():
             known = self._facts.sandbox

@@ -15,6 +15,7 @@ _UNREADABLE = re.compile(
     "|JSONDecodeError|Trailing data|Excel file format cannot|Expected object or value"
 )
 _ABOUT_JSON = re.compile("JSON|Trailing|Expected object")
+_FORMAT_HINT = "sep=';', skiprows=, on_bad_lines='warn' or lines=True"
 _QUOTED_FILE = re.compile(r"\.(?:[ct]sv|txt|jsonl?|xlsx?)['\"]")
 
 
@@ -80,10 +81,14 @@ def unreadable_file(case: Case, said: str) -> Advice | None:
     files = case.named(seen)
     if not files and not _QUOTED_FILE.search(case.evidence):  # else it is about an unknown file
         files = [file for file in seen if _would_fail_so(file.layout, said, decoding)]
+    # A line that has just failed is no advice: the fault lies past what was looked at.
+    files = [
+        file for file in files if case.load_line(file).partition(" = ")[2] not in case.evidence
+    ]
     if files:
         action = f"The file was read with the wrong {what}. Use its line exactly."
         return Advice(case.how_to_load(files), action)
-    hint = "encoding='cp1252' or 'utf-16'" if decoding else "sep=';', skiprows= or lines=True"
+    hint = "encoding='cp1252' or 'utf-16'" if decoding else _FORMAT_HINT
     return Advice([], f"The {what} is wrong. Print the file's first bytes, then try {hint}.")
 
 

@@ -39,9 +39,9 @@ def nearest_path(wrong: str, paths: dict[str, str]) -> Nearest:
             by_stem.setdefault(split_name(real)[0], []).append((path, real))
     distances: dict[str, tuple[float, ...]] = {}
     for spelling in spellings:
-        stem, extension = split_name(spelling)
+        bare, extension = split_name(spelling)
         # A name may have lost its dot, or have its extension twice.
-        for stem in {split_name(spelling)[0], split_name(split_name(spelling)[0])[0], spelling}:
+        for stem in {bare, split_name(bare)[0], spelling}:
             for real_stem in _plausible(stem, list(by_stem)):
                 for path, real in by_stem[real_stem]:
                     slips, *likeness = min(_distance(stem, real_stem), _distance(spelling, real))
@@ -97,5 +97,6 @@ def _distance(wrong: str, name: str) -> tuple[float, float]:
     slips = max(len(a), len(b)) - sum(block.size for block in matcher.get_matching_blocks())
     # sales_2023 is not a misspelling of sales_2024.
     same_numbers = re.findall(r"\d+", a) == re.findall(r"\d+", b)
-    is_slip = same_numbers and slips <= (len(b) >= 4) + (len(b) >= 10)
+    allowed = 0 if len(b) < 4 else 1 if len(b) < 10 else 2
+    is_slip = same_numbers and slips <= allowed
     return slips if is_slip else _LONGEST, 1 - matcher.ratio()

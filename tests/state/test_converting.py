@@ -10,7 +10,7 @@ import pydantic
 import pytest
 
 from turnfold import InvalidInput
-from turnfold.state.converting import fingerprint, jsonable
+from turnfold.state.converting import as_text, fingerprint, jsonable
 
 
 class Point(pydantic.BaseModel):
@@ -43,6 +43,11 @@ CONVERTED = [
 def test_any_value_becomes_plain_json_that_keeps_its_content(case):
     value, expected = CONVERTED[case]
     assert repr(jsonable(value, "It")) == repr(expected)
+
+
+def test_an_object_that_comes_to_text_is_not_quoted():
+    assert as_text(ValueError("bad"), "It") == "ValueError: bad"
+    assert as_text([PurePosixPath("/a")], "It") == '["/a"]'
 
 
 def test_a_value_that_holds_itself_is_refused_at_once():

@@ -50,6 +50,8 @@ def _simpler(value: Any) -> Any:
     if isinstance(value, type | bytes):
         return repr(value)
     try:
+        if isinstance(value, BaseException):
+            return f"{type(value).__name__}: {value}"
         if hasattr(value, "model_dump"):
             return value.model_dump()
         if hasattr(value, "tolist"):
@@ -61,10 +63,9 @@ def _simpler(value: Any) -> Any:
 
 
 def as_text(value: Any, what: str) -> str:
-    """Text as it is, and anything else as JSON."""
-    text = (
-        value if isinstance(value, str) else json.dumps(jsonable(value, what), ensure_ascii=False)
-    )
+    """The value as JSON, or without the quotes if it comes to text."""
+    data = jsonable(value, what)
+    text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
     if len(text) > MAX_CHARACTERS:
         raise InvalidInput(f"{what} cannot be recorded: over {MAX_CHARACTERS:,} characters.")
     return text

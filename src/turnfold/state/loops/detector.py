@@ -45,9 +45,7 @@ class Detector:
     ) -> bool:
         """Record a call and its result without messages. False means that the call is blocked."""
         output = "" if result is None else as_text(result, "The result")
-        if isinstance(error_msg, BaseException):
-            error_msg = f"{type(error_msg).__name__}: {error_msg}"
-        error = as_text(str(error_msg or ""), "The error")
+        error = as_text(error_msg, "The error") if error_msg else ""
         acted = Acted(self._context, _tool(name), _arguments(args), output, error)
         with self._watching(write=True) as watch:
             self._tell(acted)

@@ -130,9 +130,14 @@ def _json(text: str, kind: str, options: Json) -> Layout:
         return Layout("json", options, seen=True)
     records = values if all(isinstance(value, dict) for value in values) else []
     columns = tuple({key: None for record in records for key in record})
-    cells = (cell for record in records for cell in record.values())
-    if any(isinstance(cell, str) and tables.is_misread_as_number(cell) for cell in cells):
-        options = options | {"dtype": False}
+    codes = {
+        column: "object"  # as it stands, with any nulls
+        for record in records
+        for column, cell in record.items()
+        if isinstance(cell, str) and tables.is_misread_as_number(cell)
+    }
+    if codes:
+        options = options | {"dtype": codes}
     return Layout(kind, options, columns, seen=True)
 
 

@@ -51,7 +51,9 @@ class Outcomes(Lazy[Outcome]):
         for entry in entries:
             if entry.seq:
                 self._sent.setdefault(entry.seq, []).append(entry)
-        self._mentions = _merged(fold.mentions)
+        self._mentions = _merged(
+            [*fold.mentions, *(m for entry in entries for m in entry.mentions)]
+        )
         upto = fold.spans[-1].last if fold.spans else 0
         self._since = sorted(seq for seq in self._sent if seq > upto and seq not in fold.system)
         self._spanned = sum(span.count for span in fold.spans)
@@ -141,17 +143,21 @@ def _blocks(log: Log, entries: Sequence[Entry], total: int, cached: int) -> Iter
 
 
 def _merged(mentions: Sequence[Mention]) -> dict[int, Mention]:
-    """One for each message, though the brief and both layers of the digest may all have it."""
+    """One for each message, though the brief, the digest and reminders may all have it."""
     merged: dict[int, Mention] = {}
     for mention in mentions:
         known = merged.setdefault(mention.seq, mention)
-        if known is not mention and mention.lines and known.how in ("line", "excerpt"):
-            merged[mention.seq] = Mention(mention.seq, "excerpt", known.lines + mention.lines)
+        if known is not mention and mention.lines and not known.how.startswith("brief"):
+            merged[mention.seq] = Mention(mention.seq, mention.how, known.lines + mention.lines)
     return merged
 
 
 def _ranges(mention: Mention) -> tuple[tuple[int, int], ...]:
     return tuple(zip(mention.lines[::2], mention.lines[1::2], strict=True))
+
+
+def _lines(mention: Mention) -> str:
+    return "lines " + ", ".join(f"{first}-{last}" for first, last in _ranges(mention))
 
 
 def _fate(seq: int, sent: list[Entry], mention: Mention | None, fold: Folded) -> tuple[Fate, str]:
@@ -167,8 +173,9 @@ def _fate(seq: int, sent: list[Entry], mention: Mention | None, fold: Folded) ->
         case Mention(how="brief-clipped"):
             return "clipped", "in the brief, beyond the share for the user's words"
         case Mention(how="excerpt"):
-            lines = ", ".join(f"{first}-{last}" for first, last in _ranges(mention))
-            return "excerpted", f"lines {lines} are in the digest, as likely to be used again"
+            return "excerpted", f"{_lines(mention)} are in the digest, as likely to be used again"
+        case Mention(how="reminder"):
+            return "excerpted", f"{_lines(mention)} are quoted, as the user asked about them"
         case Mention():
             return "folded", "its step has a line in the digest"
     if fold.focus:

@@ -69,8 +69,8 @@ class Gatherer:
         steps = repair(self.items([seq])) if seq else []
         return next((step for step in steps if not step.exchanges), None)
 
-    def candidates(self, reach: int, before: Digest) -> tuple[list[Step], list[Step]]:
-        """The older steps that the last digest quoted, and the newest `reach` messages' steps."""
+    def steps(self, reach: int) -> list[Step]:
+        """The newest `reach` messages, and as many more as make the oldest step whole."""
         has_calls = bool(self._history.calls)
         found: list[Item] = []
         for item in self._newest_first():
@@ -78,14 +78,19 @@ class Gatherer:
             if may_end and (found[-1].message.role == "assistant" or not has_calls):
                 break
             found.append(item)
-        oldest = found[-1].seq if found else 0
+        return repair(reversed(found))
+
+    def carried(self, before: Digest, steps: list[Step]) -> list[Step]:
+        """What the last digest quoted from before these steps."""
+        oldest = steps[0].seq if steps else 0
         quoted = self.items(sorted({m.seq for m in before.mentions if m.seq < oldest}))
-        if not before.may_last:  # this fold has reached furthest, so no later one needs the rest
+        if not before.may_last:  # this fold reaches furthest, so no later one needs the rest
+            found = (piece.item for step in steps for piece in step.pieces)
             self._items = {item.seq: item for item in (*self.asks(), *quoted, *found)}
         carried = repair(quoted)
         for step in carried:  # a result that is missing here was only not quoted
             step.exchanges = [exchange for exchange in step.exchanges if exchange.result]
-        return carried, repair(reversed(found))
+        return carried
 
     def sections(self, room: int) -> list[Section]:
         share = _share(room)

@@ -17,11 +17,13 @@ from turnfold.fold.digest import Digest
 from turnfold.fold.folding import Material, digest_of, fold
 from turnfold.fold.items import Item
 from turnfold.fold.laying import size, system_entries
-from turnfold.fold.policy import LEAST_ROOM, Decision, Policy
+from turnfold.fold.policy import LEAST_ROOM, MOST_CANDIDATES, Decision, Policy
+from turnfold.fold.reminding import Cue, remind
+from turnfold.fold.showing import show
 from turnfold.fold.steps import Step, repair
 from turnfold.formats.tools import read_tools, tools_text
 from turnfold.messages import OWN_TOOLS, Json
-from turnfold.state.history import History
+from turnfold.state.history import History, message_of
 from turnfold.state.sent import Sent
 
 FULL = "the prompt would not fit"
@@ -109,6 +111,10 @@ class Prompter:
                 until = decision.kept_from or self._log.head + 1
                 if leaving := [step for step in steps if since <= step.seq < until]:
                     return _ToSummarise(summary, leaving, start.policy.room)
+            if not request.focus:
+                reminder = self._reminder([], decision.entries, unsent, start.policy)
+                if size(decision.entries + reminder) <= start.policy.room:
+                    decision.entries += reminder
         folded = Folded(
             self._context,
             reason,
@@ -143,7 +149,12 @@ class Prompter:
             return FULL
         if any(piece.item.has_bound_thinking for step in steps[1:] for piece in step.said):
             return "signed thinking was made under another prompt"
-        return self._record(frame, grown.entries, "", total)
+        added = grown.entries
+        if frame.fold.reason:
+            added += self._reminder(frame.entries, added, unsent, policy)
+        if total + size(added) > fixed + policy.room:
+            return FULL
+        return self._record(frame, added, "", total)
 
     def _start(self, request: _Request, fresh: list[Record]) -> _Start:
         core, gather = self._core, self._gather
@@ -176,7 +187,8 @@ class Prompter:
         before = digest_of(self._frame.fold) if self._frame and not self._sent.rewound else Digest()
         if reason != FULL:
             before.lasting = None
-        carried, steps = gather.candidates(policy.reach(before, focus), before)
+        steps = gather.steps(policy.reach(before, focus))
+        carried = gather.carried(before, steps)
         material = Material(
             steps,
             gather.asks(),
@@ -189,6 +201,21 @@ class Prompter:
             summary=summary,
         )
         return fold(policy, material, focus=focus), steps
+
+    def _reminder(
+        self, sent: list[Entry], added: list[Entry], unsent: list[Item] | None, policy: Policy
+    ) -> list[Entry]:
+        """A notice of what was folded, if what is `added` ends in a user's question about it."""
+        said = [entry for entry in added if not entry.joins]
+        ask = unsent[-1] if unsent and said and said[-1].seq == unsent[-1].seq else None
+        if not ask or ask.message.role != "user" or not (cue := Cue(ask)):
+            return []
+        before = [*sent, *(entry for entry in added if entry is not said[-1])]
+        shown = (show(entry, lambda seq: message_of(self._log.get(seq))) for entry in before)
+        text = "\n".join(message.text for message in shown)
+        earlier = self._gather.steps(MOST_CANDIDATES)[:-1]
+        entry = remind(cue, earlier, text, policy.room, policy.count)
+        return [entry] if entry else []
 
     def _record(self, frame: Frame, added: Sequence[Entry], reason: str, cached: int) -> Prompt:
         history, sizes = self._history, frame.sizes_with(added)

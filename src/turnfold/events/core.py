@@ -119,6 +119,15 @@ result, where None keeps the block and empty text drops it."""
 EntryKind = Literal["system", "message", "brief", "digest", "notice", "unknown", "pause"]
 
 
+class Mention(Struct, frozen=True, array_like=True, omit_defaults=True):
+    """What a brief, a digest or a reminder holds of an earlier message."""
+
+    seq: int
+    how: Literal["brief", "brief-clipped", "excerpt", "line", "reminder"]
+    lines: tuple[int, ...] = ()
+    """For excerpts: the first and last line of each, counted from 1."""
+
+
 class Entry(Struct, frozen=True, array_like=True, omit_defaults=True):
     """One item of a prompt: a recorded message (`seq`), or `text` that turnfold wrote.
 
@@ -138,15 +147,8 @@ class Entry(Struct, frozen=True, array_like=True, omit_defaults=True):
     call_id: str = ""
     joins: bool = False
     """Whether this notice is sent as the end of the entry before it."""
-
-
-class Mention(Struct, frozen=True, array_like=True, omit_defaults=True):
-    """What a fold's brief or digest holds of an earlier message."""
-
-    seq: int
-    how: Literal["brief", "brief-clipped", "excerpt", "line"]
-    lines: tuple[int, ...] = ()
-    """For excerpts: the first and last line of each, counted from 1."""
+    mentions: tuple[Mention, ...] = ()
+    """What this notice quotes."""
 
 
 class Lasting(Struct, frozen=True, array_like=True):

@@ -90,7 +90,9 @@ class Attention:
             for name in reading.names:
                 names[name] += weight
 
-    def quotables(self, first: int, spent: Callable[[int], bool], depth: int) -> Iterator[Quotable]:
+    def quotables(
+        self, first: int, spent: Callable[[int], bool], depth: float
+    ) -> Iterator[Quotable]:
         """What the steps before `first` offer, newest first.
 
         Past `depth` tokens of results, only those about a file in focus are looked into.

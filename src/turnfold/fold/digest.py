@@ -96,7 +96,7 @@ def _prefix(chosen: Sequence[Choice], tokens: float) -> int:
 
 def _add(digest: Digest, title: str, chosen: list[Choice], room: int, count: Count) -> None:
     while True:
-        body, mentions = _render(chosen)
+        body, mentions = render(chosen)
         text = f"{title}\n{fence(body)}" if body else title
         tokens = MESSAGE_OVERHEAD + count(text)
         if tokens <= room:
@@ -107,7 +107,9 @@ def _add(digest: Digest, title: str, chosen: list[Choice], room: int, count: Cou
         chosen = chosen[: -1 - _prefix(chosen[::-1], (tokens - room) * 1.05)]
 
 
-def _render(chosen: Iterable[Choice]) -> tuple[str, list[Mention]]:
+def render(chosen: Iterable[Choice]) -> tuple[str, list[Mention]]:
+    """Lines with their excerpts, oldest first, and what they hold of each message."""
+
     def place(choice: Choice) -> tuple[int, int, int, int]:
         quotable, exchange = choice.quotable, choice.quotable.exchange
         at = (
@@ -118,8 +120,12 @@ def _render(chosen: Iterable[Choice]) -> tuple[str, list[Mention]]:
     out: list[str] = []
     mentions: dict[int, list[int]] = {}
     for line, under in groupby(sorted(chosen, key=place), lambda choice: choice.line):
-        out.append(line.text)
-        for quotable, choices in groupby(under, lambda choice: choice.quotable):
+        group = list(under)
+        speech = group[0].quotable
+        opens = not speech.exchange and any(c.passage and not c.passage.start for c in group)
+        # The line of something said is its opening, which an excerpt need not repeat.
+        out.append(wording.speaker_line(speech.item.message) if opens else line.text)
+        for quotable, choices in groupby(group, lambda choice: choice.quotable):
             if exchange := quotable.exchange:
                 mentions.setdefault(exchange.caller.seq, [])
                 if exchange.result:
@@ -128,8 +134,10 @@ def _render(chosen: Iterable[Choice]) -> tuple[str, list[Mention]]:
             runs = _runs(choice.passage for choice in choices if choice.passage)
             for n, (start, end, first, last) in enumerate(runs):
                 ref, changed = quotable.item.message.ref, quotable.edited_since
-                out.append("…" if n else wording.excerpt_title(ref, first, runs[-1][3], changed))
-                out.append(PADDING.sub("", quotable.reading.text[start:end]))
+                title = "…" if n else wording.excerpt_title(ref, first, runs[-1][3], changed)
+                text = PADDING.sub("", quotable.reading.text[start:end])
+                if len(runs) > 1 or text.strip() not in out[-1]:  # a short result is in its line
+                    out += (title, text)
                 numbers += (first, last)
     return "\n".join(out), [
         Mention(seq, "excerpt" if lines else "line", tuple(lines))

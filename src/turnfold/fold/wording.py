@@ -4,7 +4,7 @@ import re
 
 from turnfold.events.sources import Section
 from turnfold.formats.writing import GO_ON
-from turnfold.messages import Role
+from turnfold.messages import Message, Role
 from turnfold.text import fence, shorten
 
 BRIEF = "[turnfold brief] Standing context, not a new message from the user."
@@ -15,6 +15,7 @@ DIGEST = (
 )
 DIGEST_REFS = " Recall a ref for its whole text."
 DIGEST_MORE = "[turnfold digest] More from the folded steps, quoted in the same way."
+REMINDER = "Some folded steps that may bear on this message, quoted as they were then"
 ONLY_FOLDED = "[turnfold digest] Earlier steps were folded to save room."
 ASKS_LEFT_OUT = "Some of the user's messages are left out."
 NO_OUTCOME = "outcome unknown"
@@ -84,6 +85,10 @@ def call_line(name: str, gist: str) -> str:
 
 def said_line(role: str, text: str) -> str:
     return f"{role}: {shorten(text, 140)}"
+
+
+def speaker_line(message: Message) -> str:
+    return f"{message.ref} {message.role}:".strip()
 
 
 def outcome(ref: str, text: str, failed: bool) -> str:

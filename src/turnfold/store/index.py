@@ -20,7 +20,7 @@ from turnfold.messages import READING_TOOLS, Message, ToolCall, ToolResult, text
 from turnfold.store import codec
 from turnfold.store.journal import Journal
 from turnfold.store.schema import inserting, matching, segments
-from turnfold.store.terms import count_terms
+from turnfold.terms import count_terms
 
 VERSION = 1
 SEGMENT_POSTINGS = 40_000

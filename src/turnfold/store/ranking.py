@@ -8,7 +8,7 @@ from itertools import islice
 
 from msgspec import Struct
 
-from turnfold.store.terms import COMMON, WORD, count_terms, terms_of
+from turnfold.terms import COMMON, WORD, count_terms, opening_of, terms_of
 from turnfold.text import safe_text
 
 MOST_TERMS = 64
@@ -91,8 +91,7 @@ def _passages(query: Query, text: str) -> Iterator[tuple[int, str]]:
     step = _PASSAGE - SNIPPET
     starts: Iterable[int] = range(0, max(1, len(text) - SNIPPET), step)
     if len(text) > 2 * _PASSAGE:
-        # A term is a word's start, but for the y that became an i, and a long one's lost middle.
-        needles = [(t[:12].removesuffix("i") or t, weight) for t, weight in query.weights.items()]
+        needles = [(opening_of(term), weight) for term, weight in query.weights.items()]
         promise: Counter[int] = Counter()
         for start in starts:
             lowered = text[start : start + _PASSAGE].lower()

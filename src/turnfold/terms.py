@@ -1,4 +1,4 @@
-"""Text as search terms. A change here needs a new `index.VERSION`."""
+"""Text as search terms. A change here needs a new `VERSION` in `store.index`."""
 
 import functools
 import re
@@ -40,6 +40,11 @@ def count_terms(text: str) -> Counter[str]:
 def terms_of(word: str) -> tuple[str, ...]:
     """The whole word, and the pieces of a name: readFile and read_file give the same terms."""
     return _cached(word) if len(word) <= _LONGEST_NAME else _terms_of(word)
+
+
+def opening_of(term: str) -> str:
+    """How the words that give this term begin: not with a y that became an i, or a lost middle."""
+    return term[: _LONGEST_TERM // 2].removesuffix("i") or term
 
 
 def _terms_of(word: str) -> tuple[str, ...]:

@@ -1,0 +1,97 @@
+"""What comes back when the user asks about something folded."""
+
+import pytest
+
+from tests.support.histories import assistant, call, calling, opened, result, text_of, user, work
+from tests.support.validators import check_anthropic
+
+FACT = "The billing daemon is up, and listens on port 48213 for now."
+PAGE = "\n".join([*(f"disk {n} has been mounted as usual" for n in range(40)), FACT])
+QUESTION = "Which port does the billing daemon listen on?"
+
+
+def after_folds(*early):
+    """A conversation that has folded `early` away."""
+    conversation = opened(budget=1_500)
+    conversation.extend([user("Check the hosts."), *early])
+    work(conversation, 60)
+    conversation.append(assistant("All checked."))
+    assert "48213" not in text_of(conversation.prompt())
+    return conversation
+
+
+def checked():
+    return after_folds(calling(call("s", "status", host="alpha")), result("s", PAGE))
+
+
+def reminders(prompt):
+    return [block.text for block in prompt.explain().blocks if block.kind == "notice"]
+
+
+def test_a_question_brings_back_its_answer_without_a_fold_and_says_where_it_is_from():
+    conversation = checked()
+    before, source = conversation.prompt().to_openai()["messages"], conversation.messages[2].ref
+    conversation.user(QUESTION)
+    prompt = conversation.prompt()
+    *same, asked = prompt.to_openai()["messages"]
+    assert same == before and prompt.tokens <= 1_500
+    assert asked["content"].startswith(QUESTION) and "disk 3 " not in asked["content"]
+    assert FACT in asked["content"].partition("```quoted")[2] and source in asked["content"]
+    check_anthropic(prompt.to_anthropic())
+    outcome = conversation.prompt_at(prompt.number).explain().messages[2]
+    assert outcome.fate == "excerpted" and "asked" in outcome.reason and outcome.lines[-1][1] == 41
+
+
+@pytest.mark.parametrize("padding", [0, 400, 700, 1_000])
+def test_the_answer_comes_also_when_the_question_causes_a_fold(padding):
+    conversation = checked()
+    conversation.extend([user("Go on."), assistant("so " * padding), user(QUESTION)])
+    prompt = conversation.prompt()
+    assert FACT in text_of(prompt) and prompt.tokens <= 1_500
+    assert prompt.fold_reason or padding < 1_000
+
+
+def test_what_the_prompt_has_is_not_quoted_again():
+    conversation = checked()
+    conversation.user(QUESTION)
+    conversation.prompt()
+    conversation.extend([assistant("Let me see."), user(QUESTION)])
+    assert text_of(conversation.prompt()).count(FACT) == 1
+
+
+@pytest.mark.parametrize("said", ["Thanks, go on.", "Is the daemon a good idea?", "", "import"])
+def test_a_message_about_nothing_folded_stays_as_it_is(said):
+    conversation = checked()
+    conversation.user(said)
+    assert not reminders(conversation.prompt())
+
+
+@pytest.mark.parametrize(
+    ("said", "line"),
+    [
+        (" ".join(f"topic{n}" for n in range(40)) + " and RETRY_CEILING", "RETRY_CEILING = 48213"),
+        ("数据库端口是多少？", "数据库端口是 48213"),
+    ],
+)
+def test_a_name_is_found_in_a_long_message_and_chinese_in_a_short_one(said, line):
+    page = PAGE + "\n-" * 200 + f"\n{line}"
+    conversation = after_folds(calling(call("s", "status")), result("s", page))
+    conversation.user(said)
+    assert line in reminders(conversation.prompt())[0]
+
+
+def test_text_that_an_edit_replaced_does_not_come_back():
+    conversation = after_folds(
+        calling(call("r", path="notes/hosts.txt")),
+        result("r", PAGE),
+        calling(call("e", "change", path="notes/hosts.txt", old_text=FACT, new_text="Retired.")),
+        result("e", "Done."),
+    )
+    conversation.user(QUESTION)
+    assert "48213" not in text_of(conversation.prompt())
+
+
+def test_a_focus_prompt_gets_no_reminder():
+    conversation = checked()
+    conversation.user(QUESTION)
+    assert "48213" not in text_of(conversation.prompt(focus=True))

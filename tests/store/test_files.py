@@ -136,22 +136,36 @@ def test_a_store_is_private_and_out_of_git_and_hides_nothing_else(tmp_path, plac
     assert listed.decode().splitlines() == [str(mine.relative_to(tmp_path))]
 
 
-@pytest.mark.parametrize("cheap_to_rewrite", [0, 2_000])
-def test_deleting_leaves_no_text_in_the_files(file, monkeypatch, cheap_to_rewrite):
+def on_disk(file):
+    """Read by another program: closing the file here would drop SQLite's locks."""
+    return subprocess.check_output(["cat", *file.parent.glob("store.db*")])
+
+
+def test_a_store_too_large_to_rewrite_says_so_and_pruning_finishes_the_job(file, monkeypatch):
+    monkeypatch.setattr("turnfold.store.sqlite._CHEAP_TO_REWRITE", 0)
+    doomed, kept = turnfold.open("doomed", store=file), turnfold.open("c", store=file)
+    for number in range(200):
+        doomed.values.add("zqx", number)
+        kept.user(f"harmless {number}")
+    with pytest.warns(UserWarning, match="turnfold prune"):
+        doomed.delete()
+    size = file.stat().st_size
+    assert on_disk(file).count(b"zqx") < 100
+    assert not list(upkeep.prune(connect(file), 0))
+    assert b"zqx" not in on_disk(file) and file.stat().st_size < size
+
+
+def test_deleting_leaves_no_text_in_the_files(file, monkeypatch):
     monkeypatch.setattr(index, "SEGMENT_POSTINGS", 20)
-    monkeypatch.setattr("turnfold.store.sqlite._CHEAP_TO_REWRITE", cheap_to_rewrite)
     doomed, kept = turnfold.open("zqxname", store=file), turnfold.open("c", store=file)
     for number in range(60):
         doomed.user(f"zqxsecret {number}")
         kept.user(f"harmless {number}")
     assert doomed.search("zqxsecret") and kept.search("harmless")
 
-    def on_disk():  # read by another program: closing the file here would drop SQLite's locks
-        return subprocess.check_output(["cat", *file.parent.glob("store.db*")])
-
-    assert b"zqx" in on_disk()
+    assert b"zqx" in on_disk(file)
     doomed.delete()
-    assert b"zqx" not in on_disk()
+    assert b"zqx" not in on_disk(file)
     assert len(contents(file)) == 60 and kept.search("harmless")
 
 

@@ -8,7 +8,7 @@ from collections import Counter
 
 from turnfold.store.projects import ProjectRows, Row
 from turnfold.store.ranking import Match, Query, damping, examine, rarity, strength
-from turnfold.store.terms import count_terms
+from turnfold.terms import count_terms
 
 _CANDIDATES = 50
 

@@ -17,7 +17,7 @@ from turnfold.store.driver import WAIT_SECONDS, Driver, Execute
 
 SCRUB_SECONDS = 10.0
 _SMALLEST_DATABASE = 512
-_CHEAP_TO_REWRITE = 2_000  # pages
+_CHEAP_TO_REWRITE = 25_000  # pages in use: 100 MB, for which writers wait about a second
 # Short, because SQLite's own waiting is deaf to Ctrl-C, and polls ever more rarely, which would
 # put those who have waited longest last.
 _POLL_SECONDS = 0.1
@@ -140,20 +140,28 @@ class File(Sqlite):
         connection.close()
 
     def scrub(self, execute: Execute, thorough: bool) -> None:
+        # Deleted rows are overwritten, but SQLite leaves copies where it once moved them.
         pages, free = (execute(f"PRAGMA {name}_count")[0][0] for name in ("page", "freelist"))
-        if thorough or pages < _CHEAP_TO_REWRITE or free > pages / 2:
-            with suppress(StoreError):  # it needs spare room, and deleting is how room is made
+        if not thorough and pages - free > max(_CHEAP_TO_REWRITE, free):
+            self._warn("it is too large to rewrite at each deletion")
+        else:
+            try:
                 execute("VACUUM")
+            except StoreError:  # deleting is how room is made, so this must not fail it
+                self._warn("it could not be rewritten, which needs as much free disk again")
         deadline = time.monotonic() + SCRUB_SECONDS
         while execute("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
             if time.monotonic() > deadline:
-                warnings.warn(
-                    f"A long read of {self.place} keeps deleted text in its files for now. "
-                    "It goes at the next deletion, or when the last program closes the store.",
-                    stacklevel=2,
-                )
+                self._warn("another program is in the middle of a long read")
                 return
             time.sleep(0.01)
+
+    def _warn(self, why: str) -> None:
+        warnings.warn(
+            f"Traces of the deleted text may remain in {self.place}, because {why}. "
+            "`turnfold prune` removes them.",
+            stacklevel=2,
+        )
 
 
 def _code(error: Exception) -> int:

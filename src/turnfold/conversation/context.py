@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from turnfold.conversation import own_tools
 from turnfold.conversation.core import Core
@@ -180,6 +180,12 @@ class Context:
 
     def _recorded(self, messages: list[Message]) -> list[Message]:
         return [handed_out(message) for message in self._engine.recorder.record(messages)]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        """Nothing is left to do: every call has committed, and connections are shared."""
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>"

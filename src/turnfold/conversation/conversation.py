@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 from turnfold.conversation.context import Context, engine_of, log_of
 from turnfold.conversation.contexts import MAIN, Contexts, require
@@ -70,12 +70,6 @@ class Conversation(Context):
     def delete(self) -> None:
         """Erase the conversation from the store, with all its contexts and state."""
         self._log.erase()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        """Nothing is left to do: every call has committed, and connections are shared."""
 
 
 def open(

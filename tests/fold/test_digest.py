@@ -116,3 +116,18 @@ def test_colour_codes_and_progress_bars_are_not_quoted():
     )
     sent = json.dumps(work(conversation, 12)[-1].to_openai(), ensure_ascii=False)
     assert "digest" in sent and "\\u001b" not in sent and "━" not in sent
+
+
+def test_the_lasting_layer_stays_cached_while_the_user_speaks_and_the_plan_moves():
+    conversation = opened(budget=6_000)
+    conversation.user("Read everything.")
+    conversation.plan.load_or_init("Read everything")
+    conversation.plan.add_task("Read", ["All of it"])
+    folds = []
+    for round in range(6):
+        conversation.user(f"Keep going, round {round}.")
+        folds += [p for p in work(conversation, 12, start=12 * round) if p.fold_reason]
+    opening, lasting, rest, *_ = folds[1].explain().blocks
+    assert (opening.kind, lasting.kind, rest.kind) == ("brief", "digest", "brief")
+    assert lasting.cached and not rest.cached
+    assert "Read everything." in opening.text and "Keep going" in rest.text

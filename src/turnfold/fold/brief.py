@@ -1,6 +1,7 @@
 """The brief: pins, the user's own words, and the sections that state contributes."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -9,7 +10,7 @@ from turnfold.events.sources import Section
 from turnfold.fold import wording
 from turnfold.fold.clip import shares, shrink
 from turnfold.fold.items import Item
-from turnfold.fold.laying import shortened
+from turnfold.fold.laying import shortened, size
 from turnfold.messages import Media, Message, Text, words_of
 from turnfold.tokens import JOIN_OVERHEAD, MESSAGE_OVERHEAD, Count
 
@@ -19,10 +20,32 @@ _LABEL = 60
 """Enough for an attachment's name."""
 
 
+@dataclass(slots=True)
+class Brief:
+    """`opening` seldom changes from one fold to the next: the pins and the first message."""
+
+    opening: list[str]
+    rest: list[str]
+    mentions: list[Mention]
+    note: str
+    count: Count
+
+    @property
+    def whole(self) -> list[Entry]:
+        return _entries(self.opening + self.rest, self.count, self.note)
+
+    @property
+    def halves(self) -> tuple[list[Entry], list[Entry]]:
+        """For a digest's lasting layer to stand between, where the rest cannot spoil its cache."""
+        if not self.rest:
+            return self.whole, []
+        return _entries(self.opening, self.count), _entries(self.rest, self.count, self.note)
+
+
 def least_brief(sections: Sequence[Section], count: Count) -> int:
     """The size of a brief that holds only what it must."""
     required = [wording.section(section) for section in sections if section.required]
-    return _entry(required, count).tokens if required else 0
+    return size(_entries(required, count))
 
 
 def write_brief(
@@ -34,7 +57,7 @@ def write_brief(
     for_main_asks: int = 0,
     for_other_asks: int = 0,
     latest: int = 0,
-) -> tuple[list[Entry], list[Mention]]:
+) -> Brief:
     """`asks` are the user's folded messages, oldest first. `latest` is the `seq` of the newest."""
     pins = [wording.section(section) for section in sections if section.required]
     words, mentions = _words(asks, latest, for_main_asks, for_other_asks, count)
@@ -46,13 +69,12 @@ def write_brief(
             state.append(text)
         if share < want:
             notes.append(f"{section.title} was {'shortened' if text else 'left out'} to fit.")
-    blocks = [*pins, *words, *state]
-    return [_entry(blocks, count, " ".join(notes))] if blocks else [], mentions
+    return Brief([*pins, *words[:1]], [*words[1:], *state], mentions, " ".join(notes), count)
 
 
-def _entry(blocks: list[str], count: Count, why: str = "") -> Entry:
+def _entries(blocks: list[str], count: Count, why: str = "") -> list[Entry]:
     text = "\n\n".join([wording.BRIEF, *blocks])
-    return Entry("brief", MESSAGE_OVERHEAD + count(text), text=text, why=why)
+    return [Entry("brief", MESSAGE_OVERHEAD + count(text), text=text, why=why)] if blocks else []
 
 
 def _words(

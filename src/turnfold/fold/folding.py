@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from turnfold.events.core import Entry, Folded, Mention
 from turnfold.events.sources import Section
 from turnfold.fold import wording
-from turnfold.fold.brief import least_brief, write_brief
+from turnfold.fold.brief import Brief, least_brief, write_brief
 from turnfold.fold.digest import Digest, Past, write_digest
 from turnfold.fold.items import Item
 from turnfold.fold.laying import CLIPPED, PAUSE, Laid, finish, lay, size
@@ -76,21 +76,25 @@ class _Fold:
         self._keep_newest(self.left - for_task)
         lead = self._compaction(self.left - for_task)
 
-        brief, mentions = self._brief()
+        brief = self._brief()
         if self.kept and not focus:
-            self._keep_recent(
-                (self.left - size(brief) + self.pins) // 2, lead[0].seq if lead else 0
-            )
+            room = (self.left - size(brief.whole) + self.pins) // 2
+            self._keep_recent(room, lead[0].seq if lead else 0)
         kept_from = self.steps[self.first].seq if self.kept else 0
-        if self.kept and any(mention.seq >= kept_from for mention in mentions):
-            brief, mentions = self._brief()
-        self.left -= size(brief) - self.pins
+        if self.kept and any(mention.seq >= kept_from for mention in brief.mentions):
+            brief = self._brief()
+        opening, rest = brief.halves
+        self.left -= max(size(brief.whole), size(opening + rest)) - self.pins
 
-        digest = Digest() if focus and self.kept else self._digest(mentions)
-        entries = [*lead, *brief, *digest.entries, *finish(self.kept, told)]
+        digest = Digest() if focus and self.kept else self._digest(brief.mentions)
+        if digest.lasting:
+            entries = [*lead, *opening, digest.entries[0], *rest, *digest.entries[1:]]
+        else:
+            entries = [*lead, *brief.whole, *digest.entries]
+        entries += finish(self.kept, told)
         if entries == lead:
             entries.append(self._ending(self.free - size(lead)))
-        return Decision(entries, [*mentions, *digest.mentions], kept_from, digest.lasting)
+        return Decision(entries, [*brief.mentions, *digest.mentions], kept_from, digest.lasting)
 
     def _keep(self, laid: Laid) -> None:
         self.kept.insert(0, laid)
@@ -127,7 +131,7 @@ class _Fold:
                 return laid.entries
         return []
 
-    def _brief(self) -> tuple[list[Entry], list[Mention]]:
+    def _brief(self) -> Brief:
         """A brief that takes no more than is left, beyond its pins."""
         sections, asks, free = self.material.sections, self.material.asks, self.free
         latest = max((ask.seq for ask in asks if ask.message.role == "user"), default=0)
@@ -140,7 +144,7 @@ class _Fold:
         while True:
             state = min(wanted, int(free * SECTIONS), usable * (3 if asks else 5) // 5)
             main = min(max(int(free * share), 240), usable - state)
-            brief, mentions = write_brief(
+            brief = write_brief(
                 sections,
                 asks,
                 self.count,
@@ -149,8 +153,8 @@ class _Fold:
                 for_other_asks=min(int(free * OTHER_ASKS), usable - state - main),
                 latest=latest,
             )
-            if (excess := size(brief) - self.pins - self.left) <= 0 or usable <= 0:
-                return brief, mentions
+            if (excess := size(brief.whole) - self.pins - self.left) <= 0 or usable <= 0:
+                return brief
             usable -= max(excess, 8)
 
     def _digest(self, in_brief: Sequence[Mention]) -> Digest:

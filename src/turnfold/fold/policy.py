@@ -61,7 +61,7 @@ class Policy:
         moved: bool,
     ) -> Decision | None:
         """A new prompt with every step in it, if they fit."""
-        brief, _ = write_brief(sections, (), self.count, for_sections=int(self.room * SECTIONS))
+        brief = write_brief(sections, (), self.count, for_sections=int(self.room * SECTIONS)).whole
         told = self.notices(notices, self.room, sections)
         rest = self._whole(steps, told, self.room - size(brief), moved=moved or bool(brief))
         if rest and not moved and voids_thinking(steps, rest.entries):

@@ -61,6 +61,17 @@ def visit(page):
     )
 
 
+@pytest.fixture
+def follow(page):
+    """Clicks a link to another page, and waits for its scripts, which a click alone does not."""
+
+    def click(link):
+        with page.expect_event("load"):
+            link.click()
+
+    return click
+
+
 @pytest.fixture(scope="package")
 def step():
     """One turn of a scripted model: a call, its reply that asks for a file, and the file."""

@@ -61,6 +61,7 @@ def test_the_prompt_is_shown_exactly_with_its_tokens(page, visit, run):
     assert rows.locator(".text").all_inner_texts() == [block.text for block in blocks]
     assert rows.locator(".n").all_inner_texts() == [f"{block.tokens:,}" for block in blocks]
     expect(page.locator("[data-key=tools] .text")).to_contain_text("Reads a file aloud.")
+    assert len({round(role.bounding_box()["height"]) for role in rows.locator(".role").all()}) == 1
 
 
 def test_it_shows_where_the_cache_ends_and_what_was_added(page, visit, run):
@@ -155,14 +156,14 @@ def test_a_lost_connection_is_shown_and_recovered_from(page, visit, run):
     expect(page.locator("#live")).to_have_text("Live")
 
 
-def test_each_context_has_its_own_calls(page, visit, site, step):
+def test_each_context_has_its_own_calls(page, visit, follow, site, step):
     conversation = site.new()
     side = conversation.contexts.get_context("side/1")
     side.user("On the side")
     step(side, "a", "text")
     visit(conversation)
     page.locator("#contexts summary").click()
-    page.get_by_role("link", name="side/1 1 call").click()
+    follow(page.get_by_role("link", name="side/1 1 call"))
     expect(page.locator("#prompt")).to_contain_text("On the side")
     page.get_by_role("button", name="Anthropic").click()
     expect(page.locator("#copied")).to_contain_text("Copied")
@@ -193,6 +194,14 @@ def test_copying_keeps_long_numbers_and_needs_no_clipboard_api(page, visit, site
     page.get_by_role("button", name="Anthropic").click()
     expect(page.locator("#copied")).to_contain_text("Copied")
     assert json.loads(page.evaluate("navigator.clipboard.readText()")) == request
+
+
+def test_a_row_that_is_opened_before_the_scripts_come_gets_its_original(page, visit, run):
+    page.route("**/prism.js", lambda route: route.abort())
+    visit(run.conversation)
+    page.locator(".outcome summary").first.click()
+    page.evaluate("import('/assets/call.js').then(() => null)")
+    expect(page.locator(".outcome .text")).to_have_text("Answer in French.")
 
 
 def test_an_excerpt_is_highlighted_in_its_original(page, visit, run):

@@ -49,13 +49,13 @@ def test_a_long_list_is_paged_with_the_latest_first(page, serve, tmp_path):
     expect(page.locator("tbody a")).to_have_text(["n1", "n0"])
 
 
-def test_any_name_leads_to_its_own_conversation(page, serve, tmp_path):
+def test_any_name_leads_to_its_own_conversation(page, follow, serve, tmp_path):
     names, store = ["..", "a/../b", "50% #1?x=y", "%2F", "é 日本/"], tmp_path / "names.db"
     for name in names:
         turnfold.open(name, store=store).user("Hello")
     url = serve(store)
     for name in names:
         page.goto(url)
-        page.get_by_role("link", name=name, exact=True).click()
-        page.get_by_role("link", name="Timeline", exact=True).click()
+        follow(page.get_by_role("link", name=name, exact=True))
+        follow(page.get_by_role("link", name="Timeline", exact=True))
         expect(page.locator("h1")).to_have_text(name)

@@ -24,13 +24,12 @@ class Project:
 
 
 @pytest.fixture
-def project(page, site, request):
+def project(page, follow, site, request):
     made = Project(f"team/{request.node.name}", site.store)
     projects.set_budget(made.name, 100, store=site.store)
     made.add(id="a/1", name="Guide", tokens=60, content="\nOne\r\nTwo")
     page.goto("/projects")
-    page.get_by_role("link", name=made.name).click()
-    page.wait_for_load_state()
+    follow(page.get_by_role("link", name=made.name))
     return made
 
 

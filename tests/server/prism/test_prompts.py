@@ -50,6 +50,6 @@ def test_excerpts_mark_their_lines_and_lose_no_text():
     assert "".join(text for text, marked in pieces if marked) == "b\nd\ne"
 
 
-def test_brief_numbers_round_into_the_next_unit():
+def test_numbers_round_into_the_next_unit():
     numbers = [0, 950, 1_000, 32_768, 999_900, 1_250_000]
     assert list(map(rounded, numbers)) == ["0", "950", "1k", "32.8k", "1M", "1.25M"]

@@ -35,7 +35,7 @@ def test_a_blocked_subtask_can_be_lifted(page, visit, site):
     assert plan.goal.tasks[0].subtasks[0].status != "blocked"
 
 
-def test_a_loop_is_marked_everywhere_and_its_block_can_be_lifted(page, visit, site, step):
+def test_a_loop_is_marked_everywhere_and_its_block_can_be_lifted(page, visit, follow, site, step):
     conversation = site.new("stuck")
     conversation.user("Go")
     for _ in range(3):
@@ -46,9 +46,8 @@ def test_a_loop_is_marked_everywhere_and_its_block_can_be_lifted(page, visit, si
     visit(conversation)
     expect(page.locator(".mark.block")).to_have_count(1)
     expect(page.locator("#change")).to_contain_text("Loop blocked")
-    page.get_by_role("link", name="Blocked").click()
+    follow(page.get_by_role("link", name="Blocked"))
     assert not conversation.loops.check("read", {"path": "same.py"})
-    page.wait_for_load_state()
     page.get_by_role("button", name="Lift block").click()
     expect(page.locator("#blocks")).to_have_count(0)
     assert conversation.loops.check("read", {"path": "same.py"})

@@ -1,6 +1,6 @@
 // Changes go through the HTTP API, and its refusals are shown where they were caused.
 
-import { on, refresh } from "./page.js";
+import { on, refresh, withoutPolls } from "./page.js";
 
 // An id in a tool call's arguments may have more digits than a JavaScript number holds.
 const exactly = (key, value, read) =>
@@ -24,7 +24,7 @@ export async function report(note, work) {
   note.busy = true;
   note.textContent = "";
   try {
-    note.textContent = (await work()) ?? "";
+    note.textContent = (await withoutPolls(work)) ?? "";
     note.classList.remove("bad");
   } catch (error) {
     note.textContent = error.message;

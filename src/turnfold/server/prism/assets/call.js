@@ -10,7 +10,7 @@ function revealMarks() {
   }
 }
 
-on("toggle", "details[data-original]", async (row) => {
+async function loadOriginal(row) {
   const holder = row.querySelector("[data-own]");
   if (!row.open || holder.loaded) return;
   try {
@@ -21,7 +21,11 @@ on("toggle", "details[data-original]", async (row) => {
   } catch {
     holder.textContent = "The server did not answer. Close this and open it to try again.";
   }
-});
+}
+
+on("toggle", "details[data-original]", loadOriginal);
+// The reader may have opened a row before this script came.
+document.querySelectorAll("details[data-original]").forEach(loadOriginal);
 
 on("click", "#expand", () => {
   const rows = [...document.querySelectorAll("#prompt details")];

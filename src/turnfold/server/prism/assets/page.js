@@ -6,6 +6,7 @@ const POLL_MS = 1000;
 const main = () => document.querySelector("main");
 let moving = null;
 let moves = 0;
+let changes = 0;
 
 class SignedOut extends Error {}
 
@@ -47,9 +48,20 @@ export async function go(url, { replace = false } = {}) {
 
 export const refresh = () => go(location.href);
 
+// A change shows its own result. A poll that came first would offer buttons that are still busy.
+export async function withoutPolls(work) {
+  moves += 1;
+  changes += 1;
+  try {
+    return await work();
+  } finally {
+    changes -= 1;
+  }
+}
+
 async function poll() {
   const { version } = main().dataset;
-  if (version && !moving && !document.hidden) {
+  if (version && !moving && !changes && !document.hidden) {
     const before = moves;
     try {
       const page = await fetchPage(location.href, { headers: { "If-None-Match": version } });

@@ -26,6 +26,7 @@ from turnfold.tokens import Count
 
 SHARE = 0.04  # of the room, but in a small one enough for a passage
 LEAST, MOST = 200, 1_000
+MOST_NAMES = 24
 MOST_WORDS = 24  # a longer message is no question, and only its names are looked for
 COVERAGE = 0.35  # how much of a question a passage must match
 SURPRISE = 1.2  # and how unlikely by chance, against one word that no other message has
@@ -41,7 +42,7 @@ class Cue:
     def __init__(self, ask: Item) -> None:
         text = words_of(ask.message.parts)[:_LONGEST_CUE]
         words = [term for term in count_terms(text) if term not in COMMON]
-        self.names = set(sorted(name.lower() for name in names_in(text))[:MOST_WORDS])
+        self.names = set(sorted(name.lower() for name in names_in(text))[:MOST_NAMES])
         self.words = set(map(opening_of, words)) if len(words) <= MOST_WORDS else set()
         # A word counts from its start, so that "port" is not found in "import".
         self._patterns = {

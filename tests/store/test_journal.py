@@ -11,7 +11,6 @@ from turnfold.errors import InvalidInput, NotFound, StoreError
 from turnfold.events.core import ContextOpened, Created, Pinned
 from turnfold.events.log import Record
 from turnfold.state.history import History
-from turnfold.store import journal
 from turnfold.store.database import connect
 from turnfold.store.journal import Journal
 
@@ -112,7 +111,7 @@ def test_a_swallowed_database_error_cannot_commit_half_a_transaction(store):
 
 
 def test_a_reader_is_held_still_while_another_writes_and_snapshots(store, monkeypatch):
-    monkeypatch.setattr(journal, "SNAPSHOT_EVERY", 3)
+    monkeypatch.setattr("turnfold.store.views.SNAPSHOT_EVERY", 3)
     writer = turnfold.open("c", store=store)
     for number in range(10):
         writer.user(str(number))

@@ -7,6 +7,8 @@ import uuid
 from collections.abc import Callable
 from typing import Any, cast
 
+from msgspec.structs import replace
+
 from turnfold.conversation import own_tools
 from turnfold.conversation.core import Core
 from turnfold.conversation.recording import Recorder
@@ -14,7 +16,7 @@ from turnfold.errors import InvalidInput, NotFound
 from turnfold.events.core import CallStarted
 from turnfold.fold import wording
 from turnfold.formats.blocks import as_text, read_content
-from turnfold.formats.plain import plain
+from turnfold.formats.plain import field_of, plain
 from turnfold.formats.reading import read
 from turnfold.messages import (
     OWN_TOOLS,
@@ -131,12 +133,8 @@ class Dispatcher:
         call_id = _id_of(given)
 
         def is_it(call: ToolCall) -> bool:
-            if isinstance(given, ToolCall):
-                return (call.id, call.name, call.arguments) == (
-                    call_id,
-                    given.name,
-                    given.arguments,
-                )
+            if isinstance(given, ToolCall):  # several may share an id
+                return replace(call, raw=None) == replace(given, raw=None)
             return call.id == call_id
 
         history = self._log.view(History, self._context)
@@ -170,10 +168,7 @@ def _answer(recorder: Recorder, call: ToolCall, content: Any, is_error: bool) ->
 
 
 def _id_of(call: Any) -> str:
-    def get(name: str) -> Any:
-        return call.get(name) if isinstance(call, dict) else getattr(call, name, None)
-
-    call_id = call if isinstance(call, str) else get("call_id") or get("id")
+    call_id = call if isinstance(call, str) else field_of(call, "call_id") or field_of(call, "id")
     if not isinstance(call_id, str):
         raise InvalidInput("dispatch takes one of pending_calls, an SDK's tool call, or its id.")
     return call_id

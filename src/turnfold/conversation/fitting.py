@@ -13,17 +13,10 @@ from turnfold.fold.showing import show_all
 from turnfold.fold.steps import Step, repair
 from turnfold.formats.anthropic import AnthropicWriter
 from turnfold.formats.chat import ChatWriter, OllamaWriter
+from turnfold.formats.naming import name_parts, with_ids
+from turnfold.formats.parsing import parse
 from turnfold.formats.plain import MARKERS, safe
-from turnfold.formats.reading import (
-    check_format,
-    detect,
-    likely,
-    name_parts,
-    parse,
-    read,
-    read_all,
-    with_ids,
-)
+from turnfold.formats.reading import check_format, detect, likely, read, read_all
 from turnfold.formats.responses import ResponsesWriter
 from turnfold.formats.tools import read_tools, tools_text
 from turnfold.formats.writing import Writer

@@ -15,8 +15,9 @@ from turnfold.events.core import (
     Rewound,
     SystemSet,
 )
+from turnfold.formats.naming import name_parts
 from turnfold.formats.overflow import Overflow
-from turnfold.formats.reading import name_parts, read, reported_usage
+from turnfold.formats.reading import read, reported_usage
 from turnfold.messages import Format, Message, Opaque
 from turnfold.state.history import History, between, message_of
 from turnfold.state.loops import Watched

@@ -1,5 +1,5 @@
 """Providers' shapes, in and out.
 
-`reading` turns whatever was appended into parts. Each provider's module has a writer that turns
-repaired messages into a request, sending what is its own as it came and translating the rest.
+`reading` recognises what was appended, and `parsing` turns it into parts. Each provider's module
+has a writer that makes a request of repaired messages, sending what is its own as it came.
 """

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
+from turnfold.formats.naming import MADE_ID
 from turnfold.formats.plain import sendable
-from turnfold.formats.reading import MADE_ID
 from turnfold.formats.writing import Writer, joined, stand_in
 from turnfold.messages import (
     NATIVE,

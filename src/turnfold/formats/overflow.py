@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from turnfold.formats.streams import field_of
+from turnfold.formats.plain import field_of
 
 _SIGNS = re.compile(
     r"context_length_exceeded|exceed_context_size_error|request_too_large|prompt is too long"

@@ -84,3 +84,8 @@ def safe(value: Any) -> Any:
     if isinstance(value, list):
         return [safe(item) for item in value]
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def field_of(value: Any, name: str) -> Any:
+    """A field of a dict or of an SDK's object."""
+    return value.get(name) if isinstance(value, dict) else getattr(value, name, None)

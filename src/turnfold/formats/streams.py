@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from turnfold.formats.plain import expect, optional, plain
+from turnfold.formats.plain import expect, field_of, optional, plain
 from turnfold.messages import Json
 
 _WHOLE = ("id", "role", "type", "name", "format")
@@ -125,11 +125,6 @@ _EVENTS = (
 
 class _Growing(list[str]):
     """Text that arrives in pieces, joined once at the end."""
-
-
-def field_of(value: Any, name: str) -> Any:
-    """A field of a dict or of an SDK's object."""
-    return value.get(name) if isinstance(value, dict) else getattr(value, name, None)
 
 
 def _is_filled(value: Any) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 
 from turnfold.conversation.context import Context
 from turnfold.conversation.prompt import messages_of
-from turnfold.formats.reading import parse
+from turnfold.formats.parsing import parse
 from turnfold.formats.writing import PAUSE
 from turnfold.integrations import link
 from turnfold.messages import NATIVE, Json, Message, Text, ToolCall, arguments_of

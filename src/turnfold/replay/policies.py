@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from turnfold.conversation.prompt import Prompt
-from turnfold.formats.reading import parse
+from turnfold.formats.parsing import parse
 from turnfold.messages import Format, Json, Message
 from turnfold.replay.needs import readable
 from turnfold.tokens import MESSAGE_OVERHEAD, image_tokens, o200k, text_tokens

@@ -1,6 +1,5 @@
-"""One conversation's log, and the views that are kept up to date with it."""
+"""One conversation's log: its transactions, and catching up with other writers."""
 
-import heapq
 import os
 import threading
 import time
@@ -10,18 +9,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, cast
 
-from sqlalchemy import bindparam, delete, func, select, text
+from sqlalchemy import bindparam, delete, select, text
 
 from turnfold.errors import InvalidInput, NotFound, StoreError
 from turnfold.events.core import Created
-from turnfold.events.log import Event, Record, V, View
+from turnfold.events.log import Event, Record, V
 from turnfold.store import codec
 from turnfold.store.database import Database
 from turnfold.store.link import Interrupted
 from turnfold.store.records import LOCK, Records
-from turnfold.store.schema import conversations, events, inserting, matching, snapshots
+from turnfold.store.schema import conversations, events, matching
+from turnfold.store.views import SNAPSHOT_EVERY, Views
 
-SNAPSHOT_EVERY = 200
 _LETTERS = "bcdfghjkmnpqrstvwxz"
 
 _FIND = select(conversations.c.id).where(*matching(conversations, "name"))
@@ -30,19 +29,6 @@ _ERASE = delete(conversations).where(conversations.c.id == bindparam("conversati
 _TIMES = select(events.c.seq, events.c.time).where(*matching(events, "conversation"))
 _HEAD = _TIMES.order_by(events.c.seq.desc()).limit(1)
 _AT = _TIMES.where(*matching(events, "seq"))
-_THE_VIEW = matching(snapshots, "conversation", "view", "key")
-_SNAPSHOT = (
-    select(snapshots.c.seq, snapshots.c.body)
-    .where(*_THE_VIEW, *matching(snapshots, "version"), snapshots.c.seq <= bindparam("head"))
-    .order_by(snapshots.c.seq.desc())
-    .limit(1)
-)
-# The one before stays, for a reader who has not yet caught up with the new one.
-_NEWEST_SNAPSHOT = select(func.max(snapshots.c.seq)).where(*_THE_VIEW).correlate(None)
-_DROP_SNAPSHOTS = delete(snapshots).where(
-    *_THE_VIEW, snapshots.c.seq < _NEWEST_SNAPSHOT.scalar_subquery()
-)
-_ADD_SNAPSHOT = inserting(snapshots)
 
 
 class Journal:
@@ -149,8 +135,8 @@ class Journal:
                         self._catch_up()
                     head = self._head
                     yield
-                    if self._unsaved >= SNAPSHOT_EVERY and self._head > head and not inner:
-                        self._snapshot()
+                    if self._head > head and not inner:
+                        self._views.save_if_due(self._head)
             except BaseException:
                 if head is not None and head != self._head:
                     self._take_back()
@@ -173,13 +159,7 @@ class Journal:
         return record
 
     def view(self, kind: type[V], key: str = "") -> V:
-        self._used.add((kind, key))
-        view = self._views.get((kind, key))
-        if view is None:
-            view = self._views[kind, key] = self._load(kind, key)
-            for followed in view.follows():
-                self._followers.setdefault(followed, []).append(view)
-        return cast(V, view)
+        return self._views.get(self, kind, key)
 
     def get(self, seq: int) -> Record:
         record = self._records.cached.get(seq)
@@ -219,10 +199,8 @@ class Journal:
 
     def _forget(self) -> None:
         """Drop all that is held in memory; it is loaded again when it is asked for."""
-        self._head = self._time = self._unsaved = 0
-        self._views: dict[tuple[type[View], str], View] = {}
-        self._followers: dict[tuple[str, str | None], list[View]] = {}
-        self._used: set[tuple[type[View], str]] = set()
+        self._head = self._time = 0
+        self._views = Views(self.run)
         self._records.forget()
 
     def _newest(self) -> tuple[int, int]:
@@ -253,40 +231,7 @@ class Journal:
 
     def _advance(self, record: Record) -> None:
         self._head, self._time = record.seq, record.time
-        self._unsaved += 1
-        topic = record.event.topic()
-        for followed in ((topic, record.event.key), (topic, None)):
-            for view in self._followers.get(followed, ()):
-                view.apply(record, self)
-
-    def _load(self, kind: type[V], key: str) -> V:
-        view, seq = kind(key=key), 0
-        for at, body in self.run(_SNAPSHOT, head=self._head, **_names(kind, key)):
-            with suppress(*codec.DAMAGE):  # only a cache: the log is read from its start instead
-                view, seq = codec.decode(body, kind), at
-        followed = list(view.follows())
-        streams = [self.read(topic, its_key, after=seq) for topic, its_key in followed]
-        replayed = 0
-        for record in heapq.merge(*streams, key=lambda record: record.seq):
-            view.apply(record, self)
-            replayed += 1
-        scanned = any(its_key is None for _, its_key in followed)
-        self._unsaved = max(self._unsaved, self._head - seq if scanned else replayed)
-        return view
-
-    def _snapshot(self) -> None:
-        """Save every loaded view, and unload those that have lain idle since the last time."""
-        for (kind, key), view in list(self._views.items()):
-            names = _names(kind, key)
-            self.run(_DROP_SNAPSHOTS, **names)
-            self.run(_ADD_SNAPSHOT, seq=self._head, body=codec.encode(view), **names)
-            if (kind, key) not in self._used:
-                del self._views[kind, key]
-                for followed in view.follows():
-                    others = [other for other in self._followers.pop(followed) if other is not view]
-                    self._followers.update({followed: others} if others else {})
-        self._used.clear()
-        self._unsaved = 0
+        self._views.apply(record, self)
 
     def start_in_child(self) -> None:
         """The thread that held the lock at the fork does not exist here."""
@@ -295,11 +240,6 @@ class Journal:
         else:
             self._lock, self._depth, self._writing = threading.RLock(), 0, 0
             self._take_back()
-
-
-def _names(kind: type[View], key: str) -> dict[str, Any]:
-    view = f"{kind.__module__}.{kind.__name__}".removeprefix("turnfold.state.")
-    return {"view": view, "key": codec.to_key(key), "version": kind.version}
 
 
 def _now() -> int:

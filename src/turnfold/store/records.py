@@ -11,7 +11,8 @@ from sqlalchemy import ClauseElement, Integer, bindparam, select
 from turnfold.errors import StoreError, TurnfoldError
 from turnfold.events.core import Said
 from turnfold.events.log import Event, Record, as_datetime
-from turnfold.formats.reading import parse, with_ids
+from turnfold.formats.naming import with_ids
+from turnfold.formats.parsing import parse
 from turnfold.store import codec
 from turnfold.store.database import Database
 from turnfold.store.schema import blobs, conversations, events, inserting, matching

@@ -2,7 +2,7 @@
 
 import turnfold
 from tests.support.validators import extends
-from turnfold.store.journal import SNAPSHOT_EVERY
+from turnfold.store.views import SNAPSHOT_EVERY
 
 
 def call(context, name="ls", result="a.py", **arguments):

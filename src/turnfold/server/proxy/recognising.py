@@ -20,7 +20,8 @@ from starlette.requests import Request
 from turnfold.conversation import conversation as library
 from turnfold.conversation.context import engine_of, log_of
 from turnfold.conversation.conversation import Conversation
-from turnfold.conversation.syncing import Difference, essence
+from turnfold.conversation.essence import essence
+from turnfold.conversation.syncing import Difference
 from turnfold.errors import LONGEST_NAME, InvalidInput, NotFound, check_name
 from turnfold.formats.reading import read, read_all
 from turnfold.messages import OWN_TOOLS, Format, Message

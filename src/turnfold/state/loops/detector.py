@@ -7,7 +7,8 @@ from typing import Any, Unpack
 
 from turnfold.errors import InvalidInput
 from turnfold.events.log import Event
-from turnfold.formats.reading import name_parts, read, with_ids
+from turnfold.formats.naming import name_parts, with_ids
+from turnfold.formats.reading import read
 from turnfold.messages import Json, Message
 from turnfold.state.converting import as_text
 from turnfold.state.loops.calls import read_call

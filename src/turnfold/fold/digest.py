@@ -18,7 +18,7 @@ from turnfold.fold.steps import Step
 from turnfold.text import fence
 from turnfold.tokens import MESSAGE_OVERHEAD, Count
 
-LASTING_SHARE = 0.65
+LASTING_SHARE = 0.55
 LASTING_FOLDS = 4
 LEAST_TO_LAST = 1_000  # providers cache nothing shorter
 LOOK_BACK = 24  # how many digests' worth of results are looked into

@@ -5,8 +5,12 @@ search. Errors and other tool output make poor questions: what they match is sel
 """
 
 import math
-import re
-from collections.abc import Iterator, Sequence
+import string
+from bisect import bisect
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
+from typing import cast
 
 from msgspec.structs import replace
 
@@ -26,7 +30,7 @@ from turnfold.tokens import Count
 
 SHARE = 0.04  # of the room, but in a small one enough for a passage
 LEAST, MOST = 200, 1_000
-MOST_NAMES = 24
+MOST_SOUGHT = 8  # of its names and of its words, since each is a pass over the history
 MOST_WORDS = 24  # a longer message is no question, and only its names are looked for
 COVERAGE = 0.35  # how much of a question a passage must match
 SURPRISE = 1.2  # and how unlikely by chance, against one word that no other message has
@@ -34,6 +38,7 @@ RIVAL = 0.7  # how near the best match the others must be
 OWN_WORDS = 0.7  # facts come from the user and the tools; the model mostly says them again
 _LOOKED_INTO = 12
 _LONGEST_CUE = 4_000
+_INSIDE_A_WORD = string.ascii_lowercase + string.digits
 
 
 class Cue:
@@ -42,20 +47,28 @@ class Cue:
     def __init__(self, ask: Item) -> None:
         text = words_of(ask.message.parts)[:_LONGEST_CUE]
         words = [term for term in count_terms(text) if term not in COMMON]
-        self.names = set(sorted(name.lower() for name in names_in(text))[:MOST_NAMES])
-        self.words = set(map(opening_of, words)) if len(words) <= MOST_WORDS else set()
-        # A word counts from its start, so that "port" is not found in "import".
-        self._patterns = {
-            word: re.compile(re.escape(word) + rf"(?<![a-z0-9].{{{len(word)}}})" * word.isascii())
-            for word in self.names | self.words
-        }
+        self.names = _longest(name.lower() for name in names_in(text))
+        self.words = _longest(map(opening_of, words)) if len(words) <= MOST_WORDS else set()
 
     def __bool__(self) -> bool:
-        return bool(self._patterns)
+        return bool(self.names or self.words)
 
     def found_in(self, text: str) -> set[str]:
-        lowered = text[:MOST_CHARACTERS].lower()
-        return {word for word, pattern in self._patterns.items() if pattern.search(lowered)}
+        lowered = text.lower()
+        return {word for word in self.names | self.words if _find(word, lowered, 0) >= 0}
+
+    def holders(self, steps: Sequence[Step]) -> dict[str, list[Step]]:
+        """The steps that have each word. They are searched as one text, which is far quicker."""
+        texts = ["".join(map(_lowered, _items_of(step))) for step in steps]
+        text, ends = "".join(texts), list(accumulate(map(len, texts)))
+        found: dict[str, list[Step]] = {}
+        for word in sorted(self.names | self.words):
+            at = _find(word, text, 0)
+            while at >= 0:
+                place = bisect(ends, at)
+                found.setdefault(word, []).append(steps[place])
+                at = _find(word, text, ends[place])
+        return found
 
 
 def remind(cue: Cue, steps: Sequence[Step], shown: str, room: int, count: Count) -> Entry | None:
@@ -80,24 +93,21 @@ def remind(cue: Cue, steps: Sequence[Step], shown: str, room: int, count: Count)
 
 def _matches(cue: Cue, steps: Sequence[Step], shown: str) -> Iterator[tuple[Quotable, Passage]]:
     """The passages that answer best, even if the prompt has them: lesser ones are then spared."""
-    found = {step.seq: cue.found_in(_text_of(step)) for step in steps}
-    weights = {
-        word: math.log((len(steps) + 1) / holders)
-        for word in cue.names | cue.words
-        if (holders := sum(word in words for words in found.values()))
-    }
-    chance = math.log(len(steps) + 1)
+    holders, chance = cue.holders(steps), math.log(len(steps) + 1)
+    weights = {word: chance - math.log(len(found)) for word, found in holders.items()}
     needed = max(SURPRISE * chance, COVERAGE * sum(weights.values()))
     # A name that the prompt no longer has anywhere is reason enough.
-    weights |= dict.fromkeys((cue.names & weights.keys()) - cue.found_in(shown), needed)
-
-    def worth(words: set[str]) -> float:
-        return sum(sorted(weights.get(word, 0.0) for word in words))
-
-    likely = [step for step in reversed(steps) if worth(found[step.seq]) >= needed]
-    likely = sorted(likely, key=lambda step: -worth(found[step.seq]))[:_LOOKED_INTO]
-    items = {piece.item for step in likely for piece in step.pieces}
-    since = [step for step in steps if any(step.seq >= other.seq for other in likely)]
+    if names := cue.names & weights.keys():
+        weights |= dict.fromkeys(names - cue.found_in(shown), needed)
+    promise: defaultdict[int, float] = defaultdict(float)
+    for word, found in holders.items():
+        for step in found:
+            promise[step.seq] += weights[word]
+    likely = [step for step in reversed(steps) if promise[step.seq] >= needed > 0]
+    likely = sorted(likely, key=lambda step: -promise[step.seq])[:_LOOKED_INTO]
+    items = {item for step in likely for item in _items_of(step)}
+    oldest = min((step.seq for step in likely), default=math.inf)
+    since = [step for step in steps if step.seq >= oldest]  # their edits make text stale
     scored = []
     for quotable in Attention(since, ()).quotables(len(since), lambda seq: False, math.inf):
         if quotable.weight and quotable.item in items:
@@ -106,11 +116,31 @@ def _matches(cue: Cue, steps: Sequence[Step], shown: str) -> Iterator[tuple[Quot
             for passage in reading.passages:
                 if quotable.stale.isdisjoint(passage.lines):
                     words = about | cue.found_in(reading.text[passage.start : passage.end])
-                    if (score := worth(words)) >= needed:
+                    score = math.fsum(weights.get(word, 0.0) for word in words)
+                    if score >= needed:
                         scored.append((score * (OWN_WORDS if is_own else 1), quotable, passage))
     scored.sort(key=lambda match: -match[0])
     return (match[1:] for match in scored if match[0] >= RIVAL * scored[0][0])
 
 
-def _text_of(step: Step) -> str:
-    return "\n".join(item.message.text for item in dict.fromkeys(p.item for p in step.pieces))
+def _longest(words: Iterable[str]) -> set[str]:
+    """Long words are likelier to be rare."""
+    return set(sorted(set(words), key=lambda word: (-len(word), word))[:MOST_SOUGHT])
+
+
+def _find(word: str, text: str, start: int) -> int:
+    """Where a word next begins, so that "port" is not found in "import"; or -1."""
+    at = text.find(word, start)
+    while at > 0 and word.isascii() and text[at - 1] in _INSIDE_A_WORD:
+        at = text.find(word, at + 1)
+    return at
+
+
+def _items_of(step: Step) -> Iterable[Item]:
+    return dict.fromkeys(piece.item for piece in step.pieces)
+
+
+def _lowered(item: Item) -> str:
+    if "lowered" not in item.memo:
+        item.memo["lowered"] = item.message.text[:MOST_CHARACTERS].lower() + "\n"
+    return cast(str, item.memo["lowered"])

@@ -78,7 +78,7 @@ def remind(cue: Cue, steps: Sequence[Step], shown: str, room: int, count: Count)
     spare = float(tokens)
     for quotable, passage in _matches(cue, steps, shown):
         text = quotable.reading.text[passage.start : passage.end]
-        if any(line not in shown for line in line_keys(text)) and passage.tokens < spare:
+        if passage.tokens < spare and any(line not in shown for line in line_keys(text)):
             chosen.append(Choice(quotable, line_of(quotable), passage))
             shown, spare = f"{shown}\n{text}", spare - passage.tokens
     while chosen:

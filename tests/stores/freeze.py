@@ -36,7 +36,12 @@ def fill(store):
     c.workspace.update_uploaded_files([{"filename": "sales.csv", "file_id": "file-Ab12Cd34Ef56"}])
     c.workspace.update_sandbox(packages=["pandas"])
     c.workspace.record_analysis(type="trend", summary="Sales rose.")
+    c.extend(
+        [calling(call("old")), result("old", "-\n" * 50 + "the lease was signed by the owner")]
+    )
     work(c, 40, tools=c.tools())
+    c.user("Who signed the lease?")
+    assert c.prompt(c.tools()).explain().blocks[-1].kind == "notice"  # a reminder
     c.plan.mark_subtask_complete(True, "read it all")
     c.plan.advance_to_next_subtask()
     c.plan.replan(["Try harder"])

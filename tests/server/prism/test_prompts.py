@@ -3,7 +3,7 @@ import json
 import pytest
 
 import turnfold
-from turnfold.server.prism.filters import excerpts, rounded
+from turnfold.server.prism.filters import excerpts, percent, rounded
 from turnfold.server.prism.phrases import sighting
 from turnfold.server.prism.prompts import Inspection
 
@@ -48,6 +48,11 @@ def test_excerpts_mark_their_lines_and_lose_no_text():
     pieces = list(excerpts("a\nb\nc\nd\ne", [(4, 9), (2, 2), (4, 4)]))
     assert "".join(text for text, _ in pieces) == "a\nb\nc\nd\ne"
     assert "".join(text for text, marked in pieces if marked) == "b\nd\ne"
+
+
+def test_a_share_is_not_rounded_to_all_or_nothing():
+    shares = [0, 0.001, 0.5, 0.998, 1, 1.2]
+    assert list(map(percent, shares)) == ["0%", "<1%", "50%", ">99%", "100%", "120%"]
 
 
 def test_numbers_round_into_the_next_unit():

@@ -5,7 +5,7 @@ search. Errors and other tool output make poor questions: what they match is sel
 """
 
 import math
-import string
+import re
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -38,7 +38,7 @@ RIVAL = 0.7  # how near the best match the others must be
 OWN_WORDS = 0.7  # facts come from the user and the tools; the model mostly says them again
 _LOOKED_INTO = 12
 _LONGEST_CUE = 4_000
-_INSIDE_A_WORD = string.ascii_lowercase + string.digits
+_REST_OF_WORD = re.compile("[a-z0-9]+")
 
 
 class Cue:
@@ -131,8 +131,8 @@ def _longest(words: Iterable[str]) -> set[str]:
 def _find(word: str, text: str, start: int) -> int:
     """Where a word next begins, so that "port" is not found in "import"; or -1."""
     at = text.find(word, start)
-    while at > 0 and word.isascii() and text[at - 1] in _INSIDE_A_WORD:
-        at = text.find(word, at + 1)
+    while at > 0 and word.isascii() and (rest := _REST_OF_WORD.match(text, at - 1)):
+        at = text.find(word, max(at + 1, rest.end()))
     return at
 
 

@@ -1,17 +1,22 @@
 """The real kernel, in real bubblewrap. Isolation is tried on files and a socket made here."""
 
+import contextlib
 import io
 import os
 import socket
 import subprocess
+import sys
+import tempfile
 import threading
+from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from turnfold import InvalidInput
 from turnfold.runtime import LocalSandbox, SandboxError
-from turnfold.runtime.sandbox import confinement
+from turnfold.runtime.sandbox import confinement, kernel
 
 needs_bubblewrap = pytest.mark.skipif(
     not confinement.find_bubblewrap(), reason="bubblewrap does not work here"
@@ -56,7 +61,9 @@ def test_an_error_names_the_line_and_keeps_what_was_printed(box):
 
 def test_the_description_is_what_code_finds(box):
     told = box.describe()
-    found = box.run("import os, platform; print(os.getcwd(), platform.python_version())")
+    found = box.run(
+        "import os, platform; print(os.getcwd().replace(os.sep, '/'), platform.python_version())"
+    )
     assert found.output.split() == [told["folder"], told["python_version"]]
     assert "pandas" in told["packages"]
 
@@ -90,6 +97,7 @@ def test_long_output_keeps_its_beginning_and_end(box):
     assert len(output) < 500
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the kernel is restarted")
 def test_too_much_memory_is_an_error_that_keeps_the_variables(box):
     assert "MemoryError" in box.run("kept = 1; big = bytearray(2**30)").error
     assert box.run("kept").output == "1\n"
@@ -141,8 +149,50 @@ def test_without_bubblewrap_each_execution_needs_a_yes(tmp_path, unconfined):
     sandbox.close()
     assert len(asked) == 2
     assert list(sandbox.files()) == ["yes"]
-    assert sandbox.describe()["folder"] == str(tmp_path)
+    assert sandbox.describe()["folder"] == tmp_path.as_posix()
     assert not psutil.pid_exists(pid)
+
+
+@pytest.mark.parametrize("transport", sorted({kernel.TRANSPORT, "tcp"}))
+def test_an_unconfined_kernel_leaves_no_process_and_nothing_in_a_long_temporary_folder(
+    tmp_path, unconfined, monkeypatch, transport
+):
+    monkeypatch.setattr(kernel, "TRANSPORT", transport)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / ("long" * 25)))
+    Path(tempfile.tempdir).mkdir()
+    sandbox = LocalSandbox(tmp_path / "work", approve=lambda code: True)
+    code = """import os, subprocess, sys
+os.makedirs(cache := os.environ["XDG_CACHE_HOME"], exist_ok=True)
+print(subprocess.Popen([sys.executable, "-c", "import time; time.sleep(100)"]).pid, cache)"""
+    pid, cache = sandbox.run(code).output.split()
+    child = psutil.Process(int(pid))
+    sandbox.close()
+    with contextlib.suppress(psutil.NoSuchProcess):
+        while child.status() != psutil.STATUS_ZOMBIE:
+            pass
+    assert not Path(cache).parent.exists()
+
+
+def test_a_terminal_that_has_ended_counts_as_none(tmp_path, unconfined, monkeypatch):
+    ended = io.StringIO()
+    ended.isatty = lambda: True
+    monkeypatch.setattr("sys.stdin", ended)
+    with pytest.raises(SandboxError, match="no terminal"):
+        LocalSandbox(tmp_path).run("1")
+
+
+@pytest.mark.parametrize("name", ["NUL", "con.txt", "a/COM1", "a.txt:stream", ".turnfold./a"])
+def test_names_that_windows_takes_for_something_else_are_refused_there(tmp_path, monkeypatch, name):
+    sandbox = LocalSandbox(tmp_path)
+    monkeypatch.setattr("turnfold.runtime.sandbox.folder.sys", SimpleNamespace(platform="win32"))
+    with pytest.raises(PermissionError, match="cannot name a file on Windows"):
+        sandbox.write(name, io.BytesIO(b"text"))
+    with pytest.raises(PermissionError, match="outside the work folder"):
+        sandbox.write("../a", io.BytesIO(b"text"))
+    sandbox.write("new/console.txt", io.BytesIO(b"a\r\n\x1a\n"))
+    with sandbox.read("new/console.txt") as file:
+        assert file.read() == b"a\r\n\x1a\n"
+    assert list(sandbox.files()) == ["new/console.txt"]
 
 
 def test_without_bubblewrap_or_a_terminal_nothing_runs(tmp_path, unconfined):
@@ -163,7 +213,15 @@ def test_the_question_shows_control_codes_and_defaults_to_no(
 
 @pytest.mark.parametrize(
     "path",
-    ["../secret", "sub/../../secret", "link", "folder/secret", ".turnfold/turnfold.db", None],
+    [
+        "../secret",
+        "sub/../../secret",
+        "link",
+        "folder/secret",
+        ".turnfold/turnfold.db",
+        ".TurnFold/a",
+        None,
+    ],
 )
 def test_files_cannot_leave_the_work_folder(tmp_path, path):
     (tmp_path / "secret").write_text("secret")

@@ -15,51 +15,57 @@ from turnfold.runtime.sandbox.folder import PRIVATE
 HOME = "/home/user"
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
 _SETTINGS = ("/etc/ld.so.cache", "/etc/alternatives", "/etc/fonts", "/etc/matplotlibrc")
+# Without these, Windows finds no sockets, libraries or programs.
+_WINDOWS_NEEDS = ("SYSTEMROOT", "WINDIR", "COMSPEC", "PATH", "PATHEXT", "TEMP", "TMP")
 
 
 @dataclass(frozen=True)
 class Launch:
-    """`command` ends in the interpreter. `sockets` is the sockets' folder, as it will see it."""
+    """`command` ends in the interpreter. `scratch` is the kernel's own folder, as it sees it."""
 
     command: list[str]
     environment: dict[str, str]
-    sockets: str
+    scratch: str
+    confined: bool
 
 
-def unconfined(folder: Path, sockets: Path) -> Launch:
-    environment = _environment(str(folder), Path(sys.executable), packages(), str(sockets))
-    # With this, the kernel ends by itself when its parent is killed.
-    environment["JPY_PARENT_PID"] = str(os.getpid())
-    return Launch([sys.executable], environment, str(sockets))
+def unconfined(folder: Path, scratch: Path) -> Launch:
+    environment = _environment(str(folder), Path(sys.executable), packages(), str(scratch))
+    if sys.platform == "win32":
+        environment |= {name: os.environ[name] for name in _WINDOWS_NEEDS if name in os.environ}
+        environment["USERPROFILE"] = str(folder)
+    return Launch([sys.executable], environment, str(scratch), confined=False)
 
 
-def confined(bwrap: str, folder: Path, sockets: Path, memory: int) -> Launch:
+def confined(bwrap: str, folder: Path, scratch: Path, memory: int) -> Launch:
     python = Path(sys.executable).resolve()
     if not python.is_relative_to(base := Path(sys.base_prefix).resolve()):
         python = base / "bin" / "python{}.{}".format(*sys.version_info)
     known = _options(bwrap)
     command = [bwrap, "--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
-    command += ["--unshare-user", "--disable-userns"] * ("--disable-userns" in known)
+    if "--disable-userns" in known:
+        command += ["--unshare-user", "--disable-userns"]
     command += ["--hostname", "sandbox", "--proc", "/proc", "--dev", "/dev"]
-    for scratch in ("/tmp", "/dev/shm"):
-        command += ["--size", str(memory)] * ("--size" in known) + ["--tmpfs", scratch]
+    size = ["--size", str(memory)] if "--size" in known else []
+    command += [*size, "--tmpfs", "/tmp", *size, "--tmpfs", "/dev/shm"]
     # Not the whole prefix, which may be a project or a home folder.
     needed = [python, base / "lib", base / "lib64", *packages()]
     for path in [*map(Path, (*_SYSTEM, *_SETTINGS)), *needed]:
         command += ["--ro-bind-try", str(path), str(_inside(path))]
     command += ["--symlink", str(_inside(python)), "/run/bin/python"]
     command += ["--symlink", str(_inside(python)), "/run/bin/python3"]
-    command += ["--bind", str(sockets), "/run/kernel", "--bind", str(folder), HOME]
+    command += ["--bind", str(scratch), "/run/kernel", "--bind", str(folder), HOME]
     if (prefix := Path(sys.prefix).resolve()).is_relative_to(folder) and prefix != folder:
         # What is written to a project's virtual environment would later run unconfined.
         command += ["--ro-bind", str(prefix), f"{HOME}/{prefix.relative_to(folder)}"]
-    command += ["--tmpfs", f"{HOME}/{PRIVATE}"] * (folder / PRIVATE).is_dir()
+    if (folder / PRIVATE).is_dir():
+        command += ["--tmpfs", f"{HOME}/{PRIVATE}"]
     command += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", HOME, str(_inside(python))]
     seen = [_inside(path) for path in packages()]
     environment = _environment(HOME, Path("/run/bin/python"), seen, "/tmp")
     if _inside(base) != base:
         environment["LD_LIBRARY_PATH"] = str(_inside(base / "lib"))
-    return Launch(command, environment, "/run/kernel")
+    return Launch(command, environment, "/run/kernel", confined=True)
 
 
 def find_bubblewrap() -> str | None:
@@ -105,6 +111,7 @@ def _environment(home: str, python: Path, packages: list[Path], scratch: str) ->
         "PATH": f"{python.parent}:/usr/local/bin:/usr/bin:/bin",
         "PYTHONPATH": os.pathsep.join(map(str, packages)),
         "PYTHONNOUSERSITE": "1",
+        "PYTHONUTF8": "1",
         "IPYTHONDIR": f"{scratch}/ipython",
         "MPLCONFIGDIR": f"{scratch}/matplotlib",
         "XDG_CACHE_HOME": f"{scratch}/cache",

@@ -1,18 +1,27 @@
 """The work folder, seen from outside the sandbox, where its links cannot be trusted."""
 
 import os
+import re
 import shutil
 import stat
+import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath
 from typing import IO
 
 PRIVATE = ".turnfold"
 """Holds the default store, which would be in reach when the work folder is the current one."""
 MOST_FILES = 20_000
 _UNLISTED = ("__pycache__", "node_modules")
+_JUNCTION = 0xA0000003
+"""The tag of a Windows link that passes for a folder."""
+_DEVICE = re.compile(
+    r"(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[1-9¹²³]) *(\..*)?", re.IGNORECASE
+)
+# Without O_NONBLOCK, opening a named pipe would wait for ever.
+_CAUTIOUS = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
 
 
 class Folder:
@@ -31,17 +40,21 @@ class Folder:
                         return found
                     if entry.name.startswith(".") or entry.name in _UNLISTED:
                         continue
-                    if entry.is_dir(follow_symlinks=False):
-                        folders.append(f"{folder}{entry.name}/")
-                    elif entry.is_file(follow_symlinks=False):
+                    try:
                         facts = entry.stat(follow_symlinks=False)
+                    except OSError:  # removed meanwhile, which must not hide the files after it
+                        continue
+                    if getattr(facts, "st_reparse_tag", 0) == _JUNCTION:
+                        continue
+                    if stat.S_ISDIR(facts.st_mode):
+                        folders.append(f"{folder}{entry.name}/")
+                    elif stat.S_ISREG(facts.st_mode):
                         found[folder + entry.name] = (facts.st_size, facts.st_mtime)
         return found
 
     def read(self, path: str) -> IO[bytes]:
         with self._parent(path, make=False) as (parent, name):
-            # Without O_NONBLOCK, opening a named pipe would wait for ever.
-            handle = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
+            handle = os.open(name, os.O_RDONLY | _CAUTIOUS, dir_fd=parent)
         if not stat.S_ISREG(os.fstat(handle).st_mode):
             os.close(handle)
             raise OSError(f"{path!r} is not a regular file.")
@@ -50,47 +63,71 @@ class Folder:
     def write(self, path: str, content: IO[bytes]) -> None:
         """Whole or not at all, so that a crash leaves no half of an upload."""
         with self._parent(path, make=True) as (parent, name):
-            draft = f".{uuid.uuid4().hex}"
+            draft = name.parent / f".{uuid.uuid4().hex}"
             handle = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=parent)
             try:
                 with os.fdopen(handle, "wb") as file:
                     shutil.copyfileobj(content, file)
-                    with suppress(FileNotFoundError):
-                        old = os.stat(name, dir_fd=parent, follow_symlinks=False)
-                        os.fchmod(handle, old.st_mode & 0o777)
+                    if sys.platform != "win32":
+                        with suppress(FileNotFoundError):
+                            old = os.stat(name, dir_fd=parent, follow_symlinks=False)
+                            os.fchmod(handle, old.st_mode & 0o777)
                 os.replace(draft, name, src_dir_fd=parent, dst_dir_fd=parent)
             except BaseException:
                 os.unlink(draft, dir_fd=parent)
                 raise
 
     @contextmanager
-    def _parent(self, path: str, *, make: bool) -> Iterator[tuple[int, str]]:
-        """The open folder that holds `path`, and its name there.
-
-        Running code could swap in a link after the check, so the walk follows none.
-        """
-        *folders, name = self._parts(path)
-        handle = os.open(self._root, os.O_RDONLY | os.O_DIRECTORY)
+    def _parent(self, path: str, *, make: bool) -> Iterator[tuple[int | None, Path]]:
+        """The open folder that holds `path`, and its name there."""
+        inner = self._inner(path)
         try:
-            for folder in folders:
+            if sys.platform != "win32":
+                with self._walk(inner.parent, make) as parent:
+                    yield parent, Path(inner.name)
+            else:  # there is no such walk, but unconfined code gains nothing by a swap
                 if make:
-                    with suppress(FileExistsError):
-                        os.mkdir(folder, dir_fd=handle)
-                flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-                outer, handle = handle, os.open(folder, flags, dir_fd=handle)
-                os.close(outer)
-            yield handle, name
+                    (self._root / inner.parent).mkdir(parents=True, exist_ok=True)
+                yield None, self._root / inner
         except OSError as error:
             if error.errno is None:
                 raise
             raise OSError(error.errno, error.strerror, path) from None
+
+    @contextmanager
+    def _walk(self, folder: Path, make: bool) -> Iterator[int]:
+        """Running code could swap in a link after the check, so the walk follows none."""
+        handle = os.open(self._root, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            for name in folder.parts:
+                if make:
+                    with suppress(FileExistsError):
+                        os.mkdir(name, dir_fd=handle)
+                flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+                outer, handle = handle, os.open(name, flags, dir_fd=handle)
+                os.close(outer)
+            yield handle
         finally:
             os.close(handle)
 
-    def _parts(self, path: str) -> tuple[str, ...]:
-        seen = PurePosixPath(self._seen_as, path)
+    def _inner(self, path: str) -> Path:
+        """Where `path` really is, from the root."""
+        seen = PurePath(self._seen_as, path)
         if seen.is_relative_to(self._seen_as):
-            real = Path(os.path.realpath(self._root / seen.relative_to(self._seen_as)))
-            if real.is_relative_to(self._root) and not real.is_relative_to(self._root / PRIVATE):
-                return real.relative_to(self._root).parts or (".",)
+            asked = seen.relative_to(self._seen_as)
+            if sys.platform == "win32" and any(map(_is_special, asked.parts)):
+                raise PermissionError(f"{path!r} cannot name a file on Windows. Use another name.")
+            real = Path(os.path.realpath(self._root / asked))
+            if real == self._root:
+                raise IsADirectoryError(f"{path!r} is the work folder, and not a file in it.")
+            if real.is_relative_to(self._root):
+                inner = real.relative_to(self._root)
+                if inner.parts[0].casefold() != PRIVATE:  # macOS ignores letter case
+                    return inner
         raise PermissionError(f"{path!r} is outside the work folder, {self._seen_as}.")
+
+
+def _is_special(name: str) -> bool:
+    """Whether Windows would take the name for a device, a stream, or another name."""
+    is_trimmed = name != ".." and name.endswith((".", " "))
+    return is_trimmed or ":" in name or bool(_DEVICE.fullmatch(name))

@@ -21,6 +21,11 @@ _WORTH_NAMING = (
     *("pandas", "polars", "numpy", "scipy", "matplotlib", "seaborn", "plotly", "sklearn"),
     *("statsmodels", "torch", "sympy", "duckdb", "openpyxl", "pyarrow", "PIL", "pypdf"),
 )
+_NOBODY_TO_ASK = (
+    "The model's code cannot be confined here, and there is no terminal to ask before running it. "
+    "Install bubblewrap (Linux only), or accept the risk with --unsafe-run-unconfined "
+    "(in Python: LocalSandbox(folder, approve=lambda code: True))."
+)
 
 
 @dataclass
@@ -46,17 +51,16 @@ class LocalSandbox:
         for name, value in limits.items():
             if not isinstance(value, int | float) or not 0 < value < 10**9:
                 raise InvalidInput(f"{name} must be a number above zero, not {value!r}.")
-        if os.name != "posix":
-            raise SandboxError("The local sandbox needs Linux or macOS. On Windows, use WSL.")
         try:
-            self.folder = Path(folder).resolve()
+            self.folder = Path(folder).expanduser().resolve()
             self.folder.mkdir(parents=True, exist_ok=True)
-        except (OSError, ValueError) as error:
+        except (OSError, RuntimeError, ValueError) as error:
             raise InvalidInput(f"{str(folder)!r} cannot be the work folder: {error}") from error
         self._limits = Limits(timeout, int(memory_mb), int(output_chars))
         self._approve = approve or ask_at_the_terminal
         self._bwrap = confinement.find_bubblewrap()
-        self._seen_as = confinement.HOME if self._bwrap else str(self.folder)
+        # With forward slashes, a Windows path can be copied into a Python string as it is.
+        self._seen_as = confinement.HOME if self._bwrap else self.folder.as_posix()
         self._files = Folder(self.folder, self._seen_as)
         self._seats: dict[int, _Seat] = {}
         self._asking = threading.Lock()
@@ -119,23 +123,21 @@ class LocalSandbox:
             seat.kernel.close()
         seat.kernel, seat.setup = None, ""
 
-    def _launch(self, sockets: Path) -> confinement.Launch:
+    def _launch(self, scratch: Path) -> confinement.Launch:
         if not self._bwrap:
-            return confinement.unconfined(self.folder, sockets)
+            return confinement.unconfined(self.folder, scratch)
         memory = self._limits.memory_mb * 2**20
-        return confinement.confined(self._bwrap, self.folder, sockets, memory)
+        return confinement.confined(self._bwrap, self.folder, scratch, memory)
 
 
 def ask_at_the_terminal(code: str) -> bool:
     """Show the code with nothing hidden in it, and ask."""
     if not sys.stdin or not sys.stdin.isatty():
-        raise SandboxError(
-            "bubblewrap does not work here, and there is no terminal to ask before running the "
-            "model's code. Install bubblewrap, or accept the risk with --unsafe-run-unconfined "
-            "(in Python: LocalSandbox(folder, approve=lambda code: True))."
-        )
+        raise SandboxError(_NOBODY_TO_ASK)
     shown = "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in code)
     question = "There is no sandbox: this code can reach your files and the network. Run it? [y/N] "
     print("", *(f"  | {line}" for line in shown.split("\n")), sep="\n", file=sys.stderr)
     print(question, end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    if not (reply := sys.stdin.readline()):  # on Windows, NUL passes for a terminal
+        raise SandboxError(_NOBODY_TO_ASK)
+    return reply.strip().lower() in ("y", "yes")

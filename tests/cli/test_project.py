@@ -1,22 +1,20 @@
+import gzip
 import json
-import sys
 
 import pytest
 
-from turnfold import cli, projects
+from tests.support.commands import command
+from turnfold import projects
 
 
 @pytest.fixture
-def run(monkeypatch, capsys, tmp_path):
-    """Gives what the command printed, or the message that it failed with."""
+def run(monkeypatch, tmp_path):
+    """Gives all that the command printed."""
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["turnfold", "project", *arguments])
-        with pytest.raises(SystemExit) as ended:
-            cli.main()
-        printed = capsys.readouterr()
-        return f"failed: {ended.value.code} {printed.err}" if ended.value.code else printed.out
+        ran = command("project", *arguments)
+        return ran.out + ran.err
 
     return run
 
@@ -46,7 +44,11 @@ def test_a_file_is_read_in_any_unicode_encoding(run, tmp_path, encoding):
 
 @pytest.mark.parametrize(
     ("data", "cause"),
-    [(b"one\ncaf\xe9", "line 2: this is not UTF-8"), (b"%PDF-1.7", "is a PDF"), (None, "No such")],
+    [
+        (b"one\ncaf\xe9s", "line 2: byte 0xe9 is not UTF-8"),
+        (b"%PDF-1.7", "is a PDF"),
+        (None, "No such"),
+    ],
 )
 def test_a_file_that_is_not_text_is_refused_and_nothing_is_added(run, tmp_path, data, cause):
     (tmp_path / "good").write_text("fine")
@@ -59,3 +61,36 @@ def test_a_file_that_is_not_text_is_refused_and_nothing_is_added(run, tmp_path, 
 def test_an_item_cannot_steer_the_terminal(run):
     projects.add_items("p", [{"id": "a", "name": "\x1b[2J\nname", "content": "\x1b[31m\ud800"}])
     assert run("show", "p", "a").endswith("\\x1b[2J name\n\n\\x1b[31m\\ud800\n")
+
+
+@pytest.mark.parametrize(
+    "data",
+    [b"a\r\nb\r\n", b"a\rb\r", gzip.compress(b"a\nb\n", mtime=0)],
+    ids=["crlf", "cr", "gzip"],
+)
+def test_line_endings_and_gzip_make_no_difference(run, tmp_path, data):
+    (tmp_path / "a.txt").write_bytes(data)
+    run("add", "p", "a.txt", "--id", "a")
+    assert projects.get_item("p", "a").content == "a\nb\n"
+
+
+def test_an_empty_file_is_not_added_in_silence():
+    ran = command("project", "add", "p", "-")
+    assert (ran.status, "standard input is empty" in ran.err) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [
+        ("list", 0),
+        ("show p", 0),
+        ("budget p", 0),
+        ("show p a", 1),
+        ("update p a --pin", 1),
+        ("remove p a", 1),
+    ],
+)
+def test_a_command_that_adds_nothing_makes_no_store(tmp_path, arguments, status):
+    ran = command("project", *arguments.split(), "--store", tmp_path / "new" / "store.db")
+    assert (ran.status, "There " in ran.err) == (status, True)
+    assert list(tmp_path.iterdir()) == []

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import pty
 import signal
 import subprocess
 import sys
@@ -11,8 +10,9 @@ import sys
 import psutil
 import pytest
 
+from tests.support.commands import command
 from tests.support.planners import agent, plan, python, subtask
-from tests.support.standin import Failure, Reply, StandIn
+from tests.support.standin import Call, Failure, Reply, StandIn
 
 
 @pytest.fixture
@@ -74,11 +74,11 @@ def test_a_second_run_in_the_same_folder_is_refused_and_a_limit_has_its_own_code
         provider.resume.set()
         status, out, err = finish(first)
     assert (status, out) == (3, "")
-    assert "limit of 1 steps" in err
+    assert "step limit of 1" in err
 
 
 def test_a_terminal_shows_the_plan_and_the_budget_and_a_failure_exits_with_1(launch):
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     with StandIn(agent(plan("Work"), Work=["Done.\x1b]0;title\x07"])) as provider:
         process = launch(provider, "--expect", "out.png", "--max-replans", "0", stderr=theirs)
         os.close(theirs)
@@ -88,7 +88,14 @@ def test_a_terminal_shows_the_plan_and_the_budget_and_a_failure_exits_with_1(lau
                 shown += chunk
         os.close(ours)
         assert finish(process)[0] == 1
-    for text in ("▶ 1.1 Work", "✗ 1.1 Work", "step 3 of 100", " of 32,000", "out.png exists"):
+    for text in (
+        "▶ 1.1 Work",
+        "└── → 1.1 Work [",
+        "✗ 1.1 Work",
+        "step 3 of 100",
+        " of 32,000",
+        "out.png exists",
+    ):
         assert text in shown.decode()
 
 
@@ -98,3 +105,21 @@ def test_a_wrong_model_name_is_one_line(launch):
     assert status == 1
     assert err.count("\n") == 1
     assert "has no model 'scripted'" in err
+
+
+@pytest.mark.parametrize("path", ["../out.png", "."])
+def test_an_expected_file_outside_the_work_folder_is_refused_at_once(tmp_path, path):
+    with StandIn([]) as provider:
+        server = ("--model", "scripted", "--base-url", provider.openai_url)
+        ran = command("run", "Plot", *server, "--workdir", tmp_path / "work", "--expect", path)
+    assert "is not in the work folder" in ran.problem
+    assert not provider.requests
+
+
+def test_an_expected_file_may_be_named_as_the_user_sees_it(tmp_path):
+    write = Call("write_file", {"path": "out.txt", "content": "text"})
+    with StandIn(agent(plan("Work"), Work=[write, "Done."])) as provider:
+        server = ("--model", "scripted", "--base-url", provider.openai_url)
+        made = tmp_path / "work" / "out.txt"
+        ran = command("run", "Write", *server, "--workdir", made.parent, "--expect", made, "--json")
+    assert (ran.json["status"], ran.json["files"]) == ("completed", [str(made)])

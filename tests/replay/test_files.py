@@ -82,6 +82,7 @@ def test_a_line_cut_in_the_middle_of_a_file_is_named_and_not_the_next_one(tmp_pa
         (LINES.encode("utf-16")[:-3], ", line 7: the file ends in the middle of a character"),
         (gzip.compress(LINES.encode())[:-20], " is a damaged or incomplete gzip file"),
         (b"PK\x03\x04....", " is a zip archive."),
+        (b"SQLite format 3\0\xf8", " is a database."),
         (LINES + "[" * 100_000, ", line 8: this is nested deeper than the limit of 100 levels."),
         (LINES + '{"n": ' + "9" * 5_000 + "}", ", line 8: a number has too many digits."),
     ],

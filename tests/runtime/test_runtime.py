@@ -203,9 +203,7 @@ def test_misuse_is_refused_clearly(start, misuse):
 
 
 def test_the_runtime_uses_only_public_names():
-    allowed = {("turnfold", name) for name in turnfold.__all__} | {
-        ("turnfold.errors", "needs_extra")
-    }
+    allowed = {("turnfold", name) for name in turnfold.__all__}
     nodes = [
         node
         for path in Path(module.__file__).parent.rglob("*.py")

@@ -126,7 +126,7 @@ def timeline(
 def search(
     name: Name,
     query: Annotated[list[str], typer.Argument(metavar="QUERY...", help="Any text.")],
-    limit: Annotated[int, typer.Option(metavar="N", help="The most hits to show.")] = 10,
+    limit: Annotated[int, typer.Option(metavar="N", min=1, help="The most hits to show.")] = 10,
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:

@@ -16,7 +16,10 @@ def mcp(
         str | None, typer.Option(metavar="ID", help="Join this project, and serve its items.")
     ] = None,
 ) -> None:
-    """Serve a conversation's recall, search, notes and plan to an MCP client, over stdio."""
+    """Serve a conversation to an MCP client, over stdio.
+
+    The client gets its recall, search, notes and plan.
+    """
     import asyncio
 
     from turnfold.integrations.mcp import create_server, serve_stdio

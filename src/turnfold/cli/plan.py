@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 from turnfold.cli.app import AsJson, Name, Store, app
 from turnfold.cli.terminal import complain, one_line, print_json
 from turnfold.errors import InvalidInput
-from turnfold.text import counted
+from turnfold.text import counted, shorten
 
 if TYPE_CHECKING:
     from turnfold import Conversation
     from turnfold.messages import Json
 
-_MARKS = {"pending": "·", "in_progress": "→", "completed": "✓", "failed": "✗", "blocked": "✗"}
+MARKS = {"pending": "·", "in_progress": "→", "completed": "✓", "failed": "✗", "blocked": "✗"}
 _WIDTH = 200
 
 
@@ -84,17 +84,21 @@ def _state(conversation: "Conversation") -> "Json":
         }
 
 
+def tree(plan: "Json") -> Iterator[str]:
+    """The lines that draw `plan.to_dict()`, safe to print."""
+    goal = plan["goal"]
+    yield _label(goal)
+    for task in goal["tasks"]:
+        branch, trunk = ("└──", " ") if task is goal["tasks"][-1] else ("├──", "│")
+        yield f"{branch} {_label(task)}"
+        for subtask in task["subtasks"]:
+            twig = "└──" if subtask is task["subtasks"][-1] else "├──"
+            yield f"{trunk}   {twig} {_label(subtask, subtask['id'] == plan['active'])}"
+
+
 def _drawn(state: "Json") -> Iterator[str]:
-    if goal := state["goal"]:
-        yield _label(goal)
-        for task in goal["tasks"]:
-            last = task is goal["tasks"][-1]
-            yield f"{'└' if last else '├'}── {_label(task)}"
-            for subtask in task["subtasks"]:
-                branch = (
-                    f"{' ' if last else '│'}   {'└' if subtask is task['subtasks'][-1] else '├'}"
-                )
-                yield f"{branch}── {_label(subtask, subtask['id'] == state['active'])}"
+    if state["goal"]:
+        yield from tree(state)
     if state["probe_state"]:
         yield "\nChecks"
     for name, value in state["probe_state"].items():
@@ -106,22 +110,20 @@ def _drawn(state: "Json") -> Iterator[str]:
 
 
 def _label(node: "Json", active: bool = False) -> str:
-    notes = [node["status"], *["active"] * active]
+    notes = [node["status"], "active"] if active else [node["status"]]
     if node.get("worker") not in (None, "", "main"):
         notes.append(f"by {node['worker']}")
     if node.get("depends_on"):
         notes.append(f"needs {', '.join(node['depends_on'])}")
-    if node.get("attempts", 0) > (node["status"] == "completed"):
+    if node.get("attempts", 0) > (1 if node["status"] == "completed" else 0):
         notes.append(counted(node["attempts"], "attempt"))
     if node.get("replans"):
         notes.append(counted(node["replans"], "replan"))
     why = node.get("outcome" if node["status"] == "completed" else "failure_reason")
     title = _short(f"{node.get('id', '')} {node['description']}")
-    text = f"{_MARKS[node['status']]} {title} [{_short(', '.join(notes))}]"
+    text = f"{MARKS[node['status']]} {title} [{_short(', '.join(notes))}]"
     return f"{text}: {_short(why)}" if why and "subtasks" not in node else text
 
 
 def _short(text: str) -> str:
-    from turnfold.text import shorten
-
     return one_line(shorten(text, _WIDTH))

@@ -1,18 +1,18 @@
 """`turnfold project`: a project's budget and items."""
 
-import json
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from turnfold.cli.app import AsJson, Store, app
-from turnfold.cli.terminal import one_line, print_json, printable
-from turnfold.errors import InvalidInput
+from turnfold.cli.terminal import complain, one_line, print_json, print_table, printable
+from turnfold.errors import InvalidInput, NotFound
+from turnfold.text import safe_text
 
 if TYPE_CHECKING:
     from turnfold.projects import ContextBudget, ContextItem
+    from turnfold.store.database import Database
 
 LARGEST_FILE = 16 * 1024 * 1024
 
@@ -33,14 +33,17 @@ def list_projects(store: Store = None, as_json: AsJson = False) -> None:
     """List the projects."""
     from turnfold import projects
 
-    found = projects.list_projects(store=store)
+    try:
+        found = projects.list_projects(store=_existing(store))
+    except NotFound:
+        found = []
     if as_json:
         _print_json(found)
     elif found:
         rows = [(p.project_id, p.used_tokens, p.total_tokens, p.item_count) for p in found]
-        _print_table(("PROJECT", "USED", "TOTAL", "ITEMS"), rows)
+        print_table(("project", "used", "total", "items"), rows)
     else:
-        print("There are no projects yet. Start one with: turnfold project add PROJECT FILE")
+        complain("There are no projects yet. Start one with: turnfold project add PROJECT FILE")
 
 
 @commands.command()
@@ -55,10 +58,10 @@ def show(
     from turnfold.projects import wire
 
     if item is None:
-        budget = projects.calculate_budget(project, store=store)
+        budget = projects.calculate_budget(project, store=_existing_or_empty(store))
         _report(wire.budget(budget), as_json, budget.items, budget)
         return
-    found = projects.get_item(project, item, store=store)
+    found = projects.get_item(project, item, store=_existing(store))
     _report(wire.item(found), as_json, [found], None)
     if found.content and not as_json:
         print("\n" + printable(found.content).removesuffix("\n"))
@@ -79,7 +82,7 @@ def set_budget(
     from turnfold.tokens import parse_amount
 
     if total is None:
-        budget = projects.calculate_budget(project, store=store)
+        budget = projects.calculate_budget(project, store=_existing_or_empty(store))
     else:
         budget = projects.set_budget(project, parse_amount(total, "TOTAL", least=0), store=store)
     _report(wire.budget(budget), as_json, [], budget)
@@ -116,12 +119,15 @@ def add(
         raise InvalidInput("--name, --id and --tokens describe one item. Add one file at a time.")
     if not files and (name is None or (content, tokens) == (None, None)):
         raise InvalidInput("Give a file to add, or --name with --content or --tokens.")
-    shared = {"id": item_id, "type": kind.upper(), "tokens": _amount(tokens), "pinned": pin}
-    read = [{"name": name or _name_of(file), "content": _read(file)} for file in files or ()]
-    items = [{"name": name, "content": content, **shared, **each} for each in read or [{}]]
+    shared = {"id": item_id, "type": kind.upper(), "tokens": _tokens(tokens), "pinned": pin}
+    if files:
+        items = [{"name": name or _name_of(f), "content": _text_of(f), **shared} for f in files]
+    else:
+        items = [{"name": name, "content": content, **shared}]
     done = projects.add_items(project, items, evict=evict, store=store)
-    for gone in () if as_json else done.evicted:
-        print(f"Evicted {_cell(gone.name)} ({gone.id}), {gone.tokens:,} tokens.")
+    if not as_json:
+        for gone in done.evicted:
+            print(one_line(f"Evicted {gone.name} ({gone.id}), {gone.tokens:,} tokens."))
     _report(wire.added(done, evict), as_json, done.items, done.budget)
 
 
@@ -144,11 +150,11 @@ def update(
 
     if file is not None and content is not None:
         raise InvalidInput("Give --file or --content, not both.")
-    text = content if file is None else _read(file)
-    changes = {"name": name, "content": text, "tokens": _amount(tokens), "pinned": pin}
+    text = content if file is None else _text_of(file)
+    changes = {"name": name, "content": text, "tokens": _tokens(tokens), "pinned": pin}
     if all(value is None for value in changes.values()):
         raise InvalidInput("Say what to change: --name, --content, --file, --tokens or --pin.")
-    changed, budget = budgets.change_item(project, item, changes, store)
+    changed, budget = budgets.change_item(project, item, changes, _existing(store))
     _report(wire.ItemChanged(wire.item(changed), wire.budget(budget)), as_json, [changed], budget)
 
 
@@ -158,41 +164,44 @@ def remove(project: Project, item: Item, store: Store = None, as_json: AsJson = 
     from turnfold import projects
     from turnfold.projects import wire
 
-    budget = projects.remove_item(project, item, store=store)
+    budget = projects.remove_item(project, item, store=_existing(store))
     _report(wire.ItemRemoved(wire.budget(budget)), as_json, [], budget)
 
 
-def _amount(tokens: str | None) -> int | None:
+def _existing(store: str | None) -> "Database":
+    from turnfold.store.database import connect
+
+    return connect(store, create=False)
+
+
+def _existing_or_empty(store: str | None) -> "Database":
+    """Looking makes no store. Where there is none, every project is as it starts."""
+    from turnfold.store.database import MEMORY, connect
+
+    try:
+        return _existing(store)
+    except NotFound as error:
+        complain(str(error))
+        return connect(MEMORY)
+
+
+def _tokens(tokens: str | None) -> int | None:
     from turnfold.tokens import parse_amount
 
     return None if tokens is None else parse_amount(tokens, "--tokens", least=0)
 
 
 def _name_of(file: str) -> str:
-    from turnfold.text import safe_text
-
     return "standard input" if file == "-" else safe_text(Path(file).name)
 
 
-def _read(file: str) -> str:
-    """A file's text, in whichever Unicode encoding it was saved."""
-    try:
-        with sys.stdin.buffer if file == "-" else Path(file).expanduser().open("rb") as stream:
-            data = stream.read(LARGEST_FILE + 1)
-    except OSError as error:
-        raise InvalidInput(f"{file} cannot be read: {error.strerror}.") from error
-    if len(data) > LARGEST_FILE:
-        raise InvalidInput(f"{file} is over the limit of {LARGEST_FILE:,} bytes. Split it.")
-    if data.startswith(b"%PDF-"):
-        raise InvalidInput(f"{file} is a PDF. Extract its text, and add that with --type PDF.")
-    encoding = json.detect_encoding(data)  # by its byte-order mark, or where its zeros fall
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
-        raise InvalidInput(
-            f"{file}, line {line}: this is not UTF-8 text. Save or extract it as UTF-8."
-        ) from error
+def _text_of(path: str) -> str:
+    from turnfold.replay.decoding import read_file
+
+    file = read_file(path, LARGEST_FILE)
+    if not file.text.strip():
+        complain(f"{file.name} is empty, so its item has no text.")
+    return file.text
 
 
 def _report(
@@ -203,7 +212,7 @@ def _report(
         return
     if items:
         rows = [(i.id, i.type, i.tokens, "yes" if i.pinned else "no", i.name) for i in items]
-        _print_table(("ID", "TYPE", "TOKENS", "PINNED", "NAME"), rows)
+        print_table(("id", "type", "tokens", "pinned", "name"), rows)
     if budget:
         print(
             f"{budget.project_id}: {budget.used_tokens:,} of {budget.total_tokens:,} tokens used, "
@@ -215,17 +224,3 @@ def _print_json(reply: Any) -> None:
     import msgspec
 
     print_json(msgspec.to_builtins(reply))
-
-
-def _print_table(headings: tuple[str, ...], rows: list[Any]) -> None:
-    """Never wrapped or cut, so that an id can be copied."""
-    cells = [headings, *([_cell(value) for value in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    sides = [">" if isinstance(value, int) else "<" for value in rows[0]]
-    for line in cells:
-        padded = zip(line, sides, widths, strict=True)
-        print("  ".join(f"{cell:{side}{width}}" for cell, side, width in padded).rstrip())
-
-
-def _cell(value: object) -> str:
-    return f"{value:,}" if isinstance(value, int) else one_line(str(value))

@@ -22,13 +22,18 @@ from turnfold.text import counted, shorten
 
 
 @dataclass(frozen=True, slots=True)
-class Run(Replay):
+class Run:
+    result: Replay
     source: str
     name: str
     kind: str
     messages: int
     left_out: dict[str, int]
     saved_as: str | None
+
+
+def longest_of(runs: Sequence[Run]) -> Run:
+    return max(runs, key=lambda run: len(run.result.calls))
 
 
 class Replayer:
@@ -64,7 +69,7 @@ class Replayer:
                     continue
                 runs += found
                 if hidden:
-                    calls = counted(sum(len(run.calls) for run in found), "call")
+                    calls = counted(sum(len(run.result.calls) for run in found), "call")
                     print(f"[{number}/{len(files)}] {one_line(file)}: {calls}", file=sys.stderr)
         return runs
 
@@ -96,14 +101,11 @@ class Replayer:
             raise InvalidInput(f"{transcript.source}: {error}") from error
         self.left_out.update(transcript.left_out)
         return Run(
-            result.calls,
-            result.loops,
-            result.loops_seen,
-            result.wasted_calls,
-            transcript.source,
-            transcript.name,
-            transcript.kind,
-            len(transcript.messages),
-            transcript.left_out,
-            keep(conversation, self._store, self._name) if self._save else None,
+            result,
+            source=transcript.source,
+            name=transcript.name,
+            kind=transcript.kind,
+            messages=len(transcript.messages),
+            left_out=transcript.left_out,
+            saved_as=keep(conversation, self._store, self._name) if self._save else None,
         )

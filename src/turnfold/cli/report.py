@@ -1,9 +1,7 @@
 """What `turnfold replay` prints."""
 
-import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from importlib import import_module
 from typing import NamedTuple
 
 from rich.console import Console
@@ -12,9 +10,9 @@ from rich.table import Table
 from rich.text import Text
 
 from turnfold.cli.chart import Bar, chart
-from turnfold.cli.replaying import Run
+from turnfold.cli.replaying import Run, longest_of
 from turnfold.cli.terminal import console, one_line
-from turnfold.errors import needs_extra
+from turnfold.cli.views import print_ways_to_look
 from turnfold.messages import Json
 from turnfold.replay.measures import POLICIES, Call, figures
 from turnfold.text import counted, shorten
@@ -36,23 +34,23 @@ def report_json(runs: Sequence[Run], skipped: list[Json], budget: int, prices: P
     return {
         "budget": budget,
         "prices": prices._asdict(),
-        **_figures([call for run in runs for call in run.calls], prices),
-        "loops_seen": sum(run.loops_seen for run in runs),
-        "wasted_calls": sum(run.wasted_calls for run in runs),
+        **_figures([call for run in runs for call in run.result.calls], prices),
+        "loops_seen": sum(run.result.loops_seen for run in runs),
+        "wasted_calls": sum(run.result.wasted_calls for run in runs),
         "runs": [
             {
                 "source": run.source,
                 "kind": run.kind,
                 "messages": run.messages,
                 "left_out": run.left_out,
-                **_figures(run.calls, prices),
+                **_figures(run.result.calls, prices),
                 "tokens_by_call": {
-                    policy: [call.scores[policy].tokens for call in run.calls]
+                    policy: [call.scores[policy].tokens for call in run.result.calls]
                     for policy in POLICIES
                 },
-                "loops_seen": run.loops_seen,
-                "wasted_calls": run.wasted_calls,
-                "loops": [asdict(loop) for loop in run.loops],
+                "loops_seen": run.result.loops_seen,
+                "wasted_calls": run.result.wasted_calls,
+                "loops": [asdict(loop) for loop in run.result.loops],
                 "saved_as": run.saved_as,
             }
             for run in runs
@@ -65,16 +63,16 @@ def print_report(
     runs: Sequence[Run], budget: int, prices: Prices, store: str | None, *, offer: bool
 ) -> None:
     out = console()
-    totals = _figures([call for run in runs for call in run.calls], prices)
-    longest = max(runs, key=lambda run: len(run.calls))
+    totals = _figures([call for run in runs for call in run.result.calls], prices)
+    longest = longest_of(runs)
     title = f"{longest.name} ({longest.kind})" if len(runs) == 1 else counted(len(runs), "run")
     out.print(one_line(title), style="bold")
     messages, calls = sum(run.messages for run in runs), totals["calls"]
     out.print(f"{counted(messages, 'message')}, {counted(calls, 'model call')}, budget {budget:,}")
     if calls:
-        which = f" in {one_line(shorten(longest.name, 40))}, the longest run" * (len(runs) > 1)
+        which = f" in {one_line(shorten(longest.name, 40))}, the longest run" if runs[1:] else ""
         out.print(f"\nPrompt tokens by call{which}", style="bold")
-        out.print(chart(list(map(_bar, longest.calls)), budget, out.width))
+        out.print(chart(list(map(_bar, longest.result.calls)), budget, out.width))
         out.print()
         out.print(_table(totals))
         out.print()
@@ -94,7 +92,8 @@ def _table(totals: Json) -> Table:
     table = Table(box=None, pad_edge=False, header_style="bold", padding=(0, 1))
     table.add_column(f"All {counted(totals['calls'], 'call')}")
     for heading in _HEADINGS:
-        table.add_column(heading, justify="right", style="bold cyan" * (heading == "turnfold"))
+        style = "bold cyan" if heading == "turnfold" else ""
+        table.add_column(heading, justify="right", style=style)
 
     def row(label: str, key: str, form: Callable[[float], str], group: str = "") -> None:
         found = (totals["policies"][policy] for policy in POLICIES)
@@ -131,15 +130,15 @@ def _footnote(totals: Json, prices: Prices) -> str:
 
 
 def _print_loops(out: Console, runs: Sequence[Run]) -> None:
-    found = [(run, loop) for run in runs for loop in run.loops]
+    found = [(run, loop) for run in runs for loop in run.result.loops]
     if not found:
         out.print("\nNo loops seen.")
         return
-    seen = sum(run.loops_seen for run in runs)
-    wasted = counted(sum(run.wasted_calls for run in runs), "tool call")
+    seen = sum(run.result.loops_seen for run in runs)
+    wasted = counted(sum(run.result.wasted_calls for run in runs), "tool call")
     out.print(f"\n{counted(seen, 'loop')} seen, which wasted {wasted}", style="bold")
     for run, loop in sorted(found, key=lambda pair: -pair[1].wasted_calls)[:_MOST_LOOPS]:
-        where = f"{shorten(run.name, 30)}, " * (len(runs) > 1)
+        where = f"{shorten(run.name, 30)}, " if runs[1:] else ""
         verb = "blocked" if loop.level == "block" else "warned"
         out.print(one_line(f"  {where}call {loop.call}: {verb}, {loop.wasted_calls:,} wasted"))
         out.print(
@@ -159,26 +158,4 @@ def _print_next(
     saved = f"'{longest.saved_as}'" if len(runs) == 1 else counted(len(runs), "conversation")
     out.print(f"\nSaved as {saved}.", soft_wrap=True)
     if offer:
-        print_commands(out, longest.saved_as, store)
-
-
-def print_commands(out: Console, name: str, store: str | None) -> None:
-    # A URL can hold a password, so it is not repeated.
-    option = (
-        f" --store {'URL' if '=' in store or '://' in store else shlex.quote(store)}"
-        if store
-        else ""
-    )
-    for purpose, command in (
-        ("terminal", f"show {shlex.quote(name)} --explain"),
-        ("web inspector", "serve"),
-    ):
-        out.print(
-            one_line(f"  In the {purpose + ':':<15}turnfold {command}{option}"), soft_wrap=True
-        )
-
-
-def require_inspector() -> None:
-    """Say that the server's packages are missing before the work, and not after it."""
-    with needs_extra("server"):
-        import_module("turnfold.server.app")
+        print_ways_to_look(longest.saved_as, store)

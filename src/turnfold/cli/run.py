@@ -1,8 +1,9 @@
 """`turnfold run`: the runtime, from a terminal."""
 
 import os
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,53 +12,70 @@ import typer
 
 import turnfold
 from turnfold.cli.app import AsJson, Store, app
-from turnfold.cli.terminal import console, print_json, printable
+from turnfold.cli.terminal import print_json, printable
 from turnfold.errors import InvalidInput
-from turnfold.text import shorten
+from turnfold.text import counted
 
 if TYPE_CHECKING:
-    from turnfold.runtime import LocalSandbox, Outcome, Progress
+    from turnfold.cli.screen import Screen
+    from turnfold.runtime import LocalSandbox, Outcome
 
 EXIT_CODES = {"completed": 0, "failed": 1, "step_limit": 3, "token_limit": 3, "interrupted": 130}
-_MARKS = {"completed": "✓", "in_progress": "▶", "pending": "·", "failed": "✗", "blocked": "✗"}
-_SIGNS = {"subtask": "▶", "call": "  →", "result": "  ←", "error": "  !", **_MARKS}
-
-
-def _option(metavar: str, help: str, *names: str, **more: Any) -> Any:
-    return typer.Option(*names, metavar=metavar, help=help, **more)
 
 
 @app.command()
 def run(
     goal: Annotated[str, typer.Argument(metavar="GOAL", help="What the agent is to do.")],
-    model: Annotated[str, _option("NAME", "The model's name.")],
+    model: Annotated[str, typer.Option(metavar="NAME", help="The model's name.")],
     files: Annotated[
-        list[Path] | None, _option("PATH", "A file to upload. May be repeated.", "--file")
+        list[Path] | None,
+        typer.Option("--file", metavar="PATH", help="A file to upload. May be repeated."),
     ] = None,
     base_url: Annotated[
-        str | None, _option("URL", "The server, such as http://localhost:11434/v1.")
+        str | None,
+        typer.Option(metavar="URL", help="The server, such as http://localhost:11434/v1."),
     ] = None,
     provider: Annotated[
-        str | None, _option("openai|anthropic", "Default: from the model's name and the URL.")
+        str | None,
+        typer.Option(
+            metavar="openai|anthropic", help="Default: from the model's name and the URL."
+        ),
     ] = None,
-    window: Annotated[str | None, _option("TOKENS", "The model's context window: 4k.")] = None,
+    window: Annotated[
+        str | None, typer.Option(metavar="TOKENS", help="The model's context window: 4k.")
+    ] = None,
     budget: Annotated[
-        str | None, _option("TOKENS", "Or the size of a prompt. Default: 32k.")
+        str | None, typer.Option(metavar="TOKENS", help="Or the size of a prompt. Default: 32k.")
     ] = None,
     expect: Annotated[
-        list[str] | None, _option("PATH", "A file that must exist at the end. May be repeated.")
+        list[str] | None,
+        typer.Option(metavar="PATH", help="A file that must exist at the end. May be repeated."),
     ] = None,
-    parallel: Annotated[int, _option("N", "Subtasks to run at once.", min=1, max=64)] = 1,
-    max_steps: Annotated[int, _option("N", "The most model calls.", min=1)] = 100,
-    max_tokens: Annotated[str, _option("TOKENS", "The most tokens, in and out.")] = "2m",
-    max_replans: Annotated[int, _option("N", "The most new plans for one task.", min=0)] = 2,
-    timeout: Annotated[float, _option("SECONDS", "For each piece of code.")] = 120,
-    memory: Annotated[int, _option("MB", "For each Python kernel.", min=1)] = 4_096,
+    parallel: Annotated[
+        int, typer.Option(metavar="N", help="Subtasks to run at once.", min=1, max=64)
+    ] = 1,
+    max_steps: Annotated[int, typer.Option(metavar="N", help="The most model calls.", min=1)] = 100,
+    max_tokens: Annotated[
+        str, typer.Option(metavar="TOKENS", help="The most tokens, in and out.")
+    ] = "2m",
+    max_replans: Annotated[
+        int, typer.Option(metavar="N", help="The most new plans for one task.", min=0)
+    ] = 2,
+    timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", help="For each piece of code.")
+    ] = 120,
+    memory: Annotated[
+        int, typer.Option(metavar="MB", help="For each Python kernel.", min=1)
+    ] = 4_096,
     workdir: Annotated[
-        Path | None, _option("DIR", "The work folder. Default: .turnfold/work/NAME.")
+        Path | None,
+        typer.Option(metavar="DIR", help="The work folder. Default: .turnfold/work/NAME."),
     ] = None,
     name: Annotated[
-        str | None, _option("NAME", "The conversation. Default: from the goal and the files.")
+        str | None,
+        typer.Option(
+            "--name", metavar="NAME", help="The conversation. Default: from the goal and the files."
+        ),
     ] = None,
     store: Store = None,
     unsafe_run_unconfined: Annotated[
@@ -71,8 +89,10 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run an agent on a goal. The same command again resumes it."""
+    from turnfold.cli.screen import Screen
     from turnfold.runtime import LocalSandbox, Model, Runtime
-    from turnfold.runtime.runtime import default_folder, name_for
+    from turnfold.runtime.naming import default_folder, name_for
+    from turnfold.runtime.workbench import has
     from turnfold.tokens import parse_amount
 
     files = files or []
@@ -86,23 +106,24 @@ def run(
     chosen: Any = provider
     client = Model(model, base_url=base_url, provider=chosen, max_tokens=reply)
     name = name or name_for(" ".join(goal.split()), *sorted(str(f.resolve()) for f in files))
-    conversation = turnfold.open(name, store=store, window=window, budget=budget, model=model)
     sandbox = LocalSandbox(
         workdir or default_folder(name),
         timeout=timeout,
         memory_mb=memory,
         approve=(lambda code: True) if unsafe_run_unconfined else None,
     )
+    expected = [_in_work_folder(sandbox, path) for path in expect or []]
+    conversation = turnfold.open(name, store=store, window=window, budget=budget, model=model)
     asks = not sandbox.confined and not unsafe_run_unconfined
     heading = f"Conversation {name}, working in {sandbox.folder}"
     if not sandbox.confined:
-        heading += "\nbubblewrap does not work here, so the model's code is not confined."
-    screen = _Screen(conversation, heading, max_steps, most_tokens, live=not asks)
+        heading += "\nThe model's code is not confined: that needs Linux and a working bubblewrap."
+    screen = Screen(conversation, heading, steps=max_steps, tokens=most_tokens, live=not asks)
     runtime = Runtime(
         client,
         conversation,
         sandbox=sandbox,
-        probes={f"{path} exists": partial(_has, sandbox, path) for path in expect or []},
+        probes={f"{path} exists": partial(has, sandbox, path) for path in expected},
         parallel=parallel,
         max_steps=max_steps,
         max_tokens=most_tokens,
@@ -120,24 +141,32 @@ def run(
     raise typer.Exit(EXIT_CODES[outcome.status])
 
 
-def _has(sandbox: "LocalSandbox", path: str) -> bool:
-    try:
-        sandbox.read(path).close()
-    except FileNotFoundError:
-        return False
-    return True
+def _in_work_folder(sandbox: "LocalSandbox", path: str) -> str:
+    """A file that the model cannot make would fail the run only after all its tries."""
+    home = sandbox.describe()["folder"]
+    real = Path(os.path.realpath(sandbox.folder / path.removeprefix(f"{home}/")))
+    if sandbox.folder not in real.parents:
+        raise InvalidInput(f"--expect: {path!r} is not in the work folder, {sandbox.folder}.")
+    return real.relative_to(sandbox.folder).as_posix()
 
 
 @contextmanager
 def _alone_in(folder: Path) -> Iterator[None]:
     """A second process would take the first one's subtask for cut off, and do it again."""
-    import fcntl
+    if sys.platform == "win32":  # it cannot lock a folder, and removes this file at any exit
+        from msvcrt import LK_NBLCK, locking
 
-    handle = os.open(folder, os.O_RDONLY)
+        handle = os.open(folder / ".turnfold-run", os.O_CREAT | os.O_RDWR | os.O_TEMPORARY)
+        lock = partial(locking, handle, LK_NBLCK, 1)
+    else:
+        from fcntl import LOCK_EX, LOCK_NB, flock
+
+        handle = os.open(folder, os.O_RDONLY)
+        lock = partial(flock, handle, LOCK_EX | LOCK_NB)
     try:
         try:
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+            lock()
+        except (BlockingIOError, PermissionError):
             raise InvalidInput(f"Another run is working in {folder}. Wait for it to end.") from None
         except OSError:
             pass  # Some network file systems have no locks.
@@ -150,7 +179,7 @@ def _report(
     outcome: "Outcome",
     conversation: "turnfold.Conversation",
     sandbox: "LocalSandbox",
-    screen: "_Screen",
+    screen: "Screen",
     as_json: bool,
 ) -> None:
     home = sandbox.describe()["folder"]
@@ -163,80 +192,13 @@ def _report(
     if outcome and not outcome.steps:
         screen.say("This goal was already completed. To do it afresh, give another --name.")
     elif outcome:
-        screen.say(f"Completed in {outcome.steps} steps and {outcome.tokens:,} tokens.")
+        screen.say(f"Completed in {counted(outcome.steps, 'step')} and {outcome.tokens:,} tokens.")
     else:
-        again = "Raise --max-replans to go on, or give another --name to start afresh."
-        again = again if outcome.status == "failed" else "Run the same command to go on."
+        again = "Run the same command to go on."
+        if outcome.status == "failed":
+            again = "Raise --max-replans to go on, or give another --name to start afresh."
         screen.say(f"Not completed ({outcome.status}). {outcome.reason}\n{again}")
     if as_json:
         print_json({"name": conversation.name, **vars(outcome), "files": files})
     elif outcome.answer:
         print(printable(outcome.answer))
-
-
-class _Screen:
-    """A line for each event, on stderr. On a terminal, the plan and the budget stay below them."""
-
-    def __init__(
-        self,
-        conversation: "turnfold.Conversation",
-        heading: str,
-        steps: int,
-        tokens: int,
-        *,
-        live: bool,
-    ) -> None:
-        from rich.live import Live
-
-        self._conversation, self._steps, self._tokens = conversation, steps, tokens
-        self._console = console(stderr=True)
-        # Held back until there is news, so that a server's refusal is the only line.
-        self._heading = heading
-        self._steps_told = 0
-        self._live = None
-        if live and self._console.is_interactive:
-            self._live = Live("", console=self._console, auto_refresh=False, transient=True)
-
-    @contextmanager
-    def open(self) -> Iterator[None]:
-        with self._live or nullcontext():
-            yield
-        self.say(self._plan())
-
-    def say(self, text: str) -> None:
-        heading, self._heading = self._heading, ""
-        self._console.print(printable(f"{heading}\n{text}" if heading else text), soft_wrap=True)
-
-    def show(self, progress: "Progress") -> None:
-        from rich.text import Text
-
-        spent = (
-            f"step {progress.steps} of {self._steps} · prompt {progress.prompt_tokens:,} of "
-            f"{self._conversation.budget:,} · {progress.tokens:,} of {self._tokens:,} tokens"
-        )
-        if not self._live and progress.kind != "step" and progress.steps > self._steps_told:
-            self._steps_told = progress.steps
-            self.say(f"  ({spent})")
-        if progress.kind in _SIGNS:
-            lines = progress.text.strip().split("\n")
-            text = lines[-1] if progress.kind == "error" else progress.text
-            where = "" if progress.context == "main" else f"[{progress.context}] "
-            self.say(f"{_SIGNS[progress.kind]} {where}{shorten(text, 200)}")
-        elif progress.kind == "plan" and progress.text:
-            self.say("The task is blocked, and has a new plan.")
-        if self._live:
-            self._live.update(Text(printable(f"\n{self._plan()}\n{spent}")), refresh=True)
-        elif progress.kind == "plan":
-            self.say(self._plan())
-
-    def _plan(self) -> str:
-        goal = self._conversation.plan.goal
-        if not goal or not goal.tasks:
-            return "Planning…"
-        lines = []
-        for task in goal.tasks:
-            lines.append(f"{_MARKS[task.status]} {shorten(task.description, 100)}")
-            for subtask in task.subtasks:
-                what = shorten(subtask.description, 100)
-                lines.append(f"    {_MARKS[subtask.status]} {subtask.id} {what}")
-        return "\n".join(lines)

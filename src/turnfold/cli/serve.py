@@ -2,6 +2,7 @@
 
 import gc
 from contextlib import suppress
+from importlib import import_module
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -19,11 +20,6 @@ if TYPE_CHECKING:
 HOST, PORT = "127.0.0.1", 8787
 
 
-def _amount(help: str) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(metavar="TOKENS", help=help)
-    return option
-
-
 @app.command()
 def serve(
     host: Annotated[
@@ -36,9 +32,15 @@ def serve(
     upstream: Annotated[
         str | None, typer.Option(metavar="URL", help="Also be a proxy for this model provider.")
     ] = None,
-    budget: Annotated[str | None, _amount("The proxy's input tokens. Default: 32k.")] = None,
-    window: Annotated[str | None, _amount("The model's window, in place of --budget.")] = None,
-    reserve: Annotated[str | None, _amount("The part of --window kept for the reply.")] = None,
+    budget: Annotated[
+        str | None, typer.Option(metavar="TOKENS", help="The proxy's input tokens. Default: 32k.")
+    ] = None,
+    window: Annotated[
+        str | None, typer.Option(metavar="TOKENS", help="The model's window, in place of --budget.")
+    ] = None,
+    reserve: Annotated[
+        str | None, typer.Option(metavar="TOKENS", help="The part of --window kept for the reply.")
+    ] = None,
     timeout: Annotated[
         float | None,
         typer.Option(
@@ -46,7 +48,10 @@ def serve(
         ),
     ] = None,
 ) -> None:
-    """Serve the HTTP API and the web inspector, and with --upstream, the proxy."""
+    """Serve the HTTP API, the web inspector and the proxy.
+
+    The proxy needs --upstream.
+    """
     with needs_extra("server"):
         from turnfold.server.app import create_app
         from turnfold.server.listening import listen, url_of
@@ -62,6 +67,12 @@ def serve(
     )
     listener = listen(host, port)
     _run(application, listener, f"turnfold is serving on {url_of(listener)}")
+
+
+def require_inspector() -> None:
+    """Say that the server's packages are missing before the work, and not after it."""
+    with needs_extra("server"):
+        import_module("turnfold.server.app")
 
 
 def open_inspector(store: "Location", name: str) -> None:

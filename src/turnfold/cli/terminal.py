@@ -5,13 +5,20 @@ import io
 import json
 import re
 import sys
+from collections.abc import Sequence
+from shutil import get_terminal_size
 from typing import TYPE_CHECKING, Any
+
+import typer
+
+from turnfold.text import shorten
 
 if TYPE_CHECKING:
     from rich.console import Console
 
 _STEERING = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_IN_ASCII = {"…": "...", **dict(zip("█▄░▲─│┤└├·✓✗→", "#_.^-||++-+x>", strict=True))}
+_IN_ASCII = {"…": "...", **dict(zip("█▄░▲─│┤└├·✓✗→▶←", "#_.^-||++-+x>><", strict=True))}
+_NARROWEST_TEXT = 30
 
 
 def printable(text: str) -> str:
@@ -32,6 +39,28 @@ def console(*, stderr: bool = False) -> "Console":
 
 def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2))
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[Any]], clips: bool = False) -> None:
+    """A line for each row, for grep. With `clips`, the last column is cut to the terminal."""
+    sides = [">" if isinstance(cell, int) else "<" for cell in (rows[0] if rows else header)]
+    lines = [list(header), *([_cell(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    if sides[-1] == "<":
+        widths[-1] = 0
+    room = max(
+        _NARROWEST_TEXT, get_terminal_size((120, 0)).columns - sum(w + 2 for w in widths[:-1])
+    )
+    for line in lines:
+        if clips:
+            line[-1] = shorten(line[-1], room)
+        cells = zip(line, sides, widths, strict=True)
+        text = "  ".join(f"{cell:{side}{width or ''}}" for cell, side, width in cells)
+        typer.secho(text, bold=True if line is lines[0] else None)
+
+
+def _cell(value: object) -> str:
+    return f"{value:,}" if isinstance(value, int) else one_line(str(value))
 
 
 def complain(problem: str) -> None:

@@ -6,15 +6,10 @@ from typing import Annotated
 import typer
 
 from turnfold.cli.app import AsJson, Budget, Open, Store, app
+from turnfold.cli.serve import open_inspector, require_inspector
 from turnfold.cli.terminal import complain, print_json
 from turnfold.errors import InvalidInput
 from turnfold.text import counted
-
-
-def _price(what: str) -> typer.models.OptionInfo:
-    text = f"The price of {what}, against the plain price."
-    option: typer.models.OptionInfo = typer.Option(metavar="FACTOR", help=text)
-    return option
 
 
 @app.command()
@@ -24,8 +19,12 @@ def replay(
         typer.Argument(metavar="PATH...", help="Transcripts or folders; - is standard input."),
     ],
     budget: Budget = "32k",
-    cache_read: Annotated[float | None, _price("a cached token (0.1)")] = None,
-    cache_write: Annotated[float | None, _price("any other token (1.25)")] = None,
+    cache_read: Annotated[
+        float | None, typer.Option(metavar="FACTOR", help="A cached token's price. Default: 0.1.")
+    ] = None,
+    cache_write: Annotated[
+        float | None, typer.Option(metavar="FACTOR", help="Any other token's price. Default: 1.25.")
+    ] = None,
     save: Annotated[bool, typer.Option("--save", help="Keep each run as a conversation.")] = False,
     name: Annotated[
         str | None,
@@ -40,8 +39,8 @@ def replay(
     It reads message lists and request bodies of OpenAI Chat, OpenAI Responses and Anthropic, and
     the transcripts of Claude Code, Codex, SWE-agent and mini-swe-agent, gzipped or not.
     """
-    from turnfold.cli.replaying import Replayer
-    from turnfold.cli.report import Prices, print_report, report_json, require_inspector
+    from turnfold.cli.replaying import Replayer, longest_of
+    from turnfold.cli.report import Prices, print_report, report_json
     from turnfold.state.sent import CACHE_READ, CACHE_WRITE
     from turnfold.tokens import parse_amount
 
@@ -53,7 +52,7 @@ def replay(
         raise InvalidInput("A price must be a factor from 0 to 1000, as in 0.1.")
     if open_:
         require_inspector()
-    tokens = parse_amount(budget)
+    tokens = parse_amount(budget, "--budget")
     replayer = Replayer(tokens, save=save or open_ or name is not None, store=store, name=name)
     runs = replayer.replay_all(paths)
     tell_left_out(replayer.left_out)
@@ -62,9 +61,7 @@ def replay(
     elif runs:
         print_report(runs, tokens, prices, store, offer=not open_)
     if runs and open_:
-        from turnfold.cli.serve import open_inspector
-
-        open_inspector(store, max(runs, key=lambda run: len(run.calls)).saved_as or "")
+        open_inspector(store, longest_of(runs).saved_as or "")
     if replayer.failed or not runs:
         raise typer.Exit(1)
 
@@ -81,7 +78,7 @@ def fit(
     from turnfold.replay.transcripts import read_transcript
     from turnfold.tokens import parse_amount
 
-    tokens = parse_amount(budget)
+    tokens = parse_amount(budget, "--budget")
     transcript = read_transcript(file)
     print_json(fitted(transcript, tokens))
     tell_left_out(transcript.left_out)

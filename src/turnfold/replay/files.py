@@ -1,12 +1,8 @@
-"""From a file as people save it to JSON values that know where they stood."""
+"""From a file's text to JSON values that know where they stood."""
 
-import gzip
-import io
 import json
 import os
 import re
-import sys
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +10,7 @@ from typing import Any
 
 from turnfold.errors import InvalidInput
 from turnfold.formats.plain import MAX_DEPTH
+from turnfold.replay.decoding import File, decode_file, read_file
 from turnfold.text import shorten
 
 MAX_BYTES = 1024 * 1024 * 1024
@@ -22,29 +19,11 @@ MAX_BYTES = 1024 * 1024 * 1024
 _SUFFIX = re.compile(r"(\.(jsonl?|ndjson|traj))+(\.gz)?$", re.IGNORECASE)
 _BETWEEN_VALUES = re.compile(r"[\s\ufeff]*")  # joined files bring their byte-order marks along
 _BETWEEN_MEMBERS = re.compile(r"[\s,:]*")
-_OTHER_PACKING = {
-    b"PK\x03\x04": "a zip archive",
-    b"BZh": "packed with bzip2",
-    b"\xfd7zXZ": "packed with xz",
-    b"\x28\xb5\x2f\xfd": "packed with zstd",
-}
 _decoder = json.JSONDecoder()
 
 
 class NoTranscript(InvalidInput):
     """The file is not broken, but holds something other than a run."""
-
-
-@dataclass(frozen=True, slots=True)
-class File:
-    name: str
-    text: str
-
-    def line_at(self, offset: int) -> int:
-        return self.text.count("\n", 0, offset) + 1
-
-    def error(self, offset: int, problem: str) -> InvalidInput:
-        return InvalidInput(f"{self.name}, line {self.line_at(offset)}: {problem}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,62 +85,23 @@ def _skip(pattern: re.Pattern[str], text: str, at: int) -> int:
 
 def load(path: str | os.PathLike[str]) -> list[Node]:
     """The values of a file, or the items of its one array. "-" is standard input."""
-    name = os.fspath(path)
-    try:
-        if name == "-":
-            return decode(sys.stdin.buffer.read(MAX_BYTES + 1), "standard input")
-        with Path(name).expanduser().open("rb") as file:
-            _check_size(os.fstat(file.fileno()).st_size, name)
-            return decode(file.read(MAX_BYTES + 1), name)
-    except OSError as error:
-        raise InvalidInput(f"{name} cannot be read: {error.strerror}.") from error
+    return _values(read_file(path, MAX_BYTES))
 
 
 def decode(data: bytes, name: str) -> list[Node]:
-    file = File(name, _text(_unpacked(data, name), name))
+    return _values(decode_file(data, name, MAX_BYTES))
+
+
+def _values(file: File) -> list[Node]:
     nodes, at = [], 0
     while (at := _skip(_BETWEEN_VALUES, file.text, at)) < len(file.text):
         value, end = _value(file, at)
         nodes.append(Node(value, file, at))
         at = end
     if not nodes:
-        raise NoTranscript(f"{name} is empty.")
+        raise NoTranscript(f"{file.name} is empty.")
     is_array = len(nodes) == 1 and isinstance(nodes[0].value, list) and nodes[0].value
     return nodes[0].items() if is_array else nodes
-
-
-def _check_size(size: int, name: str) -> None:
-    if size > MAX_BYTES:
-        raise InvalidInput(f"{name} is over the limit of {MAX_BYTES:,} bytes. Split it.")
-
-
-def _unpacked(data: bytes, name: str) -> bytes:
-    for magic, what in _OTHER_PACKING.items():
-        if data.startswith(magic):
-            raise InvalidInput(f"{name} is {what}. Unpack it first; only gzip is read as it is.")
-    if data.startswith(b"\x1f\x8b"):
-        try:
-            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_BYTES + 1)
-        except (OSError, EOFError, zlib.error) as error:
-            raise InvalidInput(f"{name} is a damaged or incomplete gzip file: {error}.") from error
-    _check_size(len(data), name)
-    return data
-
-
-def _text(data: bytes, name: str) -> str:
-    encoding = json.detect_encoding(data)
-    try:
-        text = data.decode(encoding, "surrogatepass")
-    except UnicodeDecodeError as error:
-        before = error.object[: error.start].decode(encoding, "replace")
-        if error.reason in ("unexpected end of data", "truncated data"):
-            problem = "the file ends in the middle of a character, as if it was cut short."
-        else:
-            label = encoding.removesuffix("-sig").upper()
-            problem = f"byte 0x{error.object[error.start]:02x} is not {label}. Save it as UTF-8."
-        raise File(name, before).error(len(before), problem) from error
-    # JSON allows a carriage return only between values, so this changes none of them.
-    return text if "\n" in text else text.replace("\r", "\n")
 
 
 def _value(file: File, start: int) -> tuple[Any, int]:

@@ -1,8 +1,8 @@
 """A small, complete agent, built on turnfold's public names alone. Its loop is in `working`."""
 
-from turnfold.errors import needs_extra
+from turnfold.runtime.errors import CodeError, ModelError, SandboxError, missing
 
-with needs_extra("runtime"):
+try:
     from turnfold.runtime.asking import Progress
     from turnfold.runtime.current import (
         CTX,
@@ -13,11 +13,12 @@ with needs_extra("runtime"):
         get_temp_contexts,
         no_context,
     )
-    from turnfold.runtime.errors import CodeError, ModelError, SandboxError
     from turnfold.runtime.models import Model
     from turnfold.runtime.runtime import Outcome, Runtime
     from turnfold.runtime.sandbox import Execution, Sandbox
     from turnfold.runtime.sandbox.local import LocalSandbox
+except ModuleNotFoundError as error:
+    raise missing(error) from error
 
 __all__ = [
     "CTX",

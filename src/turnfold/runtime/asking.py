@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from turnfold import Context, Conversation, Message, Prompt
 from turnfold.runtime.errors import ModelError
+from turnfold.runtime.limits import Limits
 
 AnyModel = Callable[[Prompt, dict[str, Any] | None], Any]
 Kind = Literal["plan", "subtask", "step", "call", "result", "error", "completed", "failed"]
@@ -43,14 +44,11 @@ class Asker:
     """Shared by a run's threads. A step is one model call; tokens are those in and out."""
 
     def __init__(
-        self,
-        model: AnyModel,
-        max_steps: int,
-        max_tokens: int,
-        watch: Callable[[Progress], object] | None,
+        self, model: AnyModel, limits: Limits, watch: Callable[[Progress], object] | None
     ) -> None:
-        self._model, self._watch = model, watch
-        self._max_steps, self._max_tokens = max_steps, max_tokens
+        self._model = model
+        self._limits = limits
+        self._watch = watch
         self._lock = threading.RLock()
         self._prompt_tokens = 0
         self.steps = self.tokens = 0
@@ -99,11 +97,12 @@ class Asker:
 
     def _spend(self, tokens: int) -> None:
         self.check()
+        limits = self._limits
         with self._lock:
-            if self.steps >= self._max_steps:
-                raise Stopped("step_limit", f"The limit of {self._max_steps} steps was reached.")
-            if self.tokens + tokens > self._max_tokens:
-                reason = f"The next step would pass the limit of {self._max_tokens:,} tokens."
+            if self.steps >= limits.max_steps:
+                raise Stopped("step_limit", f"The step limit of {limits.max_steps} was reached.")
+            if self.tokens + tokens > limits.max_tokens:
+                reason = f"The next step would pass the limit of {limits.max_tokens:,} tokens."
                 raise Stopped("token_limit", reason)
             self.steps += 1
             self.tokens += tokens

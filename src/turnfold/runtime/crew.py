@@ -6,6 +6,7 @@ import itertools
 import queue
 import threading
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Self
 
 from turnfold import Context, Conversation, Subtask
@@ -56,7 +57,7 @@ class Crew:
         """Wait for one to end, and raise what it raised. False if none was under way."""
         if not self._busy:
             return False
-        kernel, error = self._ended.get()
+        kernel, error = self._next_to_end()
         del self._busy[kernel]
         if error:
             raise error
@@ -68,7 +69,12 @@ class Crew:
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         """After a fault or at a limit, the others go as far as they can. Ctrl-C waits for none."""
         while self._size > 1 and self._busy and isinstance(error, Exception):
-            del self._busy[self._ended.get()[0]]
+            del self._busy[self._next_to_end()[0]]
+
+    def _next_to_end(self) -> tuple[int, BaseException | None]:
+        while True:  # on Windows, Ctrl-C cannot end a wait that has no time limit
+            with suppress(queue.Empty):
+                return self._ended.get(timeout=0.2)
 
     def _work(self, kernel: int, subtask: Subtask, context: Context, resumed: bool) -> None:
         state = RUNNING.get()

@@ -1,6 +1,6 @@
 """What the runtime raises, beyond turnfold's own errors."""
 
-from turnfold import TurnfoldError
+from turnfold import MissingExtra, TurnfoldError
 
 
 class ModelError(TurnfoldError):
@@ -13,3 +13,8 @@ class SandboxError(TurnfoldError):
 
 class CodeError(TurnfoldError):
     """Code ran in the sandbox and failed."""
+
+
+def missing(error: ModuleNotFoundError) -> MissingExtra:
+    cure = "pip install 'turnfold[runtime]'"
+    return MissingExtra(f"This needs the package '{error.name}'. Install it with: {cure}")

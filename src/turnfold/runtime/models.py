@@ -5,8 +5,7 @@ import re
 from typing import Any, Literal
 
 from turnfold import InvalidInput, Prompt
-from turnfold.errors import needs_extra
-from turnfold.runtime.errors import ModelError
+from turnfold.runtime.errors import ModelError, missing
 
 _USERINFO = re.compile(r"(?<=//)[^/]*@")
 
@@ -109,11 +108,13 @@ def _connect(provider: str, base_url: str | None, api_key: str | None, retries: 
         raise InvalidInput("The base URL must begin with http:// or https://, and name a host.")
     if not api_key and not base_url:
         raise InvalidInput(f"Set {prefix}_API_KEY, or give the base URL of your own server.")
-    with needs_extra("runtime"):
+    try:
         if provider == "openai":
             from openai import OpenAI as Client
         else:
             from anthropic import Anthropic as Client  # type: ignore[assignment]
+    except ModuleNotFoundError as error:
+        raise missing(error) from error
     try:
         # Local servers need no key, but the SDKs insist on one.
         return Client(base_url=base_url, api_key=api_key or "none", max_retries=retries)

@@ -5,18 +5,19 @@ from collections.abc import Callable, Mapping
 from turnfold import Conversation, Subtask
 from turnfold.runtime import wording
 from turnfold.runtime.planning import promised_files, subtasks_of
-from turnfold.runtime.workbench import Workbench
+from turnfold.runtime.sandbox import Sandbox
+from turnfold.runtime.workbench import has
 
 
 class Probes:
     def __init__(
         self,
         conversation: Conversation,
-        workbench: Workbench | None,
+        sandbox: Sandbox | None,
         checks: Mapping[str, Callable[[], object]],
     ) -> None:
         self._conversation = conversation
-        self._workbench = workbench
+        self._sandbox = sandbox
         self._checks = checks
 
     def problem(self, subtask: Subtask) -> str:
@@ -26,8 +27,8 @@ class Probes:
             last_line = runs[-1].error.strip().rpartition("\n")[2]
             return wording.CODE_FAILED.format(error=wording.brief(last_line))
         files = {}
-        if workbench := self._workbench:
-            files = {f"{path} exists": workbench.has(path) for path in promised_files(subtask)}
+        if self._sandbox is not None:
+            files = {f"{path} exists": has(self._sandbox, path) for path in promised_files(subtask)}
         own, whole = self._failed(files), self.goal_problem()
         others = (s for s in subtasks_of(self._conversation) if s != subtask)
         return own or (whole if whole and all(s.status == "completed" for s in others) else "")

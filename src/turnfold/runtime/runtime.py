@@ -1,14 +1,11 @@
 """`Runtime`: the agent's public face."""
 
 import dataclasses
-import hashlib
 import json
-import re
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Literal, Self
 
 import turnfold
@@ -18,17 +15,18 @@ from turnfold.runtime.asking import AnyModel, Asker, Progress, Status, Stopped
 from turnfold.runtime.current import RUNNING, ContextMap, Running, running
 from turnfold.runtime.errors import SandboxError
 from turnfold.runtime.jit import jit
+from turnfold.runtime.limits import Limits, check_count
 from turnfold.runtime.models import Model
+from turnfold.runtime.naming import default_folder
 from turnfold.runtime.planning import subtasks_of
 from turnfold.runtime.probing import Probes
 from turnfold.runtime.sandbox import Sandbox
 from turnfold.runtime.sandbox.local import LocalSandbox
 from turnfold.runtime.toolbox import Toolbox, call_tool
-from turnfold.runtime.tools import Tool
+from turnfold.runtime.tools import Function, Tool, as_tools
 from turnfold.runtime.workbench import Upload, Workbench
 from turnfold.runtime.working import Work
 
-Function = Callable[..., Any]
 _BUILT_IN = ("list_files", "read_file", "write_file", "run_python")
 
 
@@ -67,9 +65,13 @@ class Runtime:
         subtask_steps: int = 20,
         watch: Callable[[Progress], object] | None = None,
     ) -> None:
-        _check_counts(1, parallel=parallel, max_steps=max_steps, max_tokens=max_tokens)
-        _check_counts(1, subtask_steps=subtask_steps)
-        _check_counts(0, max_replans=max_replans)
+        self._limits = Limits(
+            parallel=parallel,
+            max_steps=max_steps,
+            max_tokens=max_tokens,
+            max_replans=max_replans,
+            subtask_steps=subtask_steps,
+        )
         self._model = Model(model) if isinstance(model, str) else model
         if not callable(self._model):
             raise InvalidInput("Give a model's name, or for a client, Model(name, client=client).")
@@ -77,14 +79,10 @@ class Runtime:
             raise InvalidInput("Give a conversation from turnfold.open().")
         self.conversation: Conversation = conversation or turnfold.open(store=":memory:")
         self.CTX = ContextMap(lambda: self.conversation)
-        self._tools = _as_tools(tools)
-        self._sandbox, self._probes, self._watch = sandbox, dict(probes or {}), watch
-        self._parallel, self._max_replans, self._subtask_steps = (
-            parallel,
-            max_replans,
-            subtask_steps,
-        )
-        self._max_steps, self._max_tokens = max_steps, max_tokens
+        self._tools = as_tools(tools)
+        self._sandbox = sandbox
+        self._probes = dict(probes or {})
+        self._watch = watch
         self._outer: list[Running | None] = []
         if self.conversation.is_new and not self.conversation.messages:
             self.conversation.system(wording.SYSTEM)
@@ -94,14 +92,13 @@ class Runtime:
         _check_text(goal, "A goal")
         conversation, workbench = self.conversation, self._workbench
         toolbox = Toolbox([*self._built_in(), *self._tools.values()], conversation.tools())
-        probes = Probes(conversation, workbench, self._probes)
-        limits = self._parallel, self._max_replans, self._subtask_steps
+        probes = Probes(conversation, workbench.sandbox if workbench else None, self._probes)
         with self._running() as state:
             if state.in_tool:
                 raise InvalidInput("A tool cannot call run(). Use jit(), ask() or execute().")
             asker = state.asker
             try:
-                Work(conversation, asker, toolbox, probes, *limits).pursue(goal)
+                Work(conversation, asker, toolbox, probes, self._limits).pursue(goal)
             except Stopped as stop:
                 return Outcome(stop.status, "", str(stop), asker.steps, asker.tokens)
             except KeyboardInterrupt:
@@ -119,7 +116,7 @@ class Runtime:
     def jit(self, request: str, *, attempts: int = 3) -> str:
         """Have the model write Python for a request, and return what the code printed."""
         _check_text(request, "A request")
-        _check_counts(1, attempts=attempts)
+        check_count("attempts", attempts)
         toolbox = Toolbox([Tool(self._require_workbench().run_python)])
         with self._running() as state:
             parent = self.no_context().name if state.in_tool else "main"
@@ -203,7 +200,7 @@ class Runtime:
             yield state
 
     def _new_asker(self) -> Asker:
-        return Asker(self._model, self._max_steps, self._max_tokens, self._watch)
+        return Asker(self._model, self._limits, self._watch)
 
     @cached_property
     def _workbench(self) -> Workbench | None:
@@ -235,29 +232,6 @@ class Runtime:
         raise NotFound(wording.NO_SUCH_TOOL.format(name=tool, names=names))
 
 
-def default_folder(name: str) -> Path:
-    """A conversation's own work folder. Any name gives a safe one, and no two share it."""
-    plain = re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,80}", name)
-    return Path(".turnfold", "work", name if plain else name_for(name))
-
-
-def name_for(text: str, *more: str) -> str:
-    words = "-".join(re.findall(r"[a-z0-9]+", text[:200].lower()))[:40].strip("-")
-    digest = hashlib.sha256(ascii([text, *more]).encode()).hexdigest()[:8]
-    return f"{words or 'run'}-{digest}"
-
-
-def _as_tools(given: Iterable[Function] | Mapping[str, Function] | None) -> dict[str, Tool]:
-    if isinstance(given, Mapping):
-        listed = [Tool(function, name) for name, function in given.items()]
-    else:
-        listed = [Tool(function) for function in ([given] if callable(given) else given or ())]
-    tools = {tool.name: tool for tool in listed}
-    if len(tools) < len(listed):
-        raise InvalidInput("Two tools have one name. Give tools={name: function} to name them.")
-    return tools
-
-
 def _as_text(value: Any) -> str:
     if value is None or isinstance(value, str):
         return value or ""
@@ -279,9 +253,3 @@ def _stuck(subtask: turnfold.Subtask) -> str:
 def _check_text(text: object, what: str) -> None:
     if not isinstance(text, str) or not text.strip():
         raise InvalidInput(f"{what} must be text, and not blank.")
-
-
-def _check_counts(least: int, **counts: object) -> None:
-    for name, count in counts.items():
-        if type(count) is not int or count < least:
-            raise InvalidInput(f"{name} must be a whole number from {least}, not {count!r}.")

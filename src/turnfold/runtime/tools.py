@@ -6,14 +6,16 @@ import functools
 import inspect
 import re
 import threading
-from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema
 
 from turnfold import InvalidInput
+
+Function = Callable[..., Any]
 
 
 class _Untitled(GenerateJsonSchema):
@@ -22,7 +24,7 @@ class _Untitled(GenerateJsonSchema):
 
 
 class Tool:
-    def __init__(self, function: Callable[..., Any], name: str | None = None) -> None:
+    def __init__(self, function: Function, name: str | None = None) -> None:
         plain = function.func if isinstance(function, functools.partial) else function
         self.function = function
         self.name: str = name or str(getattr(plain, "__name__", type(plain).__name__))
@@ -77,11 +79,20 @@ class Tool:
             elif p.kind is not p.VAR_POSITIONAL:
                 # Under an alias, a parameter may have a name that pydantic keeps for itself.
                 field = pydantic.Field(... if p.default is p.empty else p.default, alias=p.name)
-                fields[f"p{len(fields)}"] = (
-                    Any if p.annotation is p.empty else p.annotation,
-                    field,
-                )
+                kind = Any if p.annotation is p.empty else p.annotation
+                fields[f"p{len(fields)}"] = (kind, field)
         return pydantic.create_model("arguments", __config__=config, **fields)
+
+
+def as_tools(given: Iterable[Function] | Mapping[str, Function] | None) -> dict[str, Tool]:
+    if isinstance(given, Mapping):
+        listed = [Tool(function, name) for name, function in given.items()]
+    else:
+        listed = [Tool(function) for function in ([given] if callable(given) else given or ())]
+    tools = {tool.name: tool for tool in listed}
+    if len(tools) < len(listed):
+        raise InvalidInput("Two tools have one name. Give tools={name: function} to name them.")
+    return tools
 
 
 @functools.cache
@@ -108,6 +119,8 @@ def _wait_for(result: Awaitable[Any]) -> Any:
     with _starting:
         future = asyncio.run_coroutine_threadsafe(awaited(), _loop())
     try:
+        while not future.done():  # on Windows, Ctrl-C cannot end a wait that has no time limit
+            wait([future], timeout=0.2)
         return future.result()
     finally:
         future.cancel()

@@ -3,6 +3,7 @@
 import functools
 import io
 import itertools
+import ntpath
 import os
 import posixpath
 import threading
@@ -75,13 +76,6 @@ class Workbench:
         paths = [self._absolute(path) for path in self.sandbox.files()]
         return _listed(paths, "\n", MOST_LISTED) or "There are no files."
 
-    def has(self, path: str) -> bool:
-        try:
-            self.sandbox.read(path).close()
-        except (OSError, ValueError):
-            return False
-        return True
-
     def upload(self, files: Iterable[Upload] | Upload) -> list[str]:
         listed = [files] if isinstance(files, str | os.PathLike | Mapping) else files
         records = [file if isinstance(file, Mapping) else {"source": file} for file in listed]
@@ -93,7 +87,7 @@ class Workbench:
             source = Path(record["source"]).expanduser()
             try:
                 # A resumed run must not undo what the agent did to its copy.
-                if source.stat().st_mtime > changed.get(path, -1.0) or not self.has(path):
+                if source.stat().st_mtime > changed.get(path, -1.0) or not has(self.sandbox, path):
                     with source.open("rb") as content:
                         self.sandbox.write(path, content)
             except OSError as error:
@@ -114,7 +108,17 @@ class Workbench:
                 self._workspace.add_generated_artifact(path=path, type=_type_of(path))
 
     def _absolute(self, path: str) -> str:
+        if ntpath.splitdrive(self._folder)[0]:
+            return ntpath.normpath(ntpath.join(self._folder, path)).replace("\\", "/")
         return posixpath.normpath(posixpath.join(self._folder, path))
+
+
+def has(sandbox: Sandbox, path: str) -> bool:
+    try:
+        sandbox.read(path).close()
+    except (OSError, ValueError):
+        return False
+    return True
 
 
 def _type_of(path: str) -> str:

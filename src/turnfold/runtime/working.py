@@ -10,6 +10,7 @@ from turnfold import Context, Conversation, Message, Subtask
 from turnfold.runtime import planning, wording
 from turnfold.runtime.asking import Asker, was_cut_off
 from turnfold.runtime.crew import Crew
+from turnfold.runtime.limits import Limits
 from turnfold.runtime.planning import subtasks_of
 from turnfold.runtime.probing import Probes
 from turnfold.runtime.toolbox import Toolbox
@@ -23,20 +24,18 @@ class Work:
     asker: Asker
     toolbox: Toolbox
     probes: Probes
-    parallel: int
-    max_replans: int
-    subtask_steps: int
+    limits: Limits
 
     def pursue(self, goal: str) -> None:
         """Returns when every subtask is completed, or none can go on."""
-        conversation, plan, parallel = self.conversation, self.conversation.plan, self.parallel > 1
-        plan.load_or_init(goal)
+        conversation, parallel = self.conversation, self.limits.parallel > 1
+        conversation.plan.load_or_init(goal)
         if not subtasks_of(conversation):
             if _replies_since(conversation, goal) != []:
                 conversation.user(goal)
             planning.make_plan(conversation, self.asker, goal, parallel=parallel)
         self.asker.tell("plan", "", conversation)
-        with Crew(conversation, self.parallel, self.attempt) as crew:
+        with Crew(conversation, self.limits.parallel, self.attempt) as crew:
             while True:
                 for subtask in subtasks_of(conversation):
                     if subtask.status == "blocked" and self._may_replan(subtask):
@@ -45,7 +44,7 @@ class Work:
                         break
                 else:
                     begun = [s for s in subtasks_of(conversation) if s.status == "in_progress"]
-                    crew.take(begun + plan.ready())
+                    crew.take(begun + conversation.plan.ready())
                     if not crew.wait():
                         return
 
@@ -76,8 +75,8 @@ class Work:
                 self.toolbox.dispatch(context, call, self.asker)
             if verdicts and not any(verdicts):  # it was told of the loop, and went on
                 return verdicts[0].reason
-            if len(replies) >= self.subtask_steps:
-                return wording.TOO_MANY_STEPS.format(steps=self.subtask_steps)
+            if len(replies) >= self.limits.subtask_steps:
+                return wording.TOO_MANY_STEPS.format(steps=self.limits.subtask_steps)
             replies.append(self.asker.ask(context, self.toolbox.schemas_for(context)))
             if len(replies) == 1 or context.messages[-2].is_error:  # else it may only quote code
                 self.toolbox.adopt_code(context, replies[-1])
@@ -89,7 +88,7 @@ class Work:
         return "" if answer else wording.NO_REPLY
 
     def _may_replan(self, subtask: Subtask) -> bool:
-        return subtask.task is not None and subtask.task.replans < self.max_replans
+        return subtask.task is not None and subtask.task.replans < self.limits.max_replans
 
 
 def _instruction(subtask: Subtask) -> str:

@@ -10,9 +10,8 @@ from typing import cast
 from rich.console import Console
 from rich.text import Text
 
-from turnfold.cli import demo_agent
 from turnfold.cli.chart import Bar, chart
-from turnfold.cli.demo_agent import BUDGET, LIBRARY, MODULES, STALLED, TASK, shows
+from turnfold.cli.demo.agent import BUDGET, LIBRARY, MODULES, STALLED, TASK, shows
 from turnfold.cli.terminal import printable
 from turnfold.conversation.context import log_of
 from turnfold.conversation.conversation import Conversation, existing
@@ -44,7 +43,7 @@ def tell(out: Console, store: str) -> Conversation:
     stored = len(conversation.messages)
     cut_off = conversation.pending_calls[0]
     path = (arguments_of(cut_off) or {})["path"]
-    how = " with SIGKILL" * (os.name == "posix")
+    how = " with SIGKILL" if os.name == "posix" else ""
     _say(out, "killed", "red", f"Process {killed} is killed{how} while it reads {path}.")
 
     resumed = _run_agent(store, kill=False)
@@ -65,7 +64,9 @@ def tell(out: Console, store: str) -> Conversation:
 
 def _run_agent(store: str, *, kill: bool) -> int:
     """Run the agent to its end, or until it is inside a tool call. Returns its process id."""
-    command = [sys.executable, "-P", "-m", demo_agent.__name__, store, _NAME, *[STALLED] * kill]
+    command = [sys.executable, "-P", "-m", "turnfold.cli.demo.agent", store, _NAME]
+    if kill:
+        command.append(STALLED)
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     pipe = subprocess.PIPE
     with subprocess.Popen(
@@ -105,19 +106,15 @@ class _Story:
         ]
         for loop in conversation.loops.get_loop_summary()["loops"]:
             call = bisect(list(prompts), loop["seq"])
-            refused = ". The next try is refused." * bool(loop["refused"])
-            lines.append(
-                (
-                    loop["seq"],
-                    "loop",
-                    "red",
-                    f"Call {call}: {loop['description'].rstrip('.')}{refused}",
-                )
-            )
+            text = f"Call {call}: {loop['description'].rstrip('.')}."
+            if loop["refused"]:
+                text += " The next try is refused."
+            lines.append((loop["seq"], "loop", "red", text))
         messages = list(conversation.messages)
         answer = next((m for m in messages if m.role == "assistant" and not m.tool_calls), None)
         until = self._log.seq_of(answer.ref) if answer else self._log.head
-        lines += [(until, "agent", "cyan", answer.content)] if answer else []
+        if answer:
+            lines.append((until, "agent", "cyan", answer.content))
         for seq, label, style, text in sorted(lines):
             if self._told < seq <= until:
                 _say(self._out, label, style, text)

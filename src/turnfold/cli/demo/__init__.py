@@ -1,4 +1,4 @@
-"""`turnfold demo`."""
+"""`turnfold demo`. `agent` does the work in a process of its own, and `story` tells of it."""
 
 from typing import Annotated
 
@@ -20,10 +20,10 @@ def demo(
     from pathlib import Path
     from tempfile import TemporaryDirectory
 
-    from turnfold.cli.demo_story import tell
-    from turnfold.cli.report import print_commands, require_inspector
-    from turnfold.cli.serve import open_inspector
+    from turnfold.cli.demo.story import tell
+    from turnfold.cli.serve import open_inspector, require_inspector
     from turnfold.cli.terminal import console
+    from turnfold.cli.views import print_ways_to_look
     from turnfold.replay.importing import keep
 
     if open_:
@@ -39,7 +39,7 @@ def demo(
         if open_:
             open_inspector(place, name)
         elif save:
-            print_commands(out, name, store)
+            print_ways_to_look(name, store)
         else:
             out.print("\nNext", style="bold")
             out.print("  turnfold demo --open     see each of these prompts in the web inspector")

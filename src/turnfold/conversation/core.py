@@ -27,6 +27,8 @@ class Core:
         self.count = tokens.as_count(counter)
         self.counter = tokens.fingerprint(self.count)
         self.summarize = summarize
+        self.has_warned = False
+        """Of silent truncation, which would otherwise be told again at every reply."""
         self.pins = Pins(log)
         self.plan = PlanSource(log)
         self.notes = ValueSource(log)

@@ -50,8 +50,9 @@ class Recorder:
                     asked = None
             if self._core.settings.passing_ceiling and any(m.role == "assistant" for m in messages):
                 self._log.emit(Overflowed(0, passing=True))
-        for doubt in doubts:
-            warnings.warn(doubt, TruncationWarning, stacklevel=4)
+        if doubts and not self._core.has_warned:
+            self._core.has_warned = True
+            warnings.warn(doubts[0], TruncationWarning, stacklevel=4)
         return recorded
 
     def set_system(self, messages: Sequence[Message], *, additions_stay: bool = False) -> None:

@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 import turnfold
 from tests.support.stores import query
 from turnfold.store import index
-from turnfold.store.ranking import rank
 
 LOG = "".join(f"step {number} compiled without trouble\n" for number in range(400))
 OUTPUTS = {
@@ -84,9 +83,3 @@ def test_any_text_is_a_query_and_finds_itself_if_it_has_a_word(text):
     said = conversation.user(f"- {text} -")
     expected = [said.ref] if index.count_terms(text) else []
     assert [hit.ref for hit in conversation.search(text)] == expected
-
-
-def test_a_few_texts_are_ranked_without_an_index():
-    texts = ["nothing here", "a timeout", "intro\nthe readTimeout was raised"]
-    found = [(match.place, match.line) for match in rank("read_timeout", texts, 5)]
-    assert found == [(2, 2), (1, 1)]

@@ -99,28 +99,35 @@ def _matches(cue: Cue, steps: Sequence[Step], shown: str) -> Iterator[tuple[Quot
     # A name that the prompt no longer has anywhere is reason enough.
     if names := cue.names & weights.keys():
         weights |= dict.fromkeys(names - cue.found_in(shown), needed)
+
     promise: defaultdict[int, float] = defaultdict(float)
     for word, found in holders.items():
         for step in found:
             promise[step.seq] += weights[word]
     likely = [step for step in reversed(steps) if promise[step.seq] >= needed > 0]
-    likely = sorted(likely, key=lambda step: -promise[step.seq])[:_LOOKED_INTO]
-    items = {item for step in likely for item in _items_of(step)}
-    oldest = min((step.seq for step in likely), default=math.inf)
-    since = [step for step in steps if step.seq >= oldest]  # their edits make text stale
+    likely.sort(key=lambda step: -promise[step.seq])
+
     scored = []
-    for quotable in Attention(since, ()).quotables(len(since), lambda seq: False, math.inf):
-        if quotable.weight and quotable.item in items:
-            reading, is_own = quotable.reading, quotable.item.message.role == "assistant"
-            about = cue.found_in(quotable.exchange.reading.gist) if quotable.exchange else set()
-            for passage in reading.passages:
-                if quotable.stale.isdisjoint(passage.lines):
-                    words = about | cue.found_in(reading.text[passage.start : passage.end])
-                    score = math.fsum(weights.get(word, 0.0) for word in words)
-                    if score >= needed:
-                        scored.append((score * (OWN_WORDS if is_own else 1), quotable, passage))
+    for quotable, passage in _passages(likely[:_LOOKED_INTO], steps):
+        about = quotable.exchange.reading.gist if quotable.exchange else ""
+        words = cue.found_in(f"{about}\n{quotable.reading.text[passage.start : passage.end]}")
+        if (score := math.fsum(weights.get(word, 0.0) for word in words)) >= needed:
+            is_own = quotable.item.message.role == "assistant"
+            scored.append((score * OWN_WORDS if is_own else score, quotable, passage))
     scored.sort(key=lambda match: -match[0])
     return (match[1:] for match in scored if match[0] >= RIVAL * scored[0][0])
+
+
+def _passages(some: Sequence[Step], steps: Sequence[Step]) -> Iterator[tuple[Quotable, Passage]]:
+    """Those of `some` of the steps, newest first, but for text that a later one replaced."""
+    items = {item for step in some for item in _items_of(step)}
+    oldest = min((step.seq for step in some), default=math.inf)
+    since = [step for step in steps if step.seq >= oldest]
+    for quotable in Attention(since, ()).quotables(len(since), lambda seq: False, math.inf):
+        if quotable.weight and quotable.item in items:
+            for passage in quotable.reading.passages:
+                if quotable.stale.isdisjoint(passage.lines):
+                    yield quotable, passage
 
 
 def _longest(words: Iterable[str]) -> set[str]:

@@ -27,7 +27,7 @@ class Searcher:
         self._catch_up()
         scores, found = self._scores(query), []
         for row in heapq.nlargest(limit + _CANDIDATES, scores, key=scores.__getitem__):
-            found.append((row, examine(query, self._text(row), row.position, scores[row])))
+            found.append((row, examine(query, self._text(row), scores[row])))
         return sorted(found, key=lambda pair: -pair[1].score)[:limit]
 
     def _catch_up(self) -> None:

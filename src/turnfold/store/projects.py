@@ -1,7 +1,6 @@
 """A project's rows. Call everything inside a session, and write only after `lock`."""
 
 import codecs
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
@@ -19,8 +18,6 @@ from sqlalchemy import (
 from turnfold.store import codec
 from turnfold.store.database import Database
 from turnfold.store.schema import items, projects
-
-_BATCH = 16
 
 
 class Head(NamedTuple):
@@ -75,7 +72,6 @@ _CHANGED = _ROWS.where(items.c.revision > bindparam("after")).order_by(items.c.p
 _WHOLE = select(*_ROW_COLUMNS, items.c.content).where(_ITEMS)
 _BY_ID = _WHOLE.where(_ITEM)
 _BY_POSITION = _WHOLE.where(items.c.position == bindparam("position"))
-_PAGE = _WHOLE.where(items.c.id > bindparam("item")).order_by(items.c.id).limit(_SIZE)
 _OPENING = select(func.substr(items.c.content, 1, _SIZE)).where(_ITEMS, _ITEM)
 _ADD = insert(items).values({column.name: bindparam(column.name) for column in items.c})
 _UPDATE = update(items).where(_ITEMS, _ITEM)
@@ -122,13 +118,6 @@ class ProjectRows:
         if isinstance(item, int):
             return next(map(_whole, self._run(_BY_POSITION, position=item)), None)
         return next(map(_whole, self._run(_BY_ID, item=item)), None)
-
-    def scan(self) -> Iterator[tuple[Row, str | None]]:
-        """Every item with its content, a few in memory at a time."""
-        last = ""
-        while page := self._run(_PAGE, item=last, size=_BATCH):
-            yield from map(_whole, page)
-            last = page[-1][0]
 
     def opening(self, item: str, size: int) -> str:
         """The whole characters in the first `size` bytes of an item's content."""

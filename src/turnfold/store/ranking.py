@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from msgspec import Struct
@@ -31,28 +31,11 @@ class Query:
 
 
 class Match(Struct, frozen=True):
-    """`place` is which text. `line` is where the snippet starts in it."""
+    """`line` is where the snippet starts in its text."""
 
-    place: int
     score: float
     snippet: str
     line: int
-
-
-def rank(query: str, texts: Sequence[str], limit: int) -> list[Match]:
-    """The best of a few texts that have no index, best first."""
-    asked = Query(query)
-    counts = [count_terms(text) for text in texts] if asked.terms else []
-    for term in asked.terms:
-        if holders := sum(term in count for count in counts):
-            asked.weights[term] = rarity(holders, len(texts))
-    usual = sum(count.total() for count in counts) / max(1, len(counts))
-    matches = []
-    for place, count in enumerate(counts):
-        norm = damping(count.total(), usual)
-        if score := sum(w * strength(count[term], norm) for term, w in asked.weights.items()):
-            matches.append(examine(asked, texts[place], place, score))
-    return sorted(matches, key=lambda match: -match.score)[:limit]
 
 
 def rarity(holders: int, texts: int) -> float:
@@ -68,7 +51,7 @@ def strength(times: int, damping: float) -> float:
     return times * (_SATURATION + 1) / (times + damping)
 
 
-def examine(query: Query, text: str, place: int, score: float) -> Match:
+def examine(query: Query, text: str, score: float) -> Match:
     """Find the best passage, and raise the score for terms that are close, or just as asked."""
     best, start, exact = 0.0, 0, False
     for offset, passage in _passages(query, text):
@@ -83,7 +66,7 @@ def examine(query: Query, text: str, place: int, score: float) -> Match:
                 bool(found),
             )
     score += _CLOSE * best + _EXACT * exact * sum(query.weights.values())
-    return Match(place, score, *_snippet(text, start))
+    return Match(score, *_snippet(text, start))
 
 
 def _passages(query: Query, text: str) -> Iterator[tuple[int, str]]:

@@ -47,7 +47,7 @@ def _find(log: Journal, index: Index, query: Query, limit: int) -> list[Hit]:
         ranked, seen = [], set()
         for place in best:
             message = cast(Message, log.get(index.seqs[place]).message)
-            match = examine(query, message.text, place, scores[place])
+            match = examine(query, message.text, scores[place])
             hit = Hit(message.ref, match.snippet, message.role, message.context, match.line)
             ranked.append((match.score * weights[index.roles[place]], place, hit))
         # The same lines, read ten times, should not fill the page.

@@ -1,5 +1,7 @@
 """Each server's way of saying "too long". The texts follow their documentation and reports."""
 
+import warnings
+
 import anthropic
 import openai
 import pytest
@@ -127,3 +129,7 @@ def test_ollama_says_nothing_so_its_low_usage_is_a_warning():
     with pytest.warns(turnfold.TruncationWarning, match="4096"):
         conversation.append(reply | {"prompt_eval_count": 4_096})
     assert conversation.budget == 32_000
+    conversation.user("Go on.")
+    conversation.prompt()
+    with warnings.catch_warnings(action="error"):  # once is enough
+        conversation.append(reply | {"prompt_eval_count": 4_095})

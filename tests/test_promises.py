@@ -45,10 +45,12 @@ def started(budget, **options):
 
 
 @settings(max_examples=EXAMPLES * 2)
-@given(histories, budgets, gaps)
-def test_every_prompt_fits_is_valid_and_extends_the_last_until_a_fold(history, budget, gaps):
-    before = None
-    for prompt in play(started(budget), history, gaps):
+@given(histories, budgets, gaps, st.booleans())
+def test_every_prompt_fits_is_valid_and_extends_the_last_until_a_fold(history, budget, gaps, task):
+    before, conversation = None, started(budget)
+    if not task:
+        conversation.rewind(0)
+    for prompt in play(conversation, history, gaps):
         now = requests(prompt)
         assert prompt.tokens <= budget
         for format, request in now.items():

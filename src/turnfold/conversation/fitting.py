@@ -7,7 +7,7 @@ from turnfold.errors import BudgetTooSmall
 from turnfold.events.core import Entry
 from turnfold.fold.folding import Material, fold
 from turnfold.fold.items import Item
-from turnfold.fold.laying import lay, size, system_entries
+from turnfold.fold.laying import PAUSE, lay, size, system_entries
 from turnfold.fold.policy import LEAST_ROOM, MOST_CANDIDATES, Policy
 from turnfold.fold.showing import show_all
 from turnfold.fold.steps import Step, repair
@@ -87,7 +87,7 @@ def _named(messages: Iterable[Message]) -> Iterable[Message]:
 def _batches(steps: list[Step], rules: Policy, budget: int) -> list[list[Entry]]:
     """The last fold and each step since. Earlier folds are foreseen from sizes, and not made."""
     laid = [step for each in steps if (step := lay(each, rules.count))]
-    used, folded = 0, -1
+    used, folded = PAUSE.tokens if steps and steps[0].kind == "turn" else 0, -1
     for index, step in enumerate(laid):
         used += step.size
         if used > rules.room:

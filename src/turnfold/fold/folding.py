@@ -9,7 +9,7 @@ from turnfold.fold import wording
 from turnfold.fold.brief import Brief, least_brief, write_brief
 from turnfold.fold.digest import Digest, Past, write_digest
 from turnfold.fold.items import Item
-from turnfold.fold.laying import CLIPPED, PAUSE, Laid, finish, lay, size
+from turnfold.fold.laying import CLIPPED, PAUSE, Laid, finish, lay, opening_reply, size
 from turnfold.fold.policy import SECTIONS, Decision, Policy
 from turnfold.fold.steps import Step
 from turnfold.tokens import JOIN_OVERHEAD, MESSAGE_OVERHEAD
@@ -60,6 +60,8 @@ class _Fold:
         self.free = policy.room - self.pins
         newest = self.steps[-1] if self.steps else None
         self.left = policy.allowance(newest, self.free) - PAUSE.tokens
+        if not material.asks:  # the prompt may then open with a pause, as well as end with one
+            self.left -= PAUSE.tokens
         self.kept: list[Laid] = []
 
     @property
@@ -91,7 +93,9 @@ class _Fold:
             entries = [*lead, *opening, digest.entries[0], *rest, *digest.entries[1:]]
         else:
             entries = [*lead, *brief.whole, *digest.entries]
-        entries += finish(self.kept, told)
+        steps = finish(self.kept, told)
+        opens_in_reply = not entries and self.kept and self.steps[self.first].kind == "turn"
+        entries += opening_reply(steps) if opens_in_reply else steps
         if entries == lead:
             entries.append(self._ending(self.free - size(lead)))
         return Decision(entries, [*brief.mentions, *digest.mentions], kept_from, digest.lasting)

@@ -118,6 +118,11 @@ def finish(laid: Sequence[Laid], notices: Iterable[Entry] = ()) -> list[Entry]:
     return [*entries, PAUSE] if ends_in_reply else entries
 
 
+def opening_reply(entries: list[Entry]) -> list[Entry]:
+    """Entries that open with the model's turn, counting the pause that Anthropic needs ahead."""
+    return [replace(entries[0], tokens=entries[0].tokens + PAUSE.tokens), *entries[1:]]
+
+
 def _aside(piece: Piece) -> Section:
     message = piece.item.message
     parts = [message.parts[index] for index in piece.parts]

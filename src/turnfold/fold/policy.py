@@ -7,7 +7,7 @@ from turnfold.events.core import Entry, Lasting, Mention
 from turnfold.events.sources import Section
 from turnfold.fold.brief import write_brief
 from turnfold.fold.digest import Digest
-from turnfold.fold.laying import PAUSE, finish, lay, notice, size
+from turnfold.fold.laying import PAUSE, finish, lay, notice, opening_reply, size
 from turnfold.fold.steps import Step
 from turnfold.tokens import Count
 
@@ -63,11 +63,15 @@ class Policy:
         """A new prompt with every step in it, if they fit."""
         brief = write_brief(sections, (), self.count, for_sections=int(self.room * SECTIONS)).whole
         told = self.notices(notices, self.room, sections)
-        rest = self._whole(steps, told, self.room - size(brief), moved=moved or bool(brief))
+        opens_in_reply = not brief and bool(steps) and steps[0].kind == "turn"
+        room = self.room - (PAUSE.tokens if opens_in_reply else size(brief))
+        rest = self._whole(steps, told, room, moved=moved or bool(brief))
         if rest and not moved and voids_thinking(steps, rest.entries):
             return self.start(steps, sections, notices, moved=True)
         if rest and not brief and not rest.entries:
             return Decision([PAUSE]) if PAUSE.tokens <= self.room else None
+        if rest and opens_in_reply:
+            return Decision(opening_reply(rest.entries))
         return rest and Decision([*brief, *rest.entries])
 
     def allowance(self, newest: Step | None, free: int) -> int:

@@ -2,7 +2,17 @@
 
 import pytest
 
-from tests.support.histories import assistant, call, calling, opened, result, text_of, user, work
+from tests.support.histories import (
+    assistant,
+    call,
+    calling,
+    opened,
+    result,
+    step,
+    text_of,
+    user,
+    work,
+)
 from tests.support.validators import check_anthropic
 
 FACT = "The billing daemon is up, and listens on port 48213 for now."
@@ -95,3 +105,12 @@ def test_a_focus_prompt_gets_no_reminder():
     conversation = checked()
     conversation.user(QUESTION)
     assert "48213" not in text_of(conversation.prompt(focus=True))
+
+
+def test_a_long_history_that_comes_all_at_once_is_looked_through_too():
+    conversation = opened(budget=1_500)
+    conversation.extend([user("Check the hosts."), calling(call("s")), result("s", PAGE)])
+    conversation.extend(message for n in range(60) for message in step(n))
+    conversation.user(QUESTION)
+    assert FACT in reminders(conversation.prompt())[0]
+    assert FACT in text_of(conversation.prompt(conversation.tools())), "also after a new fold"

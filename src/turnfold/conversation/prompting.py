@@ -112,7 +112,7 @@ class Prompter:
                 if leaving := [step for step in steps if since <= step.seq < until]:
                     return _ToSummarise(summary, leaving, start.policy.room)
             if not request.focus:
-                reminder = self._reminder([], decision.entries, unsent, start.policy)
+                reminder = self._reminder([], decision.entries, start.policy)
                 if size(decision.entries + reminder) <= start.policy.room:
                     decision.entries += reminder
         folded = Folded(
@@ -151,7 +151,7 @@ class Prompter:
             return "signed thinking was made under another prompt"
         added = grown.entries
         if frame.fold.reason:
-            added += self._reminder(frame.entries, added, unsent, policy)
+            added += self._reminder(frame.entries, added, policy)
         if total + size(added) > fixed + policy.room:
             return FULL
         return self._record(frame, added, "", total)
@@ -202,13 +202,13 @@ class Prompter:
         )
         return fold(policy, material, focus=focus), steps
 
-    def _reminder(
-        self, sent: list[Entry], added: list[Entry], unsent: list[Item] | None, policy: Policy
-    ) -> list[Entry]:
+    def _reminder(self, sent: list[Entry], added: list[Entry], policy: Policy) -> list[Entry]:
         """A notice of what was folded, if what is `added` ends in a user's question about it."""
         said = [entry for entry in added if not entry.joins]
-        ask = unsent[-1] if unsent and said and said[-1].seq == unsent[-1].seq else None
-        if not ask or ask.message.role != "user" or not (cue := Cue(ask)):
+        if not said or said[-1].kind != "message" or said[-1].seq != self._history.last:
+            return []
+        (ask,) = self._gather.items([said[-1].seq])
+        if ask.message.role != "user" or not (cue := Cue(ask)):
             return []
         before = [*sent, *(entry for entry in added if entry is not said[-1])]
         shown = (show(entry, lambda seq: message_of(self._log.get(seq))) for entry in before)

@@ -158,15 +158,17 @@ def _alone_in(folder: Path) -> Iterator[None]:
 
         handle = os.open(folder / ".turnfold-run", os.O_CREAT | os.O_RDWR | os.O_TEMPORARY)
         lock = partial(locking, handle, LK_NBLCK, 1)
+        taken = OSError
     else:
         from fcntl import LOCK_EX, LOCK_NB, flock
 
         handle = os.open(folder, os.O_RDONLY)
         lock = partial(flock, handle, LOCK_EX | LOCK_NB)
+        taken = BlockingIOError
     try:
         try:
             lock()
-        except (BlockingIOError, PermissionError):
+        except taken:
             raise InvalidInput(f"Another run is working in {folder}. Wait for it to end.") from None
         except OSError:
             pass  # Some network file systems have no locks.

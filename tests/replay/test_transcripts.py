@@ -82,6 +82,35 @@ def test_a_log_of_every_request_is_one_run_until_the_history_starts_anew(tmp_pat
         read_transcript(path)
 
 
+def test_a_log_is_one_run_though_its_cache_marker_moves_and_a_request_is_retried(tmp_path):
+    def marked(text):
+        block = {"type": "text", "text": text, "cache_control": {"type": "ephemeral"}}
+        return {"role": "user", "content": [block]}
+
+    first = {"messages": [marked("Go")]}
+    before = [{"role": "user", "content": "Go"}, {"role": "assistant", "content": "Done"}]
+    second = {"messages": [*before, marked("More")]}
+    failed = {"request": second, "response": {"error": "overloaded"}}
+    transcript = read_transcript(saved(tmp_path, as_lines([first, failed, second])))
+    assert [message.content for message in transcript.messages] == ["Go", "Done", "More"]
+
+
+def test_runs_that_were_answered_stay_apart_though_they_ask_the_same(tmp_path):
+    asked, answer = {"role": "user", "content": "Go"}, {"role": "assistant", "content": "Done"}
+    for run in ({"messages": [asked, answer]}, {"messages": [asked], "response": answer}):
+        assert len(read_transcripts(saved(tmp_path, as_lines([run, run])))) == 2
+
+
+@pytest.mark.parametrize(
+    "message", [{"type": "human", "content": "Go"}, {**ITEMS[0], "type": "Message"}]
+)
+def test_a_message_of_an_unknown_type_is_refused_and_an_unknown_item_is_kept(tmp_path, message):
+    with pytest.raises(InvalidInput, match=f"line 2: message.type is '{message['type']}'"):
+        read_transcript(saved(tmp_path, as_lines([ITEMS[0], message])))
+    item = {"type": "new_call", "id": "n1"}
+    assert read_transcript(saved(tmp_path, [ITEMS[0], item])).messages[1].original == item
+
+
 def test_a_stray_line_among_requests_is_not_skipped(tmp_path):
     with pytest.raises(InvalidInput, match="line 2: this is not a request"):
         read_transcripts(saved(tmp_path, as_lines([{"messages": CHAT}, {"note": 1}])))

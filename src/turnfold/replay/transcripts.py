@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from turnfold.conversation.conversation import Conversation
+from turnfold.conversation.essence import Point, essence
 from turnfold.conversation.prompt import tools_of
 from turnfold.errors import InvalidInput, InvalidMessage
 from turnfold.formats.reading import detect, read
 from turnfold.formats.tools import read_tools
-from turnfold.messages import Format, Json, Message
+from turnfold.messages import Format, Json, Message, Opaque
 from turnfold.replay import agents, exports
 from turnfold.replay.agents import Found
 from turnfold.replay.files import Node, NoTranscript, load, stem
@@ -114,9 +115,25 @@ def _runs(records: list[Node]) -> list[Found]:
 
 def _continues(run: Found, earlier: Found) -> bool:
     """Whether these are two requests of one run, as a log of every call has them."""
-    start = [node.value for node in earlier.messages if node.path[-1:] != ("response",)]
-    asked = [node.value for node in run.messages if node.path[-1:] != ("response",)]
-    return len(start) < len(asked) and start == asked[: len(start)]
+    start, asked = _sent(earlier), _sent(run)
+    if len(asked) < len(start) or (len(asked) == len(start) and _is_answered(earlier)):
+        return False
+    # Clients move their cache markers on with each request, and respell a text to mark it.
+    pairs = zip(start, asked, strict=False)
+    return all(old.value == new.value or _says(old) == _says(new) for old, new in pairs)
+
+
+def _is_answered(run: Found) -> bool:
+    """If it is not, the same request again is a retry."""
+    return run.kind == "log" or any(node.get("role") == "assistant" for node in run.messages[-1:])
+
+
+def _sent(run: Found) -> list[Node]:
+    return [node for node in run.messages if node.path[-1:] != ("response",)]
+
+
+def _says(node: Node) -> list[Point]:
+    return [point for message in _read(node) for point in essence(message)]
 
 
 def _body(record: Node) -> Found | None:
@@ -152,8 +169,7 @@ def _checked(found: Found, source: str, name: str) -> Transcript:
     format = _format(node.value for node in found.messages) or found.format or "openai"
     messages: list[Message] = []
     for node in found.messages:
-        with _at(node):
-            messages += read(node.value, node.field, format)
+        messages += _read(node, format)
     tools: list[Json] = []
     if found.tools:
         with _at(found.tools):
@@ -164,6 +180,21 @@ def _checked(found: Found, source: str, name: str) -> Transcript:
         raise NoTranscript(f"{source} holds no messages.")
     bare = [_bare(message) for message in messages]
     return Transcript(source, name, kind, format, bare, tools, found.request, dict(+found.left_out))
+
+
+def _read(node: Node, format: Format | None = None) -> list[Message]:
+    with _at(node):
+        messages = read(node.value, node.field, format)
+    # Any unknown type passes for a new item of OpenAI Responses, and its words would go unread.
+    kind, content = node.get("type"), node.get("content")
+    has_words = isinstance(content, str) or bool(content and node.get("role"))
+    parts = (part for message in messages for part in message.parts)
+    if has_words and any(isinstance(part, Opaque) and part.raw == node.value for part in parts):
+        raise node.error(
+            f"{node.field}.type is {kind!r:.40}, which is no provider's message. "
+            "Remove the type, and give a role: system, user, assistant or tool."
+        )
+    return messages
 
 
 @contextmanager

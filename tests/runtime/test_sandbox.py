@@ -128,10 +128,10 @@ def test_a_kernel_outlives_the_thread_that_started_it_and_has_its_own_variables(
 
 def test_slow_code_is_interrupted_and_deaf_code_is_killed(tmp_path, monkeypatch):
     sandbox = LocalSandbox(tmp_path, timeout=2, approve=lambda code: True)
-    assert "limit of 2 seconds" in sandbox.run("import time; kept = 1; time.sleep(100)").error
+    assert "limit of 2 seconds" in sandbox.run("kept = 1\nwhile True: pass").error
     assert sandbox.run("kept").output == "1\n"
     monkeypatch.setattr("turnfold.runtime.sandbox.kernel.GRACE_SECONDS", 0.2)
-    deaf = sandbox.run("import signal; signal.signal(2, signal.SIG_IGN); time.sleep(100)")
+    deaf = sandbox.run("import signal, time; signal.signal(2, signal.SIG_IGN); time.sleep(100)")
     assert "limit of 2 seconds" in deaf.error
     assert "afresh" in deaf.error
 

@@ -1,5 +1,9 @@
 """`turnfold demo`. `agent` does the work in a process of its own, and `story` tells of it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
@@ -17,9 +21,6 @@ def demo(
 
     It needs no key, model or network, and leaves nothing behind without --save.
     """
-    from pathlib import Path
-    from tempfile import TemporaryDirectory
-
     from turnfold.cli.demo.story import tell
     from turnfold.cli.serve import open_inspector, require_inspector
     from turnfold.cli.terminal import console
@@ -29,9 +30,9 @@ def demo(
     if open_:
         require_inspector()
     out = console()
-    with TemporaryDirectory(prefix="turnfold-demo-", ignore_cleanup_errors=True) as folder:
-        place: str | None = str(Path(folder, "demo.db"))
-        conversation = tell(out, str(place))
+    with _temporary_store() as scratch:
+        place: str | None = scratch
+        conversation = tell(out, scratch)
         name = conversation.name
         if save:
             place, name = store, keep(conversation, store, name)
@@ -44,3 +45,15 @@ def demo(
             out.print("\nNext", style="bold")
             out.print("  turnfold demo --open     see each of these prompts in the web inspector")
             out.print("  turnfold replay PATH     measure turnfold on your own agent's transcripts")
+
+
+@contextmanager
+def _temporary_store() -> Iterator[str]:
+    from turnfold.store.database import connect
+
+    with TemporaryDirectory(prefix="turnfold-demo-", ignore_cleanup_errors=True) as folder:
+        database = connect(Path(folder, "demo.db"))
+        try:
+            yield database.place
+        finally:
+            database._pool.close()  # noqa: SLF001 (Windows cannot remove a file that is open)

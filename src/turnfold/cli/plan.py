@@ -93,7 +93,8 @@ def tree(plan: "Json") -> Iterator[str]:
         yield f"{branch} {_label(task)}"
         for subtask in task["subtasks"]:
             twig = "└──" if subtask is task["subtasks"][-1] else "├──"
-            yield f"{trunk}   {twig} {_label(subtask, subtask['id'] == plan['active'])}"
+            active = subtask["id"] == plan["active"] and subtask["status"] != "completed"
+            yield f"{trunk}   {twig} {_label(subtask, active)}"
 
 
 def _drawn(state: "Json") -> Iterator[str]:

@@ -76,6 +76,12 @@ def test_bad_settings_are_refused_before_anything_is_made(store, settings):
     assert turnfold.conversations(store) == []
 
 
+def test_words_under_an_unknown_type_are_refused_and_not_taken_for_a_providers_item():
+    with pytest.raises(turnfold.InvalidMessage, match="give a role") as raised:
+        opened().append({"type": "human", "content": "Go."})
+    assert raised.value.field == "message.type"
+
+
 def test_a_failed_extend_stores_nothing_and_names_the_field(store):
     conversation = turnfold.open("job", store=store)
     with pytest.raises(turnfold.InvalidMessage) as raised:

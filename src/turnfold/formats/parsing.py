@@ -124,4 +124,8 @@ def _item(item: Json, field: str) -> tuple[Role, Part]:
         return "assistant", ToolCall(call_id, kind.removesuffix("_call"), as_text(asked), item)
     if kind in blocks.OWN_BLOCKS["anthropic"] | RESPONSES_BLOCKS:
         raise InvalidMessage(f"{field}.role", f"is missing: a {kind} block belongs in a message")
+    # Any other type passes for a new kind of item. If it has words, they would then go unread.
+    if isinstance(item.get("content"), str) or (item.get("content") and item.get("role")):
+        cure = "Remove the type, and give a role: system, user, assistant or tool"
+        raise InvalidMessage(f"{field}.type", f"is {kind!r:.40}, which no provider has. {cure}")
     return ("user" if kind in _USER_ITEMS else "assistant"), Opaque(kind, item)

@@ -12,7 +12,7 @@ from turnfold.conversation.prompt import tools_of
 from turnfold.errors import InvalidInput, InvalidMessage
 from turnfold.formats.reading import detect, read
 from turnfold.formats.tools import read_tools
-from turnfold.messages import Format, Json, Message, Opaque
+from turnfold.messages import Format, Json, Message
 from turnfold.replay import agents, exports
 from turnfold.replay.agents import Found
 from turnfold.replay.files import Node, NoTranscript, load, stem
@@ -184,17 +184,7 @@ def _checked(found: Found, source: str, name: str) -> Transcript:
 
 def _read(node: Node, format: Format | None = None) -> list[Message]:
     with _at(node):
-        messages = read(node.value, node.field, format)
-    # Any unknown type passes for a new item of OpenAI Responses, and its words would go unread.
-    kind, content = node.get("type"), node.get("content")
-    has_words = isinstance(content, str) or bool(content and node.get("role"))
-    parts = (part for message in messages for part in message.parts)
-    if has_words and any(isinstance(part, Opaque) and part.raw == node.value for part in parts):
-        raise node.error(
-            f"{node.field}.type is {kind!r:.40}, which is no provider's message. "
-            "Remove the type, and give a role: system, user, assistant or tool."
-        )
-    return messages
+        return read(node.value, node.field, format)
 
 
 @contextmanager

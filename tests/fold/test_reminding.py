@@ -49,7 +49,8 @@ def test_a_question_brings_back_its_answer_without_a_fold_and_says_where_it_is_f
     assert FACT in asked["content"].partition("```quoted")[2] and source in asked["content"]
     check_anthropic(prompt.to_anthropic())
     outcome = conversation.prompt_at(prompt.number).explain().messages[2]
-    assert outcome.fate == "excerpted" and "asked" in outcome.reason and outcome.lines[-1][1] == 41
+    assert outcome.fate == "excerpted" and "question" in outcome.reason
+    assert outcome.lines[-1][1] == 41
 
 
 @pytest.mark.parametrize("padding", [0, 400, 700, 1_000])

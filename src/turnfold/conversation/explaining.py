@@ -153,11 +153,13 @@ def _merged(mentions: Sequence[Mention]) -> dict[int, Mention]:
 
 
 def _ranges(mention: Mention) -> tuple[tuple[int, int], ...]:
-    return tuple(zip(mention.lines[::2], mention.lines[1::2], strict=True))
+    return tuple(sorted(set(zip(mention.lines[::2], mention.lines[1::2], strict=True))))
 
 
 def _lines(mention: Mention) -> str:
-    return "lines " + ", ".join(f"{first}-{last}" for first, last in _ranges(mention))
+    spans = [f"{first}-{last}" if last > first else str(first) for first, last in _ranges(mention)]
+    listed = ", ".join(spans)
+    return f"line {listed} is" if listed.isdigit() else f"lines {listed} are"
 
 
 def _fate(seq: int, sent: list[Entry], mention: Mention | None, fold: Folded) -> tuple[Fate, str]:
@@ -173,9 +175,9 @@ def _fate(seq: int, sent: list[Entry], mention: Mention | None, fold: Folded) ->
         case Mention(how="brief-clipped"):
             return "clipped", "in the brief, beyond the share for the user's words"
         case Mention(how="excerpt"):
-            return "excerpted", f"{_lines(mention)} are in the digest, as likely to be used again"
+            return "excerpted", f"{_lines(mention)} in the digest, as likely to be used again"
         case Mention(how="reminder"):
-            return "excerpted", f"{_lines(mention)} are quoted, as the user asked about them"
+            return "excerpted", f"{_lines(mention)} quoted, for the user's question"
         case Mention():
             return "folded", "its step has a line in the digest"
     if fold.focus:

@@ -189,3 +189,12 @@ def test_only_a_few_unused_stores_stay_open(tmp_path):
     gc.collect()
     assert len(list(tmp_path.glob("*-wal"))) == database.KEPT_OPEN + 1
     assert connect(tmp_path / "held.db") is held._log.database
+
+
+def test_a_store_that_is_let_go_holds_no_file_open_and_still_works(file):
+    conversation = turnfold.open("c", store=file)
+    conversation.user("before")
+    connect(file).let_go()
+    assert [path.name for path in file.parent.glob("store.db*")] == ["store.db"]
+    conversation.user("after")
+    assert contents(file) == ["before", "after"]

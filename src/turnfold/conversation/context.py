@@ -1,5 +1,6 @@
 """A named stream of messages, and the prompts built from it."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
@@ -185,7 +186,9 @@ class Context:
         return self
 
     def __exit__(self, *error: object) -> None:
-        """Nothing is left to do: every call has committed, and connections are shared."""
+        """Every call has committed, and connections are shared, so little is left to do."""
+        if sys.platform == "win32":
+            self._log.database.let_go()
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>"

@@ -155,6 +155,11 @@ class Database:
         """The connection of this thread's session."""
         return self._held[get_ident()]
 
+    def let_go(self) -> None:
+        """Close the idle connections to a file, so that Windows can remove it. They open again."""
+        if not self.in_memory and not self.driver.remote:
+            self._pool.close()
+
     def _follow_the_file(self) -> None:
         try:
             self.make_ready(create=False)

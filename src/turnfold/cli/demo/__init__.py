@@ -56,4 +56,4 @@ def _temporary_store() -> Iterator[str]:
         try:
             yield database.place
         finally:
-            database._pool.close()  # noqa: SLF001 (Windows cannot remove a file that is open)
+            database.let_go()

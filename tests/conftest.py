@@ -29,3 +29,9 @@ def pytest_runtest_makereport(item):
 def _private_default_store(tmp_path, monkeypatch):
     monkeypatch.setenv("TURNFOLD_STORE", str(tmp_path / "default.db"))
     monkeypatch.delenv("TURNFOLD_TOKEN", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def _no_terminal_width(monkeypatch):
+    """What commands print is cut to it, and a test's outcome must not depend on the shell's."""
+    monkeypatch.delenv("COLUMNS", raising=False)

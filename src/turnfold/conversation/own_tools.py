@@ -47,7 +47,7 @@ SEARCH = _schema(
 
 def schemas(plan: bool, notes: bool) -> list[Json]:
     """Copies, which the caller may change."""
-    asked = [PlanSource.tool] * bool(plan) + [ValueSource.tool] * bool(notes)
+    asked = [source.tool for source, wanted in ((PlanSource, plan), (ValueSource, notes)) if wanted]
     copies: list[Json] = msgspec.to_builtins([RECALL, SEARCH, *asked])
     return copies
 

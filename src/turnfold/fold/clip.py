@@ -72,7 +72,8 @@ def clip_arguments(call: ToolCall, tokens: int, count: Count, ref: str) -> str |
             return {key: cut(item, length) for key, item in value.items()}
         if isinstance(value, list):
             most = 3 + length // 40
-            return [cut(item, length) for item in value[:most]] + [mark] * (len(value) > most)
+            kept = [cut(item, length) for item in value[:most]]
+            return [*kept, mark] if len(value) > most else kept
         is_long = isinstance(value, str) and len(value) > length + 2 * len(mark)
         return value[:length] + mark if is_long else value
 

@@ -109,7 +109,8 @@ def _read_call(call: ToolCall, reading: Reading) -> list[tuple[int, int]]:
             continue
         if _OLD_TEXT.match(key) and len(values) > 2:
             if (at := whole.find(f"\n{key}:", max(0, start - 1))) >= 0:
-                spans += [(start, at)] * bool(old)
+                if old:
+                    spans.append((start, at))
                 start = at + len(key) + len(value) + 4
             old.update(line_keys(text))
             continue

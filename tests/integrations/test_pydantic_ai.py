@@ -77,6 +77,17 @@ def test_retries_and_structured_output_work_and_are_recorded():
     assert not conversation.pending_calls
 
 
+def test_a_notice_that_joins_a_question_leaves_its_attachments_as_they_are():
+    asked = ["Watch.", ai.VideoUrl("https://example.com/v.mp4")]
+    history = [ai.ModelRequest([ai.UserPromptPart("Hello.")])]
+    mirror = Mirror(turnfold.open(store=":memory:"), recorded)
+    mirror.prompt([], history, None)
+    mirror.conversation.pin("Be brief.")
+    history += [ai.ModelResponse([ai.TextPart("Hi.")]), ai.ModelRequest([ai.UserPromptPart(asked)])]
+    *same, notice = restored(mirror.prompt([], history, None), history)[-1].parts[0].content
+    assert same == asked and "Be brief." in notice
+
+
 def test_media_and_steering_parts_come_back_in_place_and_steering_outlives_a_fold():
     reveal = ai.ToolAvailabilityDeltaPart(tools_added=["g"])
     sound = BinaryContent(b"\xff\x00", media_type="audio/wav")

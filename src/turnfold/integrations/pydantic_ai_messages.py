@@ -151,7 +151,10 @@ def _restored(message: Message) -> Any:
     (native,) = ai.ModelMessagesTypeAdapter.validate_python([safe(form)])
     if isinstance(native, ai.ModelResponse):
         return native
-    return _rebuilt(message) if notices else native.parts[0]
+    (part,) = native.parts
+    if notices and isinstance(part, ai.UserPromptPart) and not isinstance(part.content, str):
+        return replace(part, content=[*part.content, *map(safe_text, notices)])
+    return _rebuilt(message) if notices else part
 
 
 def _rebuilt(message: Message) -> Any:

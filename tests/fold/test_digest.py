@@ -131,3 +131,10 @@ def test_the_lasting_layer_stays_cached_while_the_user_speaks_and_the_plan_moves
     assert (opening.kind, lasting.kind, rest.kind) == ("brief", "digest", "brief")
     assert lasting.cached and not rest.cached
     assert "Read everything." in opening.text and "Keep going" in rest.text
+
+    conversation.system("Rules.")
+    many = [call(f"p{n}", n=n) for n in range(12)]
+    conversation.extend([calling(*many), *(result(f"p{n}", "ok") for n in range(12))])
+    first_turn = conversation.prompt(conversation.tools()).to_anthropic()["messages"][0]["content"]
+    (marked,) = [block["text"] for block in first_turn[:3] if "cache_control" in block]
+    assert marked.startswith("[turnfold digest]"), "with one breakpoint to spare, it gets that"

@@ -53,8 +53,9 @@ class AnthropicWriter(Writer):
             is_long = sum(len(_as_blocks(m["content"])) for m in messages[-2:]) >= _LOOK_BACK
             if is_long and messages[:-2] and isinstance(before := messages[-3]["content"], list):
                 marked.append(before[-1])
-            if self._preamble > 1:
-                marked += messages[0]["content"][: self._preamble - 1][::-1]
+            if self._preamble > 1:  # the second is the digest's lasting layer, which saves most
+                earlier = messages[0]["content"][: self._preamble - 1]
+                marked += [*earlier[1:2], *earlier[:1], *earlier[2:]]
             for block in (request, *marked[:3]):
                 block["cache_control"] = dict(marker)
         return {key: value for key, value in request.items() if value}

@@ -121,8 +121,16 @@ def _matches(cue: Cue, steps: Sequence[Step], shown: str) -> Iterator[tuple[Quot
 def _passages(some: Sequence[Step], steps: Sequence[Step]) -> Iterator[tuple[Quotable, Passage]]:
     """Those of `some` of the steps, newest first, but for text that a later one replaced."""
     items = {item for step in some for item in _items_of(step)}
+    calls = (exchange.reading for step in some for exchange in step.exchanges)
+    files = {file.lower() for call in calls for file in call.files}
     oldest = min((step.seq for step in some), default=math.inf)
-    since = [step for step in steps if step.seq >= oldest]
+
+    def matters(step: Step) -> bool:
+        """Reading a call is costly, and only one that names a file can have edited it."""
+        said = [piece.item for piece in step.said]
+        return said[0] in items or any(file in _lowered(item) for item in said for file in files)
+
+    since = [step for step in steps if step.seq >= oldest and matters(step)]
     for quotable in Attention(since, ()).quotables(len(since), lambda seq: False, math.inf):
         if quotable.weight and quotable.item in items:
             for passage in quotable.reading.passages:

@@ -1,7 +1,10 @@
 """What comes back when the user asks about something folded."""
 
+import re
+
 import pytest
 
+import turnfold
 from tests.support.histories import (
     assistant,
     call,
@@ -115,3 +118,18 @@ def test_a_long_history_that_comes_all_at_once_is_looked_through_too():
     conversation.user(QUESTION)
     assert FACT in reminders(conversation.prompt())[0]
     assert FACT in text_of(conversation.prompt(conversation.tools())), "also after a new fold"
+
+
+@pytest.mark.parametrize("steps", [0, 60])
+def test_a_reminder_that_comes_back_as_history_is_not_taken_for_the_users_words(steps):
+    conversation = checked()
+    conversation.user(QUESTION)
+    asked = conversation.prompt().to_openai()["messages"][-1]["content"]
+    history = [user("Check the hosts."), user("so " * 3_000 + asked)]
+    if steps:
+        history.append(user("Now rename it to KESTREL."))
+    for n in range(steps):
+        history = turnfold.fit(history + step(n), 2_000)
+    sent = "\n".join(message["content"] or "" for message in turnfold.fit(history, 2_000))
+    assert "48213" not in re.sub(r"(?s)```quoted\n.*?\n```", "", sent)
+    assert "KESTREL" in sent or not steps

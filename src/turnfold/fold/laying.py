@@ -210,13 +210,16 @@ def _clipped(item: Item, index: int, room: int, count: Count) -> tuple[Edit, int
     keeps_images = isinstance(part, ToolResult) and 0 < pixels <= room * _IMAGES and not all(images)
     pixels *= keeps_images
     whole = text_of_all(blocks)
+    is_ask = item.message.role == "user" and isinstance(part, Text)
+    if is_ask and (words := wording.without_quotes(whole)) != whole:
+        whole = f"{words}\n{wording.left_out(ref)}"
     lost = (b for b, size in zip(blocks, images, strict=True) if not (keeps_images and size))
     if not all(isinstance(block, Text | Reasoning) or document_text(block) for block in lost):
         whole += "\n" + wording.TOO_LARGE
     text = clip(whole, room - pixels, count, ref, line=item.first_line(index), opening=OPENING)
     if text is None:
         return None
-    if item.message.role == "user" and isinstance(part, Text) and not _opens_alike(text, whole):
+    if is_ask and not _opens_alike(text, whole):
         return None  # the brief does better
     if not keeps_images:
         return text, count(text)

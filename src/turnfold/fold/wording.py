@@ -35,6 +35,7 @@ SUMMARISE = (
 
 _ASK_TITLE = re.compile(r"\n\nThe (user|system)'s \w+ message(?: \(ref \w+\))?:\n")
 _AFTER_ASKS = re.compile(rf"\n\n(?:{re.escape(ASKS_LEFT_OUT)}|.*\n`{{3,}}quoted\n|\[turnfold )")
+_JOINED_QUOTE = re.compile(rf"\n\n{re.escape(NOTICE)} .*\n`{{3,}}quoted\n")
 
 
 def section(part: Section) -> str:
@@ -56,9 +57,12 @@ def ask_title(role: str, ref: str, place: str) -> str:
 
 
 def asks_in(role: Role, text: str) -> list[tuple[Role, str]] | None:
-    """The user's and the system's words in a text that turnfold wrote; None for any other text."""
-    if role != "user" or not text.startswith((BRIEF, "[turnfold digest] ", NOTICE, GO_ON)):
+    """The user's and the system's words in a text that turnfold wrote or added to; else None."""
+    if role != "user":
         return None
+    if not text.startswith((BRIEF, "[turnfold digest] ", NOTICE, GO_ON)):
+        words = without_quotes(text)
+        return None if words == text else [("user", words)]
     if (rule := text.removeprefix(f"{NOTICE} {SYSTEM}:\n")) != text:
         return [("system", rule)]
     if not text.startswith(BRIEF):
@@ -68,6 +72,14 @@ def asks_in(role: Role, text: str) -> list[tuple[Role, str]] | None:
         ("user" if speaker == "user" else "system", words)
         for speaker, words in zip(found[::2], found[1::2], strict=True)
     ]
+
+
+def without_quotes(text: str) -> str:
+    """A user's message that came back as history, without the quotation that once joined it.
+
+    A clip could take away its fence, and leave tool output among the user's words.
+    """
+    return _JOINED_QUOTE.split(text, maxsplit=1)[0]
 
 
 def left_out(ref: str, first: int = 0, last: int = 0) -> str:

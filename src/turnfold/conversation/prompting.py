@@ -48,6 +48,7 @@ class _ToSummarise:
 class _Start:
     """What a new prompt is made with. `policy` has the room that its tools and `lead` leave."""
 
+    tools_text: str
     tools_tokens: int
     lead: list[Entry]
     policy: Policy
@@ -101,7 +102,7 @@ class Prompter:
             reason = grown
 
         start, summary = self._start(request, fresh), ""
-        decision = None if reason == FULL or request.focus else self._whole(start, request)
+        decision = None if reason == FULL or request.focus else self._whole(start)
         if decision is None:
             reason = reason or (FOCUS if request.focus else FULL)
             summary = request.summary or (frame.fold.summary if frame and not sent.rewound else "")
@@ -158,22 +159,23 @@ class Prompter:
 
     def _start(self, request: _Request, fresh: list[Record]) -> _Start:
         core, gather = self._core, self._gather
-        tools_tokens = core.count(tools_text(request.tools))
+        tools = tools_text(request.tools)
+        tools_tokens = core.count(tools)
         lead = system_entries(gather.items(self._system))
         policy = Policy(core.room - tools_tokens - size(lead), core.count)
         sections = gather.sections(policy.room)
         notices = gather.notices(self._sent.last, fresh, policy.room)
-        return _Start(tools_tokens, lead, policy, sections, notices)
+        return _Start(tools, tools_tokens, lead, policy, sections, notices)
 
-    def _whole(self, start: _Start, request: _Request) -> Decision | None:
+    def _whole(self, start: _Start) -> Decision | None:
         """A new prompt with the whole history in it, if that fits."""
         if (items := self._gather.since(0)) is None:
             return None
         spans = self._history.spans
         branched = bool(spans) and spans[0].context != self._context
         # No reply can have been made with our own tools on offer before our first prompt.
-        schemas = tools_text(request.tools)
-        moved = self._frame is not None or branched or any(name in schemas for name in OWN_TOOLS)
+        offers_own = any(name in start.tools_text for name in OWN_TOOLS)
+        moved = self._frame is not None or branched or offers_own
         return start.policy.start(repair(items), start.sections, start.notices, moved=moved)
 
     def _fold(

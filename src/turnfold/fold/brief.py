@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -20,7 +21,7 @@ _LABEL = 60
 """Enough for an attachment's name."""
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True)
 class Brief:
     """`opening` seldom changes from one fold to the next: the pins and the first message."""
 
@@ -30,7 +31,7 @@ class Brief:
     note: str
     count: Count
 
-    @property
+    @cached_property
     def whole(self) -> list[Entry]:
         return _entries(self.opening + self.rest, self.count, self.note)
 

@@ -150,9 +150,7 @@ class Work:
         prompt = conversation.prompt(self._theirs + self._own)
         told = {
             NAME_HEADER: conversation.name,
-            "X-Turnfold-Tokens-Received": core.settings.correction(core.counter).apply(
-                prompt.full_tokens
-            ),
+            "X-Turnfold-Tokens-Received": core.correction.apply(prompt.full_tokens),
             "X-Turnfold-Tokens-Sent": prompt.tokens,
         }
         if (verdict := conversation.loops.verdict).level != "ok":

@@ -12,6 +12,18 @@ def safe_text(text: str) -> str:
     return _UNSAFE.sub("\ufffd", text)
 
 
+def without_colours(text: str) -> str:
+    """The text without the escape codes that a terminal obeys and does not show."""
+    if "\x1b" not in text:
+        return text
+    from rich.ansi import re_ansi  # rich is slow to load, and most text has no codes
+
+    # Of the reset that tput writes, rich's pattern would leave the B. It also looks far ahead for
+    # the end of a link, so it gets one link at a time.
+    pieces = re.split(r"(?=\x1b\])", text.replace("\x1b(B", ""))
+    return "".join(re_ansi.sub("", piece) for piece in pieces)
+
+
 def shorten(text: str, limit: int) -> str:
     """The text's opening as one line of at most `limit` characters."""
     line = " ".join(text[: limit * 8].split())

@@ -19,11 +19,11 @@ from turnfold.conversation.context import log_of
 from turnfold.conversation.conversation import Conversation, existing
 from turnfold.errors import InvalidInput, StoreError, check_name
 from turnfold.events.log import Event, Record
+from turnfold.events.topics import event_type
 from turnfold.formats.plain import MAX_DEPTH
 from turnfold.replay.files import Node
 from turnfold.store.database import MEMORY, Database, connect
 from turnfold.store.journal import Journal
-from turnfold.store.records import event_type
 
 FORMAT, VERSION = "turnfold-export", 1
 

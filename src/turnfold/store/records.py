@@ -1,7 +1,6 @@
 """One conversation's rows of events, as records. The most recent are kept in memory."""
 
 import functools
-import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +10,7 @@ from sqlalchemy import ClauseElement, Integer, bindparam, select
 from turnfold.errors import StoreError, TurnfoldError
 from turnfold.events.core import Said
 from turnfold.events.log import Event, Record, as_datetime
+from turnfold.events.topics import event_type
 from turnfold.formats.naming import with_ids
 from turnfold.formats.parsing import parse
 from turnfold.store import codec
@@ -45,21 +45,6 @@ def _page(by_topic: bool, by_key: bool, reverse: bool) -> ClauseElement:
         .limit(bindparam("size", type_=Integer))
         .offset(bindparam("skip", type_=Integer))
     )
-
-
-@functools.cache
-def event_type(topic: str) -> Any:
-    """The union of a topic's event classes."""
-
-    def descendants(kind: type[Event]) -> Iterator[type[Event]]:
-        for child in kind.__subclasses__():
-            yield child
-            yield from descendants(child)
-
-    kinds = [kind for kind in descendants(Event) if kind.topic() == topic]
-    if not kinds:
-        raise StoreError(f"The log has '{topic}' events, from a newer turnfold. Upgrade turnfold.")
-    return functools.reduce(operator.or_, kinds)
 
 
 class Records:

@@ -92,5 +92,5 @@ class Views:
 
 
 def _names(kind: type[View], key: str) -> dict[str, Any]:
-    view = f"{kind.__module__}.{kind.__name__}".removeprefix("turnfold.state.")
-    return {"view": view, "key": codec.to_key(key), "version": kind.version}
+    """A snapshot goes by its class's name, which no two views share, wherever they are defined."""
+    return {"view": kind.__name__, "key": codec.to_key(key), "version": kind.version}

@@ -26,7 +26,8 @@ def test_no_two_views_share_the_name_that_their_snapshots_go_by():
 
 
 def test_each_topic_is_whole_once_its_home_is_imported():
-    topics = Counter(kind.topic() for kind in every(Event) if kind.__struct_config__.tag)
+    stored = [kind for kind in every(Event) if "." in str(kind.__struct_config__.tag)]
+    topics = Counter(kind.topic() for kind in stored)
     script = """
 import os, sys, typing
 from turnfold.events.topics import event_type

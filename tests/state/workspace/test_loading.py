@@ -203,8 +203,8 @@ def test_pandas_is_never_imported(tmp_path):
     for name in names:
         (tmp_path / name).write_bytes(SAVED[name])
     code = (
-        "import sys, turnfold; w = turnfold.open(store=':memory:').workspace;"
-        "w.update_uploaded_files(sys.argv[1:]);"
+        "import pathlib, sys, turnfold; w = turnfold.open(store=':memory:').workspace;"
+        "w.update_uploaded_files(map(pathlib.Path, sys.argv[1:]));"
         "print(w.generate_system_context().count('columns:'), 'pandas' in sys.modules)"
     )
     command = [sys.executable, "-c", code, *(tmp_path / name for name in names)]

@@ -1,5 +1,6 @@
 import json
 import uuid
+from pathlib import Path
 
 import pytest
 
@@ -7,6 +8,8 @@ import turnfold
 from turnfold.tokens import o200k
 
 ID = "550e8400-e29b-41d4-a716-446655440000"
+KEY = "file-Xk29fPq81LmZ"
+ULID = "01ARZ3NDEKTSV4RRFFQ69G5FAV"
 
 
 @pytest.fixture
@@ -104,7 +107,7 @@ def test_an_upload_never_lands_on_an_artifact(workspace):
         ({"filename": 3}, "filename must be text"),
         ({"filename": "a", "size": -1}, "size"),
         ({"filename": "a", "source": "/no/such/file"}, "no file at"),
-        (".", "not a regular file"),
+        (Path(), "not a regular file"),
     ],
     ids=range(7),
 )
@@ -135,11 +138,11 @@ def test_ids_are_replaced_in_text_but_not_in_calls_or_the_log(conversation, work
 @pytest.mark.parametrize(
     ("file_id", "text", "expected"),
     [
-        ("file-1", "file-1, file-12 and profile-1", "é b.csv, file-12 and profile-1"),
-        ("file-1", "请看file-1的内容", "请看é b.csv的内容"),
-        ("file-1", "file-1__é b.csv file-1.csv", "é b.csv é b.csv"),
-        ("file-1", "file-1/%C3%A9%20b.csv file-1_\\u00e9 b.csv", "é b.csv é b.csv"),
-        (ID, f"{ID}__other.csv {uuid.UUID(int=5)}__x.csv", f"other.csv {uuid.UUID(int=5)}__x.csv"),
+        (KEY, f"See {KEY}, {KEY}2 and pro{KEY}", f"See é b.csv, {KEY}2 and pro{KEY}"),
+        (KEY, f"请看{KEY}的内容", "请看é b.csv的内容"),
+        (KEY, f"{KEY}__é b.csv {KEY}.csv", "é b.csv é b.csv"),
+        (KEY, f"{KEY}/%C3%A9%20b.csv {KEY}_\\u00e9 b.csv", "é b.csv é b.csv"),
+        (ULID, f"{ULID} is ready", "é b.csv is ready"),
         ("7", "7 rows in 7__é b.csv", "7 rows in é b.csv"),
         ("data", "the data is there", "the data is there"),
     ],
@@ -162,14 +165,53 @@ def test_only_whole_registered_ids_are_replaced(conversation, workspace, file_id
 )
 def test_every_form_of_a_stored_name_becomes_the_clean_one(conversation, workspace, record):
     (name,) = names(workspace, [record])
-    assert shown(conversation, " ".join([*record.values(), ID])).split() == [name] * (
-        len(record) + 1
-    )
+    said = shown(conversation, " or ".join([*record.values(), ID]))
+    assert said.split(" or ") == [name] * (len(record) + 1)
+
+
+@pytest.mark.parametrize(
+    "file_id", [1048213, 2**62, "INV-2024-001", "SKU12345678901234", "a1b2c3d4", "9f" * 32]
+)
+def test_an_id_that_could_mean_something_else_stays_everywhere(conversation, workspace, file_id):
+    workspace.update_uploaded_files([{"filename": "scan.pdf", "file_id": file_id}])
+    text = f"Order {file_id} is unpaid.\n{file_id},900\n{file_id}  scan.pdf\n{file_id}__other.pdf"
+    assert shown(conversation, text) == text
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        "id,name\n{id},scan.pdf",
+        "n\tid\n1\t{id}",
+        "| 1 | {id} |",
+        "0  {id}  900",
+        '{{"document": "{id}"}}',
+        "select * from files where id = '{id}'",
+        "https://example.org/files/{id}__scan.pdf?id={id}",
+        "Made {id}__thumbnail.png",
+    ],
+)
+def test_a_random_id_stays_where_it_is_data(conversation, workspace, data):
+    workspace.update_uploaded_files([{"filename": "scan.pdf", "file_id": ID}])
+    assert shown(conversation, data.format(id=ID)) == data.format(id=ID)
+
+
+def test_only_a_path_object_or_a_source_is_read(workspace, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (local := tmp_path / "accounts.csv").write_text("admin,hunter\nbackup,swordfish\n")
+    named = [local.name, str(local), {"filename": str(local)}, {"name": "b.csv", "path": local}]
+    for given in named:
+        workspace.update_uploaded_files([given])
+    assert {(f["size"], *f["columns"]) for f in workspace.to_dict()["files"]} == {(None,)}
+    for given in (local, {"source": str(local)}):
+        workspace.reset()
+        workspace.update_uploaded_files([given])
+        assert workspace.to_dict()["files"][0]["columns"] == ["admin", "hunter"]
 
 
 def test_a_real_name_that_looks_like_another_files_id_is_kept(conversation, workspace):
-    workspace.update_uploaded_files([{"filename": "a.csv", "file_id": "file-1"}, "file-1.csv"])
-    assert shown(conversation, "file-1 and file-1.csv") == "a.csv and file-1.csv"
+    workspace.update_uploaded_files([{"filename": "a.csv", "file_id": KEY}, f"{KEY}.csv"])
+    assert shown(conversation, f"{KEY} and {KEY}.csv") == f"a.csv and {KEY}.csv"
 
 
 def test_each_id_of_two_namesakes_gives_its_own_file(conversation, workspace):

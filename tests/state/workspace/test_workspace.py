@@ -229,7 +229,7 @@ def test_a_failing_extension_is_logged_and_stops_nothing(conversation, workspace
 KILLED = """
 import os, signal, sys, turnfold
 conversation = turnfold.open(store=sys.argv[1])
-conversation.workspace.update_uploaded_files([{"filename": "sales.csv", "file_id": "file-9x7"}])
+conversation.workspace.update_uploaded_files([{"filename": "sales.csv", "id": "file-9x7Kq2Lm"}])
 conversation.workspace.generate_error_recovery_context("No such file or directory: 'sale.csv'")
 conversation.workspace.get_summary()
 conversation.values.limit_history(2)
@@ -237,7 +237,7 @@ conversation.values.show_in_brief("step")
 for step in range(150):
     conversation.values.add("step", step)
 conversation.workspace.record_analysis(type="eda", summary="No gaps")
-with conversation.contexts.attempt("Plot file-9x7") as branch:
+with conversation.contexts.attempt("Plot file-9x7Kq2Lm") as branch:
     branch.assistant("half done")
     os.kill(os.getpid(), signal.SIGKILL)
 """

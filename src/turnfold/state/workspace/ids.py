@@ -1,4 +1,9 @@
-"""Internal ids: telling them from names, and replacing them in what the model reads."""
+"""Uploads' internal ids: telling them from names, and hiding them from the model.
+
+An id is replaced only where the text is naming the file: in the name under which it was stored,
+as in `<id>__sales.csv`, or in a sentence, if the id is too random to mean anything else. A cell of
+a table, a value in JSON and a URL are data that the model may compute with, so they stay.
+"""
 
 import json
 import re
@@ -6,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from turnfold.state.workspace.facts import Facts, split_name
+from turnfold.state.workspace.facts import Facts, basename, split_name
 
 NAMELESS = "upload"
 
@@ -20,6 +25,17 @@ _WORD_BEFORE = re.compile(r"(?<!\\)[A-Za-z0-9]\Z|[A-Za-z0-9][-_]\Z")
 _WORD_AFTER = re.compile(r"[-_]?[A-Za-z0-9]")
 _OPAQUE = re.compile(rf"{_UUID}|(?=[A-Za-z]*\d)[A-Za-z0-9]{{12}}")
 _UNMISTAKABLE = 16
+# A UUID, a ULID, or an id such as providers give. Plain hex is not among them: it may be a
+# checksum or a commit, and then it means more than the file.
+_RANDOM = re.compile(
+    rf"{_HEX}{{8}}(?:-{_HEX}{{4}}){{3}}-{_HEX}{{12}}|[0-7](?=.*[G-Z].*[G-Z].*[G-Z].*[G-Z])[0-9A-Z]{{25}}"
+    r"|file[-_](?=.*\d)(?=.*[A-Za-z])[A-Za-z0-9-]{8,}"
+    r"|(?:[a-z]+[-_])?(?=.*[a-z]\d*[A-Z].*[a-z]\d*[A-Z])(?=.*\d)[A-Za-z0-9]{16,}"
+)
+_SENTENCE_BEFORE = re.compile(r"(?:[^\W\d][ ]|[^\W\0-\x7f])\Z")
+_SENTENCE_AFTER = re.compile(r"[ ][^\W\d]|[^\W\0-\x7f]")
+_IN_URL = re.compile(r"://[^\s\"'<>]*\Z")
+_LONGEST_URL = 2_000
 
 
 def strip_ids(stored: str, file_id: str = "") -> tuple[str, list[str]]:
@@ -37,13 +53,6 @@ def strip_ids(stored: str, file_id: str = "") -> tuple[str, list[str]]:
         rest = "_".join(filter(None, (part.strip("_-. ") for part in stem.split(file_id))))
         return (rest + extension, [*ids, name]) if rest else (NAMELESS + extension, ids)
     return name, ids
-
-
-def _stands_alone(id_: str) -> bool:
-    """Whether it could not be an ordinary word or number, as "7", "f1" and "data" could."""
-    if id_.isdigit() or id_.isalpha():
-        return len(id_) >= (7 if id_.isdigit() else 12)
-    return len(id_) >= 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,26 +88,43 @@ class Rewriter:
                 done = end
         return "".join([*pieces, text[done:]])
 
+    def path(self, path: str) -> str:
+        """For a path that was not found. There, an id on its own can only mean its file."""
+        last = basename(path)
+        known = self.ids.get(last) or self.ids.get(split_name(last)[0])
+        return path.removesuffix(last) + known[0] if known else self(path)
+
     def _spans(self, text: str, id_: str) -> Iterator[tuple[int, int, str]]:
+        """Where the text names this id's file, and what to put there."""
         name, given = self.ids[id_]
-        is_long, alone = len(id_) >= _UNMISTAKABLE, _stands_alone(id_)
+        is_random = bool(_RANDOM.fullmatch(id_))
+        is_opaque = is_random or bool(re.search(_UUID, id_))
+        is_stored_name = bool(split_name(id_)[1] and _OPAQUE.search(id_))
         spellings = (given, json.dumps(given)[1:-1], quote(given))
-        tails = [j + spelling for j in (_JOINTS if alone else ("__",)) for spelling in spellings]
-        if alone and (extension := split_name(given)[1]):
+        tails = [
+            j + spelling for j in (_JOINTS if is_opaque else ("__",)) for spelling in spellings
+        ]
+        if is_opaque and (extension := split_name(given)[1]):
             tails.append(extension)
         for start in _places(text, id_):
             end = start + len(id_)
-            if not is_long and _WORD_BEFORE.search(text, max(0, start - 2), start):
+            in_word = _WORD_BEFORE.search(text, max(0, start - 2), start)
+            if in_word and len(id_) < _UNMISTAKABLE:
                 continue
-            if tail := next((tail for tail in tails if text.startswith(tail, end)), ""):
+            if _IN_URL.search(text, max(0, start - _LONGEST_URL), start):
+                continue
+            tail = next((tail for tail in tails if text.startswith(tail, end)), "")
+            if _WORD_AFTER.match(text, end + len(tail)):
+                continue
+            if tail or is_stored_name or (is_random and _in_sentence(text, start, end)):
                 yield start, end + len(tail), name
-            elif alone and text.startswith("__", end):
-                # The id is glued to some other name, which is all that the model needs.
-                yield start, end + 2, ""
-            elif alone:
-                goes_on = _WORD_AFTER.match(text, end)
-                if not goes_on or (is_long and len(goes_on[0]) == 2):
-                    yield start, end, name
+
+
+def _in_sentence(text: str, start: int, end: int) -> bool:
+    """Whether a word comes just before, or the line begins here and a word follows."""
+    if _SENTENCE_BEFORE.search(text, max(0, start - 2), start):
+        return not text.startswith(("_", "/"), end)
+    return text[start - 1 : start] in ("", "\n") and bool(_SENTENCE_AFTER.match(text, end))
 
 
 def _places(text: str, part: str) -> Iterator[int]:

@@ -92,8 +92,8 @@ class WorkspaceSource(Source):
                 break  # the model has already answered whatever came before
             for result in record.message.tool_results:
                 if len(found) < _MOST_ADVISED and (error := failure_of(result)):
-                    code = self._call_of(context, record, result)
-                    case = Case(self._log.view(Facts), self.rewriter() or str, error, code)
+                    facts, code = self._log.view(Facts), self._call_of(context, record, result)
+                    case = Case(facts, Rewriter.of(facts), error, code)
                     advised = (Advice(added.advice(error), ""), advise(case))
                     found += [a for a in advised if a and a.facts and a not in found]
         return [Section(_FIX, "\n".join(facts), action) for facts, action in reversed(found)]

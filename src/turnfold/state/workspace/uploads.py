@@ -39,8 +39,10 @@ def read_uploads(files: Any) -> list[File]:
 
 def _read(given: Any, where: str) -> File:
     if isinstance(given, str | os.PathLike):
+        # Text may have come from a web form, so only a path object hands over a local file.
         path = _text(given, where)
-        given = {"source": path} if _at_hand(path, where) else {"filename": path}
+        is_local = isinstance(given, Path | os.DirEntry) and _at_hand(path, where)
+        given = {"source" if is_local else "filename": path}
     elif not isinstance(given, Mapping):
         given = {field: getattr(given, field, None) for field in _FIELDS}
     text = {f: _text(given.get(f), f"{where}.{f}") for f in _FIELDS if f != "size"}
@@ -62,7 +64,7 @@ def _read(given: Any, where: str) -> File:
     for path in (source, placed):
         ids += strip_ids(basename(path), file_id)[1]
     kind, size = type_of(name, text["type"] or text["content_type"]), _size(given, where)
-    local = _at_hand(source, where) if source else _at_hand(placed, where, absolute=True)
+    local = _at_hand(source, where)
     if source and not local:
         raise InvalidInput(f"{where}.source: there is no file at {source!r}.")
     try:
@@ -70,7 +72,7 @@ def _read(given: Any, where: str) -> File:
         size = local.stat().st_size if local and size is None else size
     except OSError as error:
         raise InvalidInput(f"{where}: {str(local)!r} cannot be read: {error.strerror}.") from None
-    source = str(local) if source else ""
+    source = str(local or "")
     return File(
         name, name, layout, size, tuple(dict.fromkeys(ids)), source, without_passwords(placed)
     )
@@ -95,10 +97,10 @@ def _size(given: Mapping[str, Any], where: str) -> int | None:
     raise InvalidInput(f"{where}.size must be a number of bytes, not {size!a:.60}.")
 
 
-def _at_hand(path: str, where: str, *, absolute: bool = False) -> Path | None:
+def _at_hand(path: str, where: str) -> Path | None:
     try:
         local = Path(path).expanduser()
-        if not path or not local.exists() or (absolute and not local.is_absolute()):
+        if not path or not local.exists():
             return None
     except (OSError, ValueError, RuntimeError):
         return None

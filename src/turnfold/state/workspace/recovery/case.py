@@ -1,9 +1,10 @@
 """What a recovery rule is given, and what it gives."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from turnfold.state.workspace.facts import Facts, File
+from turnfold.state.workspace.ids import Rewriter
 from turnfold.state.workspace.loading import load_line
 
 LIST_WIDTH = 600
@@ -23,9 +24,7 @@ class Advice(NamedTuple):
 class Case:
     """`error` is the whole text, and `code` is the call that failed, if that is known."""
 
-    def __init__(
-        self, facts: Facts, rewrite: Callable[[str], str], error: str, code: str = ""
-    ) -> None:
+    def __init__(self, facts: Facts, rewrite: Rewriter, error: str, code: str = "") -> None:
         self.facts = facts
         self.rewrite = rewrite
         self.error = error

@@ -31,8 +31,8 @@ def missing_file(case: Case, said: str) -> Advice | None:
             [f"{wrong} is the right path, but the file is not there now."],
             "It was moved, deleted or never copied. List its folder, or tell the user.",
         )
-    near, sure = nearest_path(case.rewrite(wrong), paths)
-    if sure and _same_sort(case.rewrite(basename(wrong)), basename(near[0])):
+    near, sure = nearest_path(case.rewrite.path(wrong), paths)
+    if sure and _same_sort(case.rewrite.path(basename(wrong)), basename(near[0])):
         layout = files[near[0]].layout if near[0] in files else Layout(type_of(near[0]))
         return Advice(
             [f"The file is at {near[0]}", f"Load it with: {load_line(near[0], layout)}"],

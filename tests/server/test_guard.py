@@ -1,19 +1,22 @@
 import http.client
 import json
+import os
 import socket
 import sqlite3
 import time
 import webbrowser
 from contextlib import closing
 from queue import Queue
+from unittest import mock
 
 import pytest
+from itsdangerous import TimestampSigner
 from starlette.requests import Request
 
 import turnfold
 from tests.support.server import client_for, serving
 from turnfold.cli import serve as command
-from turnfold.server import cookie, guard, listening
+from turnfold.server import access, guard, listening
 from turnfold.server.app import create_app
 
 TOKEN = "a-long-secret"
@@ -34,8 +37,71 @@ def guarded(monkeypatch):
         yield client
 
 
-def session(expiry, token=TOKEN):
-    return {"Cookie": f"{cookie.NAME}={cookie.signed(str(int(time.time() + expiry)), token)}"}
+def session(url, *, age=0, token=TOKEN):
+    """The header of a browser that signed in `age` seconds ago, at a server with that token."""
+    with mock.patch.object(TimestampSigner, "get_timestamp", return_value=int(time.time() - age)):
+        value = access.Access(token, "::1")._signer.sign("browser").decode()
+    return {"Cookie": f"turnfold_session_{url.port}={value}"}
+
+
+@pytest.fixture
+def stranger(monkeypatch):
+    """Makes a socket that is another user's. Only root can; for others, the server changes user."""
+    real = os.geteuid()
+
+    def make():
+        if real:
+            monkeypatch.setattr(os, "geteuid", lambda: real + 1)
+            return socket.socket()
+        os.seteuid(65_534)
+        try:
+            return socket.socket()
+        finally:
+            os.seteuid(0)
+
+    return make
+
+
+def status_over(sock, url, method, path, headers=None):
+    with closing(http.client.HTTPConnection(url.removeprefix("http://"))) as connection:
+        sock.connect((connection.host, connection.port))
+        connection.sock = sock
+        connection.request(method, path, headers=headers or {})
+        return connection.getresponse().status
+
+
+def test_without_a_token_the_owner_gets_in_and_other_users_do_not(stranger):
+    turnfold.open("private").user("My locker code is 7291.")
+    app, path = create_app(), "/api/conversations/private"
+    with serving(app) as url, socket.create_connection(("127.0.0.1", int(url[17:]))) as owners:
+        assert status_over(socket.socket(), url, "GET", path) == 200
+        posing = {"X-Forwarded-For": "{}:{}".format(*owners.getsockname())}
+        for method, where in [("GET", path), ("DELETE", path), ("GET", "/"), ("GET", "/metrics")]:
+            assert status_over(stranger(), url, method, where) == 401
+            assert status_over(stranger(), url, method, where, posing) == 401
+        token = {"X-Turnfold-Token": app.state.access.token}
+        assert status_over(stranger(), url, "GET", path, token) == 200
+
+
+@pytest.mark.parametrize("called", ["127.0.0.1", "::ffff:127.0.0.1"])
+def test_a_socket_is_the_owners_only_while_a_program_holds_it(called):
+    with listening.listen("127.0.0.1", 0) as listener:
+        client = socket.create_connection((called, listener.getsockname()[1]))
+        served, address = listener.accept()
+        with served:
+            assert access._is_our_user(address, served.getsockname())
+            client.close()
+            assert not access._is_our_user(address, served.getsockname())
+        assert not access._is_our_user(listener.getsockname(), ("127.0.0.1", 9))
+
+
+def test_where_callers_cannot_be_told_apart_a_link_with_a_token_is_printed(monkeypatch, capsys):
+    monkeypatch.setattr(access, "_is_our_user", lambda *_: False)
+    links = []
+    refused, page = open_inspector(monkeypatch, lambda url: links.append(url) or ["/api/x", url])
+    assert refused.status_code == 401
+    assert page.status_code == 200 and page.url.raw_path == b"/conversations/a%2Fb"
+    assert f"Sign in with {links[0]}" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "192.0.2.1", "localhost.example"])
@@ -64,7 +130,16 @@ def test_on_loopback_a_foreign_host_or_origin_is_refused(serve, token):
 
 
 def test_a_token_guards_everything_but_health_and_signing_in(guarded):
-    for path in (API, "/", "/openapi.json", "/assets/any.css", "/v1/echo", "/nothing", "/healthz/"):
+    for path in (
+        API,
+        "/",
+        "/metrics",
+        "/openapi.json",
+        "/assets/any.css",
+        "/v1/echo",
+        "/nothing",
+        "/healthz/",
+    ):
         for headers in ({}, {"Authorization": "Bearer wrong"}, {"X-Turnfold-Token": b"\xff"}):
             assert guarded.get(path, headers=headers).status_code == 401
     assert guarded.get("/healthz").json() == {"status": "ok"}
@@ -109,12 +184,15 @@ def test_a_browser_is_sent_to_sign_in_and_gets_a_cookie_that_is_not_the_token(gu
     wrong = guarded.post("/sign-in", data={"token": "wrong"}, headers=origin)
     assert "set-cookie" not in wrong.headers
     given = guarded.post("/sign-in", data={"token": TOKEN}, headers=origin).headers["set-cookie"]
-    assert "HttpOnly" in given and "SameSite=strict" in given and TOKEN not in given
+    assert "HttpOnly" in given and "SameSite=lax" in given and TOKEN not in given
     assert guarded.get(API).status_code == 200
 
 
 def test_a_cookie_must_be_fresh_and_ours_and_changes_need_our_origin(guarded):
-    for headers in (session(-1), session(60, "another"), {"Cookie": f"{cookie.NAME}={TOKEN}"}):
+    url = guarded.base_url
+    stale = session(url, age=access.SIGNED_IN_SECONDS + 5)
+    bare = {"Cookie": f"turnfold_session_{url.port}={TOKEN}"}
+    for headers in (stale, session(url, token="another"), bare):
         assert guarded.get(API, headers=headers).status_code == 401
     own = str(guarded.base_url).rstrip("/")
     for origin, status in (
@@ -122,7 +200,7 @@ def test_a_cookie_must_be_fresh_and_ours_and_changes_need_our_origin(guarded):
         ({"Origin": "http://a.example"}, 403),
         ({"Origin": own}, 200),
     ):
-        reply = guarded.patch(API, json={"totalTokens": 5}, headers=session(60) | origin)
+        reply = guarded.patch(API, json={"totalTokens": 5}, headers=session(url) | origin)
         assert reply.status_code == status
 
 
@@ -159,17 +237,18 @@ def test_a_port_that_is_taken_gives_a_clear_error():
         listening.listen(*taken.getsockname())
 
 
-def test_the_inspector_opens_on_a_free_port_when_its_own_is_taken(monkeypatch):
+def open_inspector(monkeypatch, visits):
+    """Runs `--open` with a browser that is given a link, and gives the pages of `visits(link)`."""
     servers, pages, server_for = Queue(), [], listening.server_for
 
-    def kept(app):
-        servers.put(server := server_for(app))
+    def kept(*given):
+        servers.put(server := server_for(*given))
         return server
 
     def browse(url):
         try:
-            with client_for(url) as client:
-                pages.append(client.get(url))
+            with client_for("/".join(url.split("/")[:3]), follow_redirects=True) as client:
+                pages.extend(map(client.get, visits(url)))
         finally:
             servers.get(timeout=60).should_exit = True
 
@@ -179,5 +258,10 @@ def test_the_inspector_opens_on_a_free_port_when_its_own_is_taken(monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         monkeypatch.setattr(command, "PORT", taken.getsockname()[1])
         command.open_inspector(None, "a/b")
-    assert pages[0].status_code == 200 and "a/b" in pages[0].text
-    assert pages[0].url.port != command.PORT
+    return pages
+
+
+def test_the_inspector_opens_on_a_free_port_when_its_own_is_taken(monkeypatch):
+    (page,) = open_inspector(monkeypatch, lambda url: [url])
+    assert page.status_code == 200 and "a/b" in page.text
+    assert page.url.port != command.PORT

@@ -30,17 +30,25 @@ def serving(app):
 
 
 @contextmanager
-def serving_process(*options, env=None):
-    """Runs `turnfold serve` with these options on a free port, and gives its URL."""
-    command = [sys.executable, "-m", "turnfold", "serve", "--port", "0", *options]
-    environment = os.environ | (env or {})
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
+def server_process(*options, env=None, stderr=subprocess.DEVNULL):
+    """Runs `turnfold serve` with these options on a free port. The process has its `url`."""
+    command = [sys.executable, "-m", "turnfold", "serve", *options]
+    environment = os.environ | {"TURNFOLD_PORT": "0"} | (env or {})
+    streams = {"stdout": subprocess.PIPE, "stderr": stderr, "text": True}
+    with subprocess.Popen(command, env=environment, **streams) as process:
         try:
             greeting = re.search(r"http://\S+", process.stdout.readline())
             assert greeting, "the server did not start"
-            yield greeting[0]
+            process.url = greeting[0]
+            yield process
         finally:
             process.terminate()
+
+
+@contextmanager
+def serving_process(*options, env=None):
+    with server_process(*options, env=env) as process:
+        yield process.url
 
 
 def client_for(url, **options):

@@ -1,9 +1,11 @@
 """`turnfold serve`, and opening the inspector for other commands."""
 
 import gc
+import sys
 from contextlib import suppress
 from importlib import import_module
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
+from urllib.parse import quote, urlencode
 
 import typer
 
@@ -13,39 +15,51 @@ from turnfold.errors import InvalidInput, needs_extra
 if TYPE_CHECKING:
     from socket import socket
 
-    from starlette.types import ASGIApp
+    from fastapi import FastAPI
 
     from turnfold.store.database import Location
 
 HOST, PORT = "127.0.0.1", 8787
 
 
+def _option(name: str, metavar: str, help: str, **checks: Any) -> Any:
+    """An option of `serve`, which can also come from the environment."""
+    return typer.Option(metavar=metavar, help=help, envvar=f"TURNFOLD_{name.upper()}", **checks)
+
+
+def _port(given: str) -> int:
+    # Kubernetes sets TURNFOLD_PORT=tcp://10.0.0.7:80 for a service that is named turnfold.
+    number = str(PORT if str(given).startswith("tcp://") else given)
+    if not (number.isdecimal() and int(number) <= 65_535):
+        raise typer.BadParameter(f"{number!r} is not a number from 0 to 65535.")
+    return int(number)
+
+
 @app.command()
 def serve(
     host: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="Beyond loopback, $TURNFOLD_TOKEN must be set.")
+        str, _option("host", "ADDRESS", "Beyond loopback, $TURNFOLD_TOKEN must be set.")
     ] = HOST,
-    port: Annotated[
-        int, typer.Option(metavar="NUMBER", min=0, max=65_535, help="0 takes a free one.")
-    ] = PORT,
+    port: Annotated[int, _option("port", "NUMBER", "0 takes a free one.", parser=_port)] = PORT,
     store: Store = None,
+    drain: Annotated[
+        float, _option("drain", "SECONDS", "How long open requests get after SIGTERM.", min=0)
+    ] = 120,
     upstream: Annotated[
-        str | None, typer.Option(metavar="URL", help="Also be a proxy for this model provider.")
+        str | None, _option("upstream", "URL", "Also be a proxy for this model provider.")
     ] = None,
     budget: Annotated[
-        str | None, typer.Option(metavar="TOKENS", help="The proxy's input tokens. Default: 32k.")
+        str | None, _option("budget", "TOKENS", "The proxy's input tokens. Default: 32k.")
     ] = None,
     window: Annotated[
-        str | None, typer.Option(metavar="TOKENS", help="The model's window, in place of --budget.")
+        str | None, _option("window", "TOKENS", "The model's window, in place of --budget.")
     ] = None,
     reserve: Annotated[
-        str | None, typer.Option(metavar="TOKENS", help="The part of --window kept for the reply.")
+        str | None, _option("reserve", "TOKENS", "The part of --window kept for the reply.")
     ] = None,
     timeout: Annotated[
         float | None,
-        typer.Option(
-            metavar="SECONDS", help="How long the provider may stay silent. Default: 600."
-        ),
+        _option("timeout", "SECONDS", "How long the provider may stay silent. Default: 600."),
     ] = None,
 ) -> None:
     """Serve the HTTP API, the web inspector and the proxy.
@@ -55,6 +69,7 @@ def serve(
     with needs_extra("server"):
         from turnfold.server.app import create_app
         from turnfold.server.listening import listen, url_of
+        from turnfold.server.monitoring import StderrLog
 
     application = create_app(
         store,
@@ -66,7 +81,8 @@ def serve(
         timeout=timeout,
     )
     listener = listen(host, port)
-    _run(application, listener, f"turnfold is serving on {url_of(listener)}")
+    StderrLog().install()
+    _run(application, listener, f"turnfold is serving on {url_of(listener)}", drain=drain)
 
 
 def require_inspector() -> None:
@@ -79,7 +95,6 @@ def open_inspector(store: "Location", name: str) -> None:
     """Serve on loopback until interrupted, and show that conversation in the browser."""
     import threading
     import webbrowser
-    from urllib.parse import quote
 
     with needs_extra("server"):
         from turnfold.server.app import create_app
@@ -90,17 +105,37 @@ def open_inspector(store: "Location", name: str) -> None:
         listener = listen(HOST, PORT)
     except InvalidInput:
         listener = listen(HOST, 0)
-    url = f"{url_of(listener)}/conversations/{quote(name, safe='')}"
+    page = f"/conversations/{quote(name, safe='')}"
+    url = url_of(listener) + page
+    opened = url if application.state.access.knows_owner else _link(application, listener, page)
     # A text browser does not return until it is closed, and it needs the server meanwhile.
-    threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
-    _run(application, listener, f"The inspector is at {url}")
+    threading.Thread(target=webbrowser.open, args=[opened], daemon=True).start()
+    _run(application, listener, f"The inspector is at {url}", page=page)
 
 
-def _run(application: "ASGIApp", listener: "socket", greeting: str) -> None:
+def _link(application: "FastAPI", listener: "socket", page: str) -> str:
+    """The address of a page. A token that the server made is in it, and one of the user's never."""
+    from turnfold.server.guard import SIGN_IN
+    from turnfold.server.listening import url_of
+
+    access = application.state.access
+    query = {"token": access.token} | ({"next": page} if page else {})
+    return url_of(listener) + (f"{SIGN_IN}?{urlencode(query)}" if access.made_token else page)
+
+
+def _run(
+    application: "FastAPI", listener: "socket", greeting: str, *, page: str = "", drain: float = 5
+) -> None:
     from turnfold.server.listening import server_for
 
+    access, lines = application.state.access, [f"{greeting} (Ctrl+C stops it)"]
+    if access.made_token and not access.knows_owner:
+        lines.append(f"Sign in with {_link(application, listener, page)}")
+        lines.append("Programs must send that token too. Set TURNFOLD_TOKEN to keep one for good.")
+    elif access.made_token and sys.stdout.isatty():  # where it is not needed, no log gets it
+        lines.append(f"From another account, sign in with {_link(application, listener, page)}")
     # Otherwise a full collection walks every loaded module, and stalls some request for 50 ms.
     gc.freeze()
     with listener, suppress(KeyboardInterrupt):
-        print(f"{greeting} (Ctrl+C stops it)", flush=True)
-        server_for(application).run([listener])
+        print(*lines, sep="\n", flush=True)
+        server_for(application, drain).run([listener])

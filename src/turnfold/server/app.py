@@ -1,19 +1,21 @@
 """The application: every route, behind the guard."""
 
-import os
 from typing import Any, cast
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.responses import Response
 
 import turnfold
 from turnfold.errors import InvalidInput, TurnfoldError
 from turnfold.server import prism, proxy
+from turnfold.server.access import Access
 from turnfold.server.api import add_api
-from turnfold.server.guard import Guard, is_loopback
+from turnfold.server.guard import Guard
+from turnfold.server.monitoring import Metrics, Monitor
 from turnfold.server.opened import Opened
-from turnfold.server.replies import refusal, status_of
+from turnfold.server.replies import refusal, refusal_for
 from turnfold.store.database import Location
 
 
@@ -32,7 +34,7 @@ def create_app(
 
     With `upstream` it is also a proxy for that provider, whose prompts keep to the other options.
     """
-    token = _checked_token(token, host)
+    access, metrics = Access(token, host), Metrics()
     if upstream is None and any(given is not None for given in (budget, window, reserve, timeout)):
         raise InvalidInput("--budget, --window, --reserve and --timeout need an --upstream.")
     app = FastAPI(
@@ -43,8 +45,8 @@ def create_app(
         redirect_slashes=False,
     )
     app.state.opened = Opened(store)
-    app.state.token = token
-    app.add_middleware(Guard, token=token, loopback=is_loopback(host))
+    app.state.access = access
+    app.add_middleware(Guard, access=access)
     app.add_exception_handler(TurnfoldError, _refused)
     app.add_exception_handler(404, _no_route)
     app.add_exception_handler(RequestValidationError, _malformed)
@@ -55,23 +57,17 @@ def create_app(
         )
     add_api(app)
     app.include_router(prism.router())
+
+    @app.get("/metrics", include_in_schema=False)
+    async def report_metrics() -> Response:
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    app.add_middleware(Monitor, metrics=metrics)
     return app
 
 
-def _checked_token(token: str | None, host: str) -> str | None:
-    token = (token or os.environ.get("TURNFOLD_TOKEN", "")).strip() or None
-    if token is None and not is_loopback(host):
-        raise InvalidInput(
-            f"Listening on {host!r} would open every conversation to the network. "
-            "Set TURNFOLD_TOKEN to a long secret first, or listen on 127.0.0.1."
-        )
-    if token and not (token.isascii() and token.isprintable()):
-        raise InvalidInput("TURNFOLD_TOKEN must be printable ASCII, since it is sent in a header.")
-    return token
-
-
 async def _refused(request: Request, error: Exception) -> Response:
-    return refusal(request, status_of(cast(TurnfoldError, error)), str(error))
+    return refusal_for(request, cast(TurnfoldError, error))
 
 
 async def _no_route(request: Request, error: Exception) -> Response:

@@ -1,6 +1,5 @@
 """Who is let in, and how much they may send. Every request passes here first."""
 
-import ipaddress
 import re
 from urllib.parse import quote
 
@@ -9,12 +8,13 @@ from starlette.requests import HTTPConnection
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from turnfold.server import cookie
+from turnfold.server.access import TOKEN_HEADER, Access, is_loopback
+from turnfold.server.monitoring import note_fault
 from turnfold.server.replies import is_proxied, refusal
 
 HEALTH = "/healthz"
 SIGN_IN = "/sign-in"
-TOKEN_HEADER = "X-Turnfold-Token"
+SIGN_OUT = "/sign-out"
 
 MIB = 1024 * 1024
 BODY_LIMITS = {"/api/conversations": 128 * MIB, "/v1/": 128 * MIB, "/api/": 16 * MIB, "": MIB}
@@ -23,20 +23,10 @@ BODY_LIMITS = {"/api/conversations": 128 * MIB, "/v1/": 128 * MIB, "/api/": 16 *
 _AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^\[\]:/@\s]+))(?::(\d{1,5}))?")
 
 
-def is_loopback(host: str) -> bool:
-    """Judged by how it is written: a name that merely resolves to loopback may be anyone's."""
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host.lower() == "localhost"
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
-
-
 class Guard:
-    def __init__(self, app: ASGIApp, *, token: str | None, loopback: bool) -> None:
+    def __init__(self, app: ASGIApp, *, access: Access) -> None:
         self._app = app
-        self._token = token
-        self._loopback = loopback
+        self._access = access
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -45,10 +35,23 @@ class Guard:
         request = HTTPConnection(scope)
         limit = next(size for start, size in BODY_LIMITS.items() if scope["path"].startswith(start))
         refused = self._foreign(request) or self._unknown(request) or _too_large(request, limit)
-        await (refused or self._app)(scope, _limited(receive, limit), send)
+        began = False
+
+        async def sending(message: Message) -> None:
+            nonlocal began
+            began = True
+            await send(message)
+
+        try:
+            await (refused or self._app)(scope, _limited(receive, limit), sending)
+        except Exception as error:
+            note_fault(error)
+            if not began:  # a reply that has begun is left unfinished, which closes the connection
+                detail = "The server met a fault of its own. Its log says where."
+                await refusal(request, 500, detail)(scope, receive, send)
 
     def _foreign(self, request: HTTPConnection) -> Response | None:
-        if not self._loopback:
+        if not self._access.loopback:
             return None
         if not _loopback_port(request.headers.get("host", "")):
             return refusal(request, 403, "The Host is foreign. Call this server as localhost.")
@@ -57,17 +60,20 @@ class Guard:
         return None
 
     def _unknown(self, request: HTTPConnection) -> Response | None:
-        token, headers = self._token, request.headers
+        access, headers = self._access, request.headers
         path, method = request.scope["path"], request.scope["method"]
-        if not token or path in (HEALTH, SIGN_IN):
+        # A tab may sign out after another has, when the cookie is already gone.
+        if path in (HEALTH, SIGN_IN) or (path == SIGN_OUT and _is_own_origin(request)):
             return None
         scheme, _, bearer = headers.get("authorization", "").partition(" ")
         proxied = is_proxied(request)  # where Authorization holds the provider's key
-        if cookie.is_token(headers.get(TOKEN_HEADER, ""), token) or (
-            not proxied and scheme.lower() == "bearer" and cookie.is_token(bearer.strip(), token)
+        if (
+            access.is_owner(request)
+            or access.is_token(headers.get(TOKEN_HEADER, ""))
+            or (not proxied and scheme.lower() == "bearer" and access.is_token(bearer))
         ):
             return None
-        if cookie.is_signed_in(request, token):
+        if access.is_signed_in(request):
             if method in ("GET", "HEAD") or _is_own_origin(request):
                 return None
             return refusal(request, 403, "With the cookie, a change needs this server's Origin.")
@@ -77,6 +83,11 @@ class Guard:
             return RedirectResponse(f"{SIGN_IN}?next={quote(target.rstrip(b'?'), safe='')}", 303)
         ways = TOKEN_HEADER if proxied else f"Authorization: Bearer, or as {TOKEN_HEADER}"
         detail = f"The token is missing or wrong. Send the server's TURNFOLD_TOKEN as {ways}."
+        if access.made_token:
+            detail = (
+                f"This needs the server's token, as {ways}. Use the one that it printed when it "
+                "started, or start it with TURNFOLD_TOKEN set to a secret of your own."
+            )
         return refusal(request, 401, detail)
 
 

@@ -1,11 +1,13 @@
 """Running the application on a socket."""
 
+import logging
 import socket
 
 import uvicorn
 from starlette.types import ASGIApp
 
 from turnfold.errors import InvalidInput
+from turnfold.server.monitoring import logger
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -35,15 +37,27 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def server_for(app: ASGIApp) -> uvicorn.Server:
-    """Start it with `run([listener])`. It logs faults, and no request: paths hold names."""
+def server_for(app: ASGIApp, drain: float = 5) -> uvicorn.Server:
+    """Start it with `run([listener])`. Told to stop, it gives open requests `drain` seconds."""
     config = uvicorn.Config(
         app,
+        log_config=None,
         log_level="warning",
         access_log=False,
         ws="none",
         server_header=False,
+        proxy_headers=False,  # or else a header could say whose socket is calling
         timeout_keep_alive=75,  # longer than clients keep theirs, so none is closed under them
-        timeout_graceful_shutdown=5,
+        timeout_graceful_shutdown=drain,  # type: ignore[arg-type]
     )
-    return uvicorn.Server(config)
+    return _Server(config)
+
+
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        if waiting := len(self.server_state.tasks):
+            limit = self.config.timeout_graceful_shutdown
+            logger.info("Stopping. Open requests (%d) have %g seconds to end.", waiting, limit)
+        await super().shutdown(sockets)
+        for handler in logging.getLogger().handlers:  # SIGTERM then ends the process at once
+            handler.flush()

@@ -24,10 +24,7 @@ class Opened:
 
     def existing(self, name: str) -> Conversation:
         """The conversation of that name, or `NotFound`."""
-        try:
-            return self._cached(name) or self._keep(library.existing(name, self.database))
-        except NotFound:  # whose own words say where the store is
-            raise NotFound(f"There is no conversation named '{name}'.") from None
+        return self._cached(name) or self._keep(library.existing(name, self.database))
 
     def open(self, name: str, **settings: Any) -> Conversation:
         """As `turnfold.open`, with the settings that can be stored."""

@@ -8,9 +8,12 @@ from starlette.requests import HTTPConnection
 from starlette.responses import Response
 
 from turnfold.errors import InvalidInput, NotFound, StoreError, TurnfoldError
+from turnfold.formats.plain import MAX_DEPTH
 from turnfold.messages import Json
 from turnfold.projects.items import DuplicateItemError, OutOfRange
+from turnfold.server.monitoring import note
 
+TOO_DEEP = f"The body is nested deeper than the limit of {MAX_DEPTH} levels."
 _STATUSES: dict[type[TurnfoldError], int] = {
     NotFound: 404,
     DuplicateItemError: 409,
@@ -19,6 +22,8 @@ _STATUSES: dict[type[TurnfoldError], int] = {
     StoreError: 503,
 }
 """Any other, such as a budget that is exceeded or too small, is 400."""
+HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+"""What goes with a refusal of that status."""
 _ANTHROPIC_KINDS = {
     401: "authentication_error",
     403: "permission_error",
@@ -40,7 +45,19 @@ class JsonReply(Response):
 def refusal(request: HTTPConnection, status: int, detail: str) -> Response:
     """An error in the shape that the request's client can read."""
     body = provider_error(request, status, detail) if is_proxied(request) else {"detail": detail}
-    return JsonReply(body, status, {"WWW-Authenticate": "Bearer"} if status == 401 else None)
+    return JsonReply(body, status, HEADERS.get(status))
+
+
+def refusal_for(request: HTTPConnection, error: TurnfoldError) -> Response:
+    return refusal(request, status_of(error), detail_of(request, error))
+
+
+def detail_of(request: HTTPConnection, error: TurnfoldError) -> str:
+    """What a caller is told. Where the store is, and why it failed, go to the log alone."""
+    if isinstance(error, StoreError):
+        note(error=str(error))
+        return "The store failed. Try again; the server's log has the cause."
+    return str(error).replace(f" in {request.app.state.opened.database.place}", "")
 
 
 def provider_error(request: HTTPConnection, status: int, detail: str) -> Json:

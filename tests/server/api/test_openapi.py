@@ -114,3 +114,17 @@ def test_no_two_types_share_a_name_in_the_document():
 
     names = [kind.__name__ for kind in descendants(Body) + descendants(Reply)]
     assert len(set(names)) == len(names) > 50
+
+
+def test_a_generated_client_can_fill_free_objects_and_leave_out_what_has_a_default(http):
+    def schemas(node):
+        yield node
+        inner = [*node.get("properties", {}).values(), *node.get("anyOf", [])]
+        inner += [node[key] for key in ("items", "additionalProperties") if key in node]
+        for each in inner:
+            yield from schemas(each) if isinstance(each, dict) else ()
+
+    named = http.get("/openapi.json").json()["components"]["schemas"]
+    for schema in (each for top in named.values() for each in schemas(top)):
+        assert "default" not in schema
+        assert schema.get("type") != "object" or {"properties", "additionalProperties"} & {*schema}

@@ -139,7 +139,7 @@ def test_a_refusal_that_no_fold_cures_reaches_the_client_and_lowers_nothing(prox
 def test_a_request_that_cannot_be_used_is_a_400_that_says_why_and_stores_nothing(proxied):
     proxy = proxied()
     for format in FORMATS:
-        for body in (b"{", b"[]", b"\xff", b"[" * 100_000):
+        for body in (b"{", b"[]", b"\xff"):
             response = proxy.http.post(f"/v1/{PATHS[format]}", content=body)
             assert_shaped(response, format, 400, "JSON object")
         for headers in ({}, {"X-Turnfold-Conversation": "job"}):

@@ -4,6 +4,7 @@ from typing import Any
 
 from fastapi import FastAPI
 
+from turnfold.server.access import TOKEN_HEADER
 from turnfold.server.api import (
     conversations,
     health,
@@ -16,7 +17,7 @@ from turnfold.server.api import (
     workspace,
 )
 from turnfold.server.api.routing import WholeSegments
-from turnfold.server.guard import HEALTH, TOKEN_HEADER
+from turnfold.server.guard import HEALTH
 
 _SUBJECTS = (projects, conversations, messages, prompts, values, plan, loops, workspace, health)
 
@@ -37,7 +38,7 @@ def add_api(app: FastAPI) -> None:
             "bearer": {"type": "http", "scheme": "bearer"},
             "header": {"type": "apiKey", "in": "header", "name": TOKEN_HEADER},
         }
-        optional: list[dict[str, Any]] = [] if app.state.token else [{}]
+        optional: list[dict[str, Any]] = [{}] if app.state.access.knows_owner else []
         found["security"] = [*optional, {"bearer": []}, {"header": []}]
         found["paths"][HEALTH]["get"]["security"] = []
         return found

@@ -20,7 +20,7 @@ from turnfold.server.api.routing import (
     Segment,
     page,
 )
-from turnfold.server.api.scope import ContextName, Name, context_of
+from turnfold.server.api.scope import ContextName, Name, context_of, creating
 from turnfold.server.api.shapes import Call
 from turnfold.server.opened import Opened
 from turnfold.store import catalog
@@ -91,6 +91,7 @@ def list_conversations(
 
 
 @route("PUT", "/{name}")
+@creating
 def open_conversation(opened: Opened, name: Name, body: Settings) -> Standing:
     """Create a conversation, or change its settings"""
     opened.open(name, **asdict(body))

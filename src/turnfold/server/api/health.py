@@ -7,6 +7,7 @@ from starlette.exceptions import HTTPException
 from turnfold.errors import StoreError
 from turnfold.server.api.routing import Reply, Routes
 from turnfold.server.guard import HEALTH
+from turnfold.server.monitoring import note
 from turnfold.server.opened import Opened
 from turnfold.store.projects import ProjectRows
 
@@ -24,6 +25,6 @@ def check_health(opened: Opened) -> Health:
         with opened.database.session():
             ProjectRows(opened.database, "").head()
     except StoreError as error:
-        # Anyone may ask, so this does not say where the store is.
+        note(error=str(error))
         raise HTTPException(503, "The store does not answer.") from error
     return Health("ok")

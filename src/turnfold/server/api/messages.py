@@ -27,7 +27,7 @@ from turnfold.server.api.routing import (
     Segment,
     page,
 )
-from turnfold.server.api.scope import CONVERSATION, ContextName, Name, context_of
+from turnfold.server.api.scope import CONVERSATION, ContextName, Name, context_of, creating
 from turnfold.server.api.shapes import Call, Message
 from turnfold.server.opened import Opened
 from turnfold.state.history import message_of, recorded
@@ -105,6 +105,7 @@ def list_messages(
 
 
 @route("POST", "/messages", 409)
+@creating
 def append_messages(
     opened: Opened,
     name: Name,
@@ -134,6 +135,7 @@ def append_messages(
 
 
 @route("PUT", "/messages")
+@creating
 def sync_messages(
     opened: Opened, name: Name, body: NewMessages, context: ContextName = "main"
 ) -> Recorded:

@@ -26,6 +26,7 @@ from turnfold.server.api.routing import (
 )
 from turnfold.server.api.scope import CONVERSATION, ContextName, Name, context_of
 from turnfold.server.api.shapes import Message
+from turnfold.server.monitoring import note
 from turnfold.server.opened import Opened
 
 route = Routes(CONVERSATION, "prompts")
@@ -144,6 +145,7 @@ def build_prompt(
     With nothing new, the same prompt comes back, so this is safe to retry.
     """
     prompt = context_of(opened, name, context).prompt(body.tools, focus=body.focus)
+    note(tokens=prompt.tokens, folded=bool(prompt.fold_reason))
     return _written(prompt, body.format, body.cache)
 
 

@@ -23,7 +23,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from turnfold.errors import InvalidInput
-from turnfold.server.replies import JsonReply
+from turnfold.server.replies import TOO_DEEP, JsonReply
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -42,7 +42,7 @@ MEANINGS = {
     409: "The id or the idempotency key is already taken.",
     413: "The body is over the limit.",
     422: "The request is malformed.",
-    503: "The store failed.",
+    503: "The store failed or is busy. `Retry-After` says when to try again.",
 }
 _KEPT_ESCAPES = re.compile("(%2F|%25)", re.IGNORECASE)
 
@@ -89,7 +89,7 @@ class WholeSegments:
         if scope.get("path", "").startswith("/api/") and b"%" in scope["raw_path"]:
             pieces = _KEPT_ESCAPES.split(scope["raw_path"].decode("latin-1"))
             pieces[::2] = (unquote(piece).replace("%", "%25") for piece in pieces[::2])
-            scope = {**scope, "path": "".join(pieces)}
+            scope["path"] = "".join(pieces)
         await self._app(scope, receive, send)
 
 
@@ -117,8 +117,8 @@ class Routes:
             (schema,), found = msgspec.json.schema_components(
                 [kind], ref_template="#/components/schemas/{name}"
             )
-            schemas.update(found)
-            return {"application/json": {"schema": schema}}
+            schemas.update({name: _for_generators(each) for name, each in found.items()})
+            return {"application/json": {"schema": _for_generators(schema)}}
 
         error = content(Error)
         for method, path, handler, also in self._handlers:
@@ -143,6 +143,28 @@ class Routes:
                 },
                 openapi_extra=body and {"requestBody": _request_body(body, content(body))},
             )
+
+
+def _for_generators(schema: dict[str, Any]) -> dict[str, Any]:
+    """The same schema, put so that generators of clients such as openapi-typescript read it right.
+
+    They take an object with no stated fields for an empty one, and a field with a default for one
+    that must be sent.
+    """
+    schema = dict(schema)
+    if schema.get("type") == "object" and "properties" not in schema:
+        schema.setdefault("additionalProperties", True)
+    if (default := schema.pop("default", None)) is not None:
+        said = f"{schema.get('description', '')} Default: {json.dumps(default)}."
+        schema["description"] = said.strip()
+    for key in ("items", "additionalProperties"):
+        if isinstance(schema.get(key), dict):
+            schema[key] = _for_generators(schema[key])
+    if "anyOf" in schema:
+        schema["anyOf"] = list(map(_for_generators, schema["anyOf"]))
+    if "properties" in schema:
+        schema["properties"] = {k: _for_generators(v) for k, v in schema["properties"].items()}
+    return schema
 
 
 def _request_body(kind: Any, content: dict[str, Any]) -> dict[str, Any]:
@@ -181,7 +203,7 @@ def _decoded(data: bytes, kind: Any) -> Any:
     except msgspec.ValidationError as error:
         raise InvalidInput(f"The body is malformed: {error}") from error
     except RecursionError as error:
-        raise InvalidInput("The body is nested too deeply.") from error
+        raise InvalidInput(TOO_DEEP) from error
     except ValueError as error:
         raise InvalidInput(f"The body is not valid JSON: {error}") from error
 

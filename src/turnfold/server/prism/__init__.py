@@ -8,7 +8,7 @@ from fastapi import APIRouter
 from starlette.responses import Response
 
 from turnfold.errors import NotFound
-from turnfold.server.prism import conversation, listing, projects, signing_in
+from turnfold.server.prism import conversation, listing, projects, sign_in
 from turnfold.server.prism.rendering import ASSETS
 
 # Not left to `mimetypes`, which on Windows takes whatever the registry says.
@@ -16,9 +16,9 @@ _TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 
 def router() -> APIRouter:
-    """The pages. They find the store and the token in the application's `state`."""
+    """The pages. They find the store and the access in the application's `state`."""
     pages = APIRouter(include_in_schema=False)
-    for room in (listing, conversation, projects, signing_in):
+    for room in (listing, conversation, projects, sign_in):
         pages.include_router(room.routes)
     assets = {path.name: path for path in ASSETS.iterdir() if path.suffix in _TYPES}
 

@@ -18,7 +18,7 @@ from turnfold.errors import TurnfoldError
 from turnfold.server.prism.addresses import address, conversation_url, project_url
 from turnfold.server.prism.calls import PARTS
 from turnfold.server.prism.filters import FILTERS
-from turnfold.server.replies import status_of
+from turnfold.server.replies import HEADERS, detail_of, status_of
 from turnfold.text import safe_text
 
 ASSETS = Path(__file__).with_name("assets")
@@ -48,11 +48,12 @@ def render(
     query = dict(request.query_params)
     path = request.scope["raw_path"].decode("latin-1")
     text = _templates.get_template(f"{template}.html").render(
+        request=request,
         version=version,
         query=query,
         path=path,
         here=lambda **changes: address("", **(query | changes)) or path,
-        guarded=bool(request.app.state.token),
+        signed_in=request.app.state.access.is_signed_in(request),
         style=_stylesheet() if inline_style else None,
         **values,
     )
@@ -65,6 +66,7 @@ def render(
         "Cache-Control": "no-store",
         "Referrer-Policy": "same-origin",
         "X-Content-Type-Options": "nosniff",
+        **HEADERS.get(status, {}),
     }
     return HTMLResponse(safe_text(text), status, headers | ({"ETag": version} if version else {}))
 
@@ -87,7 +89,7 @@ class PageRoute(APIRoute):
             try:
                 return await handle(request)
             except TurnfoldError as error:
-                status, detail = status_of(error), str(error)
+                status, detail = status_of(error), detail_of(request, error)
             except RequestValidationError as error:
                 fault = error.errors()[0]
                 status, detail = 422, f"The address has a bad '{fault['loc'][-1]}'. {fault['msg']}."

@@ -15,6 +15,7 @@ from starlette.types import Receive, Scope, Send
 from turnfold.errors import InvalidInput, InvalidMessage, TurnfoldError
 from turnfold.formats.streams import Assembler
 from turnfold.messages import Json
+from turnfold.server.monitoring import note
 from turnfold.server.proxy import wire
 from turnfold.server.proxy.chat import Chat
 from turnfold.server.proxy.messages import Messages
@@ -30,7 +31,7 @@ from turnfold.server.proxy.upstream import (
 )
 from turnfold.server.proxy.wire import Event, events_in
 from turnfold.server.proxy.work import Lessons, Work
-from turnfold.server.replies import provider_error, status_of
+from turnfold.server.replies import HEADERS, detail_of, provider_error, status_of
 
 _ROUTES: dict[str, type[Route]] = {
     "/v1/chat/completions": Chat,
@@ -76,10 +77,11 @@ class Exchange(Response):
             try:
                 await self._serve(body)
             except UpstreamFailed as error:
+                note(error=str(error))
                 await self._fail(error.status, str(error))
             except TurnfoldError as error:
                 status = 400 if isinstance(error, InvalidInput) else status_of(error)
-                await self._fail(status, str(error))
+                await self._fail(status, detail_of(self._request, error))
             finally:
                 self._turn.end()
             tasks.cancel_scope.cancel()
@@ -87,11 +89,11 @@ class Exchange(Response):
     async def _serve(self, raw: bytes) -> None:
         request = self._request
         kind = _ROUTES.get(request.scope["path"].rstrip("/")) if request.method == "POST" else None
+        if kind:
+            note(route=request.scope["path"].rstrip("/"))
         if kind is None or request.headers.get("content-encoding", "identity") != "identity":
             return await self._pass_through(raw)
-        if (body := wire.decode(raw)) is None:
-            raise InvalidInput("The request's body must be a JSON object.")
-        route = self._route = kind(body, raw)
+        route = self._route = kind(wire.request_in(raw), raw)
         caller = caller_of(request)
         if route.passes_through:
             sequel_of = functools.partial(self._lessons.get, "sequel", caller)
@@ -191,7 +193,8 @@ class Exchange(Response):
     async def _fail(self, status: int, message: str) -> None:
         body = provider_error(self._request, status, message)
         if not self._began:
-            await self._answer(status, _JSON, wire.encode(body))
+            more = [(k.encode(), v.encode()) for k, v in HEADERS.get(status, {}).items()]
+            await self._answer(status, _JSON + more, wire.encode(body))
         elif self._is_stream:
             await self._end([self._route.error_event(body)])
         # Any other body is left unfinished, which the server tells the client by closing.

@@ -8,7 +8,9 @@ from typing import Any
 
 import msgspec
 
+from turnfold.errors import InvalidInput
 from turnfold.messages import Json
+from turnfold.server.replies import TOO_DEEP
 
 _BLANK_LINE = re.compile(rb"\n\r?\n|\r\r")
 
@@ -16,13 +18,25 @@ _BLANK_LINE = re.compile(rb"\n\r?\n|\r\r")
 def decode(data: bytes) -> Json | None:
     """The JSON object in `data`, or None if that is not what it holds."""
     try:
+        return request_in(data)
+    except InvalidInput:
+        return None
+
+
+def request_in(data: bytes) -> Json:
+    """The JSON object in a request's body, or an error that says why there is none."""
+    try:
         try:
             value = msgspec.json.decode(data)
         except ValueError:  # perhaps a lone surrogate, which JavaScript clients do send
             value = json.loads(data)
-    except (ValueError, RecursionError):
-        return None
-    return value if isinstance(value, dict) else None
+    except RecursionError:
+        raise InvalidInput(TOO_DEEP) from None
+    except ValueError as error:
+        raise InvalidInput(f"The request's body must be a JSON object: {error}.") from None
+    if not isinstance(value, dict):
+        raise InvalidInput("The request's body must be a JSON object.")
+    return value
 
 
 def encode(value: Any) -> bytes:

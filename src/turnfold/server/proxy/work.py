@@ -12,6 +12,7 @@ from turnfold.conversation.syncing import Difference
 from turnfold.errors import BudgetTooSmall
 from turnfold.formats.reading import read_all
 from turnfold.messages import Json
+from turnfold.server.monitoring import note
 from turnfold.server.proxy import wire
 from turnfold.server.proxy.recognising import NAME_HEADER, Recogniser, Turn
 from turnfold.server.proxy.route import Route, fields
@@ -157,6 +158,7 @@ class Work:
             told["X-Turnfold-Loop"] = f"{verdict.level}; kind={verdict.kind}"
         self.headers = [(key.lower().encode(), str(value).encode()) for key, value in told.items()]
         self.body = wire.encode(self._route.request(prompt))
+        note(tokens=prompt.tokens, folded=bool(prompt.fold_reason))
 
 
 def _name_of(tool: Json) -> str:

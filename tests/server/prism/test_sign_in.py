@@ -43,3 +43,36 @@ def test_signing_in_never_leads_to_another_site(serve, tmp_path, target):
     with client_for(serve(tmp_path / "store.db", token="secret")) as client:
         reply = client.post("/sign-in", params={"next": target}, data={"token": "secret"})
     assert reply.headers["location"] == "/"
+
+
+def sign_in(page, url, token="secret"):
+    page.goto(f"{url}/sign-in?token={token}")
+    expect(page.locator("h1")).to_contain_text("Conversations")
+
+
+def test_signing_out_in_a_second_tab_ends_on_the_sign_in_page(page, serve, site):
+    url = serve(site.store, token="secret")
+    sign_in(page, url)
+    with page.context.new_page() as other:
+        other.goto(url)
+        for tab in (page, other):
+            tab.get_by_role("button", name="Sign out").click()
+            expect(tab.locator("h1")).to_have_text("Sign in")
+
+
+def test_a_link_from_another_site_works_when_signed_in(page, serve, site):
+    url = serve(site.store, token="secret")
+    sign_in(page, url)
+    page.goto("data:text/html," + f'<a href="{url}/projects">The projects</a>')
+    page.get_by_role("link").click()
+    expect(page.locator("h1")).to_contain_text("Projects")
+
+
+def test_two_servers_on_one_host_do_not_sign_each_other_out(page, serve, site):
+    one, other = serve(site.store, token="one"), serve(site.store, token="other")
+    sign_in(page, one, "one")
+    sign_in(page, other, "other")
+    page.get_by_role("button", name="Sign out").click()
+    expect(page.locator("h1")).to_have_text("Sign in")
+    page.goto(one)
+    expect(page.locator("h1")).to_contain_text("Conversations")

@@ -12,8 +12,8 @@ from turnfold.messages import Json
 from turnfold.state.converting import fingerprint
 from turnfold.state.loops import Loops, Verdict
 from turnfold.state.plan import Goal, Plan, Subtask
-from turnfold.state.plan.building import goal_text
 from turnfold.state.plan.guarded import GuardedDict, GuardedList, refuse
+from turnfold.state.plan.plan import goal_text
 from turnfold.state.values import Values
 from turnfold.state.workspace import Workspace
 from turnfold.store.database import MEMORY, Location, connect
@@ -89,6 +89,9 @@ class ContextManager:
         return resumed
 
     add_task = _flat("plan", Plan.add_task)
+    move_task = _flat("plan", Plan.move_task)
+    cancel_task = _flat("plan", Plan.cancel_task)
+    drop_goal = _flat("plan", Plan.drop_goal)
     replan = _flat("plan", Plan.replan)
     mark_subtask_complete = _flat("plan", Plan.mark_subtask_complete)
     advance_to_next_subtask = _flat("plan", Plan.advance_to_next_subtask)

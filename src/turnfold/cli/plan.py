@@ -14,7 +14,14 @@ if TYPE_CHECKING:
     from turnfold import Conversation
     from turnfold.messages import Json
 
-MARKS = {"pending": "·", "in_progress": "→", "completed": "✓", "failed": "✗", "blocked": "✗"}
+MARKS = {
+    "pending": "·",
+    "in_progress": "→",
+    "completed": "✓",
+    "failed": "✗",
+    "blocked": "✗",
+    "cancelled": "-",
+}
 _WIDTH = 200
 
 
@@ -36,8 +43,7 @@ def plan(name: Name, store: Store = None, as_json: AsJson = False) -> None:
 def write_state(conversation: "Conversation", directory: Path | str) -> None:
     """Write state.json, history.jsonl and loops.json."""
     from turnfold.conversation.context import log_of
-    from turnfold.state.plan.describing import action_history
-    from turnfold.state.plan.standing import Standing
+    from turnfold.state.plan.actions import action_history
 
     directory, contexts = Path(directory), conversation.contexts
     try:
@@ -48,9 +54,7 @@ def write_state(conversation: "Conversation", directory: Path | str) -> None:
             loops = others.pop("main")
             loops["contexts"] = {name: seen for name, seen in others.items() if seen["loops"]}
             _write(directory / "state.json", [_state(conversation)], indent=2)
-            _write(
-                directory / "history.jsonl", action_history(Standing(log_of(conversation)), names)
-            )
+            _write(directory / "history.jsonl", action_history(log_of(conversation), names))
             _write(directory / "loops.json", [loops], indent=2)
     except OSError as error:
         raise InvalidInput(

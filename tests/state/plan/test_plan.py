@@ -109,7 +109,7 @@ def test_replan_replaces_what_is_left_of_the_task(conversation, plan):
 
 def test_replan_can_name_its_task(plan):
     plan.replan(["Upload"], task="Release it")
-    plan.replan(plan.goal.tasks[1], ["Sign", "Upload"])
+    plan.replan(["Sign", "Upload"], plan.goal.tasks[1])
     assert [s.description for s in plan.goal.tasks[1].subtasks] == ["Sign", "Upload"]
     assert plan.active.description == "Lexer"
     with pytest.raises(NotFound):

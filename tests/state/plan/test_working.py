@@ -75,8 +75,8 @@ def test_each_context_has_its_own_subtask_and_actions():
     one, two = worker(conversation, "one"), worker(conversation, "two")
     a, b = one.claim(), two.claim()
     assert (one.active, two.active, conversation.plan.active) == (a, b, None)
-    assert (one.claim(b), conversation.plan.claim(), a.worker) == (None, None, "one")
-    assert one.claim(a) == a
+    assert (one.claim(subtask=b), conversation.plan.claim(), a.worker) == (None, None, "one")
+    assert one.claim(subtask=a) == a
     conversation.contexts.get_context("two").loops.record_action("ls")
     assert (len(a.actions), len(b.actions)) == (0, 1)
     one.replan(["c"])

@@ -13,8 +13,8 @@ from turnfold.server.api.routing import Body, Reply, Routes
 from turnfold.server.api.scope import CONVERSATION, ContextName, Name, context_of
 from turnfold.server.opened import Opened
 from turnfold.state import plan as library
-from turnfold.state.plan.events import Status
-from turnfold.state.plan.standing import DEFAULT_LEASE
+from turnfold.state.plan.progress import DEFAULT_LEASE
+from turnfold.state.plan.tree import Status
 
 route = Routes(CONVERSATION + "/plan", "plan")
 
@@ -85,8 +85,26 @@ class NewSubtask(Body):
 
 
 class NewTask(Body):
+    """`before` is a task's description or its place from 0. `again` adds it even if it is there."""
+
     description: str
     subtasks: tuple[str | NewSubtask, ...] = ()
+    before: str | int | None = None
+    again: bool = False
+
+
+class Move(Body):
+    """Each is a description or a place from 0. Without `before`, the task goes to the end."""
+
+    task: str | int
+    before: str | int | None = None
+
+
+class Cancellation(Body):
+    """`task` is a description or a place from 0. By default it is the one at hand."""
+
+    task: str | int | None = None
+    reason: str = ""
 
 
 class Replanning(Body):
@@ -150,6 +168,14 @@ def set_goal(opened: Opened, name: Name, body: NewGoal, context: ContextName = "
         return Resumed.picked(_standing(plan), resumed=resumed)
 
 
+@route("DELETE")
+def drop_goal(opened: Opened, name: Name, reason: str = "", context: ContextName = "main") -> Plan:
+    """Drop the goal"""
+    with _changing(opened, name, context) as plan:
+        plan.drop_goal(reason)
+        return Plan.picked(_standing(plan))
+
+
 @route("POST", "/tasks")
 def add_task(opened: Opened, name: Name, body: NewTask, context: ContextName = "main") -> Plan:
     """Add a task
@@ -157,7 +183,27 @@ def add_task(opened: Opened, name: Name, body: NewTask, context: ContextName = "
     One that the goal already has gains only the subtasks that it lacks.
     """
     with _changing(opened, name, context) as plan:
-        plan.add_task(body.description, _subtasks(body.subtasks))
+        plan.add_task(
+            body.description, _subtasks(body.subtasks), before=body.before, again=body.again
+        )
+        return Plan.picked(_standing(plan))
+
+
+@route("POST", "/move")
+def move_task(opened: Opened, name: Name, body: Move, context: ContextName = "main") -> Plan:
+    """Put a task before another"""
+    with _changing(opened, name, context) as plan:
+        plan.move_task(body.task, body.before)
+        return Plan.picked(_standing(plan))
+
+
+@route("POST", "/cancel")
+def cancel_task(
+    opened: Opened, name: Name, body: Cancellation, context: ContextName = "main"
+) -> Plan:
+    """Call off what is left of a task"""
+    with _changing(opened, name, context) as plan:
+        plan.cancel_task(body.task, reason=body.reason)
         return Plan.picked(_standing(plan))
 
 
@@ -228,4 +274,4 @@ def _standing(plan: library.Plan) -> Json:
     fields = plan.to_dict()
     if goal := fields["goal"]:
         fields["goal"] = Goal.picked(goal, tasks=list(map(task, goal["tasks"])))
-    return fields | {"ready": [subtask.id for subtask in plan.ready()]}
+    return fields

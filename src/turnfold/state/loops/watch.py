@@ -46,7 +46,7 @@ class Watch(Struct):
         if not trail.blocks:  # a later result of this message may have lifted them
             verdicts = [verdict for verdict in verdicts if verdict.level != "block"]
         trail.verdict = max(verdicts, key=lambda verdict: _GRAVITY[verdict.level], default=OK)
-        if _user_speaks(message):
+        if user_speaks(message):
             trail.blocks = {}
             trail.start_over()
 
@@ -189,7 +189,7 @@ class Watch(Struct):
         return loop.verdict
 
 
-def _user_speaks(message: Message) -> bool:
+def user_speaks(message: Message) -> bool:
     """Whether a person said something. Harnesses send tagged reminders along with results."""
     if message.role not in ("user", "tool"):
         return False

@@ -18,14 +18,14 @@ from turnfold.state.loops import wording
 from turnfold.state.loops.detector import Detector
 from turnfold.state.loops.events import Acted, LimitsSet
 from turnfold.state.loops.trail import Place
-from turnfold.state.loops.watch import Watch
+from turnfold.state.loops.watch import Watch, user_speaks
 
 REPLAYED = 120
 """How far back a rewind or a branch looks for patterns, in messages."""
 
 
 class Watched(View):
-    version: ClassVar[int] = 2
+    version: ClassVar[int] = 3
 
     watch: Watch = field(default_factory=Watch)
     earlier: list[Span] = []
@@ -33,6 +33,8 @@ class Watched(View):
     """The visible history is `earlier`, then this context's messages after `since`."""
     called: int = 0
     """The `seq` of the newest call to a tool that is not turnfold's."""
+    spoke: int = 0
+    """The `seq` of the newest message in which the user spoke."""
     active: int = 0
     """The time of the newest message or action."""
 
@@ -55,6 +57,8 @@ class Watched(View):
             calls = record.message.tool_calls if record.message else []
             if isinstance(event, Acted) or any(call.name not in OWN_TOOLS for call in calls):
                 self.called = record.seq
+            if record.message and user_speaks(record.message):
+                self.spoke = record.seq
             self.active = record.time
 
     def _replay(self, spans: Sequence[Span], record: Record, log: Log) -> None:

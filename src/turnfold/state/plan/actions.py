@@ -1,7 +1,8 @@
 """The tool calls made for a subtask. They are read from the log when asked for, never kept."""
 
+import bisect
 import heapq
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from itertools import islice
 from typing import Any, cast
@@ -14,7 +15,7 @@ from turnfold.messages import Json, ToolCall, arguments_of, text_of
 from turnfold.state.failing import error_of
 from turnfold.state.history import History, message_of
 from turnfold.state.loops.events import Acted
-from turnfold.state.plan.tree import Stint
+from turnfold.state.plan.tree import Stint, Tree
 from turnfold.text import shorten
 
 TOOL = "turnfold_plan"
@@ -32,7 +33,7 @@ class Action(Struct, frozen=True):
     time: datetime | None = None
 
 
-def action_data(action: Action) -> Json:
+def _as_data(action: Action) -> Json:
     time = action.time.isoformat() if action.time else None
     fields = {"name": action.name, "args": action.args, "result": action.result}
     return fields | {"error": action.error, "time": time}
@@ -79,6 +80,27 @@ def latest_actions(log: Log, stints: Sequence[Stint], count: int) -> list[Action
             tail = actions_in(log, Stint(stint.context, seqs[-1] - 1, upto))
             found = [*(action for _, action in tail), *found][-count:]
     return found
+
+
+def action_history(log: Log, contexts: Iterable[str]) -> Iterator[Json]:
+    """Every action in order. Those made for the current goal name their task and subtask."""
+    tree = log.view(Tree)
+    stints = [(stint, node) for node in tree.subtasks for stint in node.stints]
+
+    def made_in(context: str) -> Iterator[tuple[int, Json]]:
+        own = [(stint, node) for stint, node in stints if stint.context == context]
+        own.sort(key=lambda pair: pair[0].after)
+        for seq, action in actions_in(log, Stint(context, 0)):
+            where = {"context": context, "task": None, "subtask": None}
+            if begun := bisect.bisect_left(own, seq, key=lambda pair: pair[0].after):
+                stint, node = own[begun - 1]
+                if not stint.upto or seq <= stint.upto:
+                    where["task"] = tree.tasks[node.task].description
+                    where["subtask"] = node.description
+            yield seq, _as_data(action) | where
+
+    merged = heapq.merge(*map(made_in, contexts), key=lambda pair: pair[0])
+    return (data for _, data in merged)
 
 
 def _visible(

@@ -1,4 +1,4 @@
-"""The need-to-know view: gathering its facts, wording them, and giving them up to fit."""
+"""The compact context: gathering its facts, wording them, and giving them up to fit."""
 
 import copy
 import json
@@ -9,35 +9,39 @@ from turnfold.errors import InvalidInput
 from turnfold.messages import Json
 from turnfold.state.loops import Watched
 from turnfold.state.plan.actions import Action, latest_actions
-from turnfold.state.plan.standing import Standing
-from turnfold.state.plan.tree import SubtaskNode, TaskNode
+from turnfold.state.plan.progress import Progress
+from turnfold.state.plan.tree import FINISHED, SubtaskNode, TaskNode
 from turnfold.text import safe_text, shorten
 
 ACTIONS = 3
 MOST_LISTED = 5
 SHOWN_PROBES = 20
 WIDE, MEDIUM, NARROW = 4_000, 240, 100
-_ENDINGS = {"completed": "Done", "failed": "Failed", "blocked": "Blocked"}
+_ENDINGS = {"completed": "Done", "failed": "Failed", "blocked": "Blocked", "cancelled": "Cancelled"}
 
 
-def gather(standing: Standing, context: str, node: SubtaskNode | None) -> Json:
+def gather(progress: Progress, context: str, node: SubtaskNode | None) -> Json:
     """The facts that `render` is given. Every text is one line, of bounded length."""
-    tree = standing.tree
-    task = tree.tasks[node.task] if node else standing.task_at_hand(context)
-    done = [t for t in tree.tasks if t is not task and standing.task_status(t) in _ENDINGS]
+    tree = progress.tree
+    task = tree.tasks[node.task] if node else progress.task_at_hand(context)
+    done = [
+        t for t in tree.tasks_in_order() if t is not task and progress.task_status(t) in _ENDINGS
+    ]
     siblings = tree.of(task) if task else []
-    finished = [s for s in siblings if s is not node and standing.status(s) in _ENDINGS]
-    probes = sorted(standing.probes.items(), key=lambda probe: probe[1] is not False)
-    actions = latest_actions(standing.log, node.stints, ACTIONS) if node else []
+    finished = [s for s in siblings if s is not node and progress.status(s) in _ENDINGS]
+    probes = sorted(progress.probes.items(), key=lambda probe: probe[1] is not False)
+    actions = latest_actions(progress.log, node.stints, ACTIONS) if node else []
     return {
-        "goal": _line(standing.goal, WIDE),
-        "status": standing.goal_status(),
-        "finished_tasks": [_finished_task(standing, t) for t in done[-MOST_LISTED:]],
-        "task": _task(standing, task) if task else None,
-        "finished_subtasks": [_finished_subtask(standing, s) for s in finished[-MOST_LISTED:]],
-        "subtask": _subtask(standing, node, siblings) if node else None,
+        "goal": _line(progress.goal, WIDE),
+        "status": progress.goal_status(),
+        "dropped_goal": _dropped_goal(progress, *tree.given_up) if tree.given_up else None,
+        "cancelled": sum(progress.task_status(t) == "cancelled" for t in done),
+        "finished_tasks": [_finished_task(progress, t) for t in done[-MOST_LISTED:]],
+        "task": _task(progress, task) if task else None,
+        "finished_subtasks": [_finished_subtask(progress, s) for s in finished[-MOST_LISTED:]],
+        "subtask": _subtask(progress, node, siblings) if node else None,
         "actions": [_action(action) for action in actions],
-        "next": _next(standing, node, siblings),
+        "next": _next(progress, node, siblings),
         "probes": {_line(name, NARROW): _probe(value) for name, value in probes[:SHOWN_PROBES]},
         "loops": [],
     }
@@ -58,37 +62,43 @@ def _finished(description: str, status: str, outcome: str) -> Json:
     return {"description": _line(description, NARROW), "status": status, "outcome": _line(outcome)}
 
 
-def _finished_task(standing: Standing, task: TaskNode) -> Json:
-    status = standing.task_status(task)
+def _dropped_goal(progress: Progress, set_at: int, dropped_at: int) -> Json:
+    return _finished(progress.goal_at(set_at), "cancelled", progress.reason(dropped_at))
+
+
+def _finished_task(progress: Progress, task: TaskNode) -> Json:
+    status = progress.task_status(task)
     if status == "completed":
-        return _finished(task.description, status, standing.task_outcome(task))
-    failures = (s.failure for s in standing.tree.of(task) if s.status != "completed")
-    return _finished(task.description, status, standing.reason(max(failures)))
+        return _finished(task.description, status, progress.task_outcome(task))
+    if status == "cancelled":
+        return _finished(task.description, status, progress.reason(task.failure))
+    failures = (s.failure for s in progress.tree.of(task) if s.status != "completed")
+    return _finished(task.description, status, progress.reason(max(failures)))
 
 
-def _finished_subtask(standing: Standing, node: SubtaskNode) -> Json:
+def _finished_subtask(progress: Progress, node: SubtaskNode) -> Json:
     said = node.outcome if node.status == "completed" else node.failure
-    return _finished(node.description, node.status, standing.reason(said))
+    return _finished(node.description, node.status, progress.reason(said))
 
 
-def _task(standing: Standing, task: TaskNode) -> Json:
+def _task(progress: Progress, task: TaskNode) -> Json:
     return {
         "description": _line(task.description, WIDE),
-        "status": standing.task_status(task),
-        "number": task.number + 1,
-        "of": len(standing.tree.tasks),
-        "failure_reason": _line(standing.reason(task.failure)),
+        "status": progress.task_status(task),
+        "number": progress.tree.order.index(task.number) + 1,
+        "of": len(progress.tree.tasks),
+        "failure_reason": _line(progress.reason(task.failure)),
     }
 
 
-def _subtask(standing: Standing, node: SubtaskNode, siblings: list[SubtaskNode]) -> Json:
+def _subtask(progress: Progress, node: SubtaskNode, siblings: list[SubtaskNode]) -> Json:
     return {
         "description": _line(node.description, WIDE),
-        "status": standing.status(node),
+        "status": progress.status(node),
         "number": sum(other.number <= node.number for other in siblings),
         "of": len(siblings),
         "attempts": node.attempts,
-        "failure_reason": _line(standing.reason(node.failure)),
+        "failure_reason": _line(progress.reason(node.failure)),
     }
 
 
@@ -116,11 +126,11 @@ def _written(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _next(standing: Standing, node: SubtaskNode | None, siblings: list[SubtaskNode]) -> str:
+def _next(progress: Progress, node: SubtaskNode | None, siblings: list[SubtaskNode]) -> str:
     """The next subtask of this task: one that can start once the active one is done."""
-    waiting = [s for s in siblings if s is not node and standing.status(s) == "pending"]
+    waiting = [s for s in siblings if s is not node and progress.status(s) == "pending"]
     waiting.sort(key=lambda s: node is not None and s.number < node.number)
-    able = (s for s in waiting if not s.passed and all(o is node for o in standing.unmet(s)))
+    able = (s for s in waiting if not s.passed and all(o is node for o in progress.unmet(s)))
     following = next(able, None)
     return _line(following.description) if following else ""
 
@@ -182,6 +192,8 @@ def _giving_up(facts: Json, max_chars: int) -> Iterator[None]:
 def worded(facts: Json) -> str:
     task, subtask = facts["task"], facts["subtask"]
     lines = [f"Goal: {facts['goal']}"] if facts["goal"] else []
+    if facts["dropped_goal"]:
+        lines += ["There is no goal now.", _ending(facts["dropped_goal"])]
     lines += map(_ending, facts["finished_tasks"])
     if task:
         lines.append(f"Task {task['number']}/{task['of']}: {task['description']}")
@@ -197,8 +209,8 @@ def worded(facts: Json) -> str:
         lines += ["Last actions:", *map(_acted, facts["actions"])]
     if facts["next"]:
         lines.append(f"Next: {facts['next']}")
-    if facts["status"] == "completed":
-        lines.append("All tasks are completed.")
+    if facts["status"] in FINISHED:
+        lines.append("No task is left." if facts["cancelled"] else "All tasks are completed.")
     if probes := [_checked(name, value) for name, value in facts["probes"].items()]:
         lines.append(f"Checks: {'; '.join(probes)}")
     if facts["loops"]:

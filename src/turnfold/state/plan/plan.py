@@ -7,22 +7,32 @@ from typing import Any
 
 from turnfold.errors import InvalidInput
 from turnfold.events.log import Log
+from turnfold.formats.plain import MAX_CHARACTERS
 from turnfold.messages import Json
 from turnfold.state.converting import as_text
 from turnfold.state.loops import Loops, Watched
-from turnfold.state.plan import compact
-from turnfold.state.plan.attaching import attached
-from turnfold.state.plan.building import Builder
-from turnfold.state.plan.describing import describe
-from turnfold.state.plan.drafting import described
-from turnfold.state.plan.events import Probed
+from turnfold.state.loops.events import Restarted
+from turnfold.state.plan import compact, nodes
+from turnfold.state.plan.drafts import described
+from turnfold.state.plan.editor import Editor
 from turnfold.state.plan.guarded import GuardedDict
-from turnfold.state.plan.nodes import Goal, Subtask, Subtasks, Task
-from turnfold.state.plan.standing import DEFAULT_LEASE, Standing
-from turnfold.state.plan.tree import SubtaskNode
-from turnfold.state.plan.working import Work
+from turnfold.state.plan.nodes import (
+    Goal,
+    Subtask,
+    Subtasks,
+    Task,
+    attached,
+    current,
+    subtask_of,
+    task_of,
+)
+from turnfold.state.plan.progress import DEFAULT_LEASE, Progress
+from turnfold.state.plan.tree import GoalDropped, GoalSet, Probed, SubtaskNode
 
 MOST_PROBES = 1_000
+
+TaskName = Task | str | int
+"""A task, its description, or its place in the plan from 0."""
 
 
 class Plan:
@@ -31,53 +41,96 @@ class Plan:
     def __init__(self, log: Log, context: str) -> None:
         self._log = log
         self._context = context
-        self._work = Work(log, context)
-        self._builder = Builder(log, context, self._work)
+        self._editor = Editor(log, context)
 
     @property
     def goal(self) -> Goal | None:
         with self._log.reading():
-            link = self._builder.link()
+            link = current(self._editor)
             return attached(Goal, link) if link.goal else None
 
     @property
     def active(self) -> Subtask | None:
         """The subtask at hand. It stays so once it is marked, until the context moves on."""
         with self._log.reading():
-            return self._subtask(self._work.active())
+            return self._subtask(self._editor.active())
 
     @property
     def current_task_idx(self) -> int:
         with self._log.reading():
-            return Standing(self._log).place(self._context)[0]
+            return Progress(self._log).place(self._context)[0]
 
     @property
     def current_subtask_idx(self) -> int:
         with self._log.reading():
-            return Standing(self._log).place(self._context)[1]
+            return Progress(self._log).place(self._context)[1]
 
     @property
     def probe_state(self) -> Json:
         with self._log.reading():
-            probes = copy.deepcopy(Standing(self._log).probes)
+            probes = copy.deepcopy(Progress(self._log).probes)
         return GuardedDict(probes, "probe_state", "update_probe_state()")
 
     def load_or_init(self, goal: str | Goal) -> bool:
         """Resume this goal and return True, or start it in the place of any other."""
-        return self._builder.set_goal(goal)
+        text = goal_text(goal)
+        with self._log.writing():
+            resumed = Progress(self._log).goal.split() == text.split()
+            if not resumed:
+                self._log.emit(GoalSet(text))
+                self._log.emit(Restarted())
+            if isinstance(goal, Goal):
+                nodes.add_goal(self._editor, goal)
+            return resumed
 
-    def add_task(self, description: str | Task, subtasks: Subtasks = ()) -> Task:
-        """Add a task. One that the goal already has gains only the subtasks that it lacks."""
-        return self._builder.add_task(description, subtasks)
+    def drop_goal(self, reason: str = "") -> None:
+        """End the goal, finished or not. Giving it to `load_or_init` again starts it afresh."""
+        with self._log.writing():
+            if self._editor.tree.goal:
+                self._log.emit(GoalDropped(_reason(reason)))
 
-    def replan(self, subtasks: Subtasks | Task, task: Any = None, *, reason: str = "") -> Task:
+    def add_task(
+        self,
+        description: str | Task,
+        subtasks: Subtasks = (),
+        *,
+        before: TaskName | None = None,
+        again: bool = False,
+    ) -> Task:
+        """Add a task, at the end or before another.
+
+        One that the goal already has stays where it is and gains only the subtasks that it lacks,
+        unless it is to be done `again`.
+        """
+        editor = self._editor
+        with self._log.writing():
+            following = None if before is None else task_of(editor, before)
+            count = len(editor.tree.tasks)
+            task = nodes.add_task(editor, description, subtasks, again)
+            if following and len(editor.tree.tasks) > count:
+                editor.move(editor.tree.tasks[-1], following)
+            return task
+
+    def move_task(self, task: TaskName, before: TaskName | None = None) -> None:
+        """Put a task before another, or at the end."""
+        with self._log.writing():
+            following = None if before is None else task_of(self._editor, before)
+            self._editor.move(task_of(self._editor, task), following)
+
+    def cancel_task(self, task: TaskName | None = None, *, reason: str = "") -> None:
+        """Call off what is left of a task, by default the one at hand, and all that needs it."""
+        with self._log.writing():
+            self._editor.cancel(task_of(self._editor, task), _reason(reason))
+
+    def replan(self, subtasks: Subtasks, task: TaskName | None = None, *, reason: str = "") -> Task:
         """Replace what is left of a task, by default the one at hand, with these subtasks.
 
         Completed subtasks stay, and so do those that other workers have claimed.
         """
-        if isinstance(subtasks, Task | str | int) and isinstance(task, list | tuple):
-            subtasks, task = task, subtasks  # replan(task, subtasks) is as natural
-        return self._builder.replan(task, subtasks, _reason(reason))
+        with self._log.writing():
+            node = task_of(self._editor, task)
+            nodes.replace_subtasks(self._editor, node, subtasks, _reason(reason))
+            return attached(Task, current(self._editor, node.number))
 
     def mark_subtask_complete(
         self, success: bool = True, reason: str = "", *, subtask: Subtask | str | None = None
@@ -86,22 +139,22 @@ class Plan:
         if isinstance(success, Subtask | str):
             raise InvalidInput("success must be True or False. Name a subtask with subtask=.")
         with self._log.writing():
-            self._work.mark(bool(success), _reason(reason), subtask)
+            self._editor.mark(bool(success), _reason(reason), subtask_of(self._editor, subtask))
 
     def advance_to_next_subtask(self) -> bool:
         """Move to the next subtask that can start. False means that there is none."""
         with self._log.writing():
-            return self._work.advance()
+            return self._editor.advance()
 
     def ready(self) -> list[Subtask]:
         """The subtasks that can start: free or abandoned, with all that they depend on done."""
         with self._log.reading():
-            nodes = list(Standing(self._log).ready(self._context))
-            return [attached(Subtask, self._builder.link(node.number)) for node in nodes]
+            ready = list(Progress(self._log).ready(self._context))
+            return [attached(Subtask, current(self._editor, node.number)) for node in ready]
 
     def claim(
         self,
-        worker: str | Subtask | None = None,
+        worker: str | None = None,
         *,
         subtask: Subtask | str | None = None,
         lease: float = DEFAULT_LEASE,
@@ -110,15 +163,14 @@ class Plan:
 
         Others may take it over once this context has recorded nothing for `lease` seconds.
         """
-        if isinstance(worker, Subtask):
-            worker, subtask = None, worker
         with self._log.writing():
-            return self._subtask(self._work.claim(worker, subtask, lease))
+            wanted = subtask_of(self._editor, subtask)
+            return self._subtask(self._editor.claim(worker, wanted, lease))
 
     def release(self, subtask: Subtask | str | None = None) -> None:
         """Make a claimed, failed or blocked subtask pending again. By default, the active one."""
         with self._log.writing():
-            self._work.release(subtask)
+            self._editor.release(subtask_of(self._editor, subtask))
 
     def update_probe_state(self, probes: Mapping[str, Any]) -> None:
         """Record checks of the real world. They merge with earlier ones; None removes one."""
@@ -128,7 +180,7 @@ class Plan:
         for name in given:
             described(name, "A probe's name", 1_000)
         with self._log.writing():
-            now = Standing(self._log).probes
+            now = Progress(self._log).probes
             changed = {k: v for k, v in given.items() if json.dumps(v) != json.dumps(now.get(k))}
             if sum(value is not None for value in (now | changed).values()) > MOST_PROBES:
                 raise InvalidInput(f"A goal may have {MOST_PROBES:,} probes. Set some to None.")
@@ -147,17 +199,21 @@ class Plan:
         if render is not None and not callable(render):
             raise InvalidInput("render must be a function from a dict to text.")
         with self._log.reading():
-            facts = compact.gather(Standing(self._log), self._context, self._work.active())
+            facts = compact.gather(Progress(self._log), self._context, self._editor.active())
             facts["loops"] = compact.loops_of(self._log.view(Watched, self._context))
         return compact.fit(facts, max_chars, render)
 
     def to_dict(self) -> Json:
         """The whole tree and this context's place in it, as plain data, without the actions."""
         with self._log.reading():
-            return describe(Standing(self._log), self._context)
+            return Progress(self._log).to_dict(self._context)
 
     def _subtask(self, node: SubtaskNode | None) -> Subtask | None:
-        return attached(Subtask, self._builder.link(node.number)) if node else None
+        return attached(Subtask, current(self._editor, node.number)) if node else None
+
+
+def goal_text(goal: str | Goal) -> str:
+    return described(goal.description if isinstance(goal, Goal) else goal, "A goal", MAX_CHARACTERS)
 
 
 def _reason(reason: object) -> str:

@@ -1,24 +1,105 @@
-"""The plan as its events leave it. It grows with the plan, never with the steps taken."""
+"""The plan's events, and the tree that they add up to.
 
-from collections.abc import Iterable, Iterator, Sequence
+Tasks and subtasks go by their number: from 0, in the order in which they were added to the goal.
+A task keeps its number when it is moved. The tree grows with the plan, never with the steps taken.
+"""
+
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from typing import ClassVar, Literal
 
 from msgspec import Struct
 
-from turnfold.events.log import Log, Record, View
-from turnfold.state.plan.events import (
-    Draft,
-    GoalSet,
-    Hold,
-    Left,
-    Marked,
-    Probed,
-    Released,
-    Replanned,
-    Started,
-    Status,
-    SubtasksAdded,
-    TaskAdded,
-)
+from turnfold.errors import InvalidInput, NotFound
+from turnfold.events.log import Event, Log, Record, View
+from turnfold.messages import Json
+from turnfold.text import shorten
+
+Status = Literal["pending", "in_progress", "completed", "failed", "blocked", "cancelled"]
+FINISHED = ("completed", "cancelled")
+
+
+class GoalSet(Event, frozen=True, tag="plan.goal_set"):
+    description: str
+
+
+class GoalDropped(Event, frozen=True, tag="plan.goal_dropped"):
+    reason: str = ""
+
+
+class TaskAdded(Event, frozen=True, tag="plan.task_added"):
+    description: str
+
+
+class TaskMoved(Event, frozen=True, tag="plan.task_moved"):
+    """Without `before`, it goes to the end."""
+
+    task: int
+    before: int | None = None
+
+
+class Cancelled(Event, frozen=True, tag="plan.cancelled"):
+    """`subtasks` are those left of the task, and those of other tasks that needed them."""
+
+    task: int
+    subtasks: tuple[int, ...]
+    reason: str = ""
+
+
+class Draft(Struct, frozen=True, omit_defaults=True):
+    id: str
+    description: str
+    depends_on: tuple[int, ...] = ()
+    status: Status = "pending"
+
+
+class SubtasksAdded(Event, frozen=True, tag="plan.subtasks_added"):
+    task: int
+    subtasks: tuple[Draft, ...]
+
+
+class Replanned(Event, frozen=True, tag="plan.replanned"):
+    """Whatever depended on a dropped subtask now depends on all the new ones."""
+
+    task: int
+    subtasks: tuple[Draft, ...]
+    dropped: tuple[int, ...]
+    reason: str = ""
+
+
+Hold = Literal["first", "offered", "advanced", "claimed"]
+"""How a context came to a subtask. One that is only "first" in the plan, or "offered" after a
+change, is free for others to claim until the context calls a tool."""
+
+
+class Started(Event, frozen=True, tag="plan.started"):
+    context: str
+    subtask: int
+    how: Hold
+    worker: str = ""
+    lease: float = 0.0
+    takes_over: bool = False
+
+
+class Left(Event, frozen=True, tag="plan.left"):
+    """The context is through with its subtask, and has no other to go to."""
+
+    context: str
+
+
+class Marked(Event, frozen=True, tag="plan.marked"):
+    subtask: int
+    status: Status
+    reason: str = ""
+
+
+class Released(Event, frozen=True, tag="plan.released"):
+    subtask: int
+
+
+class Probed(Event, frozen=True, tag="plan.probed"):
+    """A value of None removes its probe."""
+
+    values: Json
 
 
 class Stint(Struct, array_like=True):
@@ -63,12 +144,66 @@ class SubtaskNode(Struct, omit_defaults=True):
         return (self.claim.worker or self.claim.context) if self.claim else ""
 
 
+class Names:
+    """Subtasks by id and by description. Those that a replan dropped stay, but are not found."""
+
+    def __init__(self, nodes: Iterable[SubtaskNode] = ()) -> None:
+        self._ids: dict[str, SubtaskNode] = {}
+        self._descriptions: dict[str, dict[int, list[SubtaskNode]]] = {}
+        for node in nodes:
+            self.add(node)
+
+    def add(self, node: SubtaskNode) -> None:
+        self._ids[node.id] = node
+        self._descriptions.setdefault(node.description, {}).setdefault(node.task, []).append(node)
+
+    def with_id(self, id_: str) -> list[SubtaskNode]:
+        return [self._ids[id_]] if id_ in self._ids else []
+
+    def called(self, description: str, task: int | None) -> list[SubtaskNode]:
+        """Those of one task, or with None, of all."""
+        by_task = self._descriptions.get(description, {})
+        if task is not None:
+            return by_task.get(task, [])
+        return [node for nodes in by_task.values() for node in nodes]
+
+
+def find_subtask(
+    name: object, near: int | None, indexes: Sequence[Names], dropping: Container[int] = ()
+) -> SubtaskNode:
+    """By its id, or else by its description, which is looked for in the task `near` first."""
+    if not isinstance(name, str):
+        raise InvalidInput(f"Name a subtask by object, id or description, not {name!r}.")
+
+    def live(look: Callable[[Names], list[SubtaskNode]]) -> list[SubtaskNode]:
+        nodes = (node for index in indexes for node in look(index))
+        return [node for node in nodes if not node.dropped and node.number not in dropping]
+
+    text = name.strip()
+    found = (
+        live(lambda index: index.with_id(text))
+        or live(lambda index: index.called(text, near))
+        or live(lambda index: index.called(text, None))
+    )
+    # Work that is done again has the description of work that is finished.
+    found = [node for node in found if node.status not in FINISHED] or found
+    if len(found) > 1:
+        raise InvalidInput(f"Several subtasks are called {shorten(name, 80)!r}. Use an id.")
+    if not found:
+        raise NotFound(f"The plan has no subtask {shorten(name, 80)!r}.")
+    return found[0]
+
+
 class TaskNode(Struct, omit_defaults=True):
     number: int
     description: str
     subtasks: list[int] = []
+    added: int = 0
+    """How many subtasks it has ever had, which numbers the next one's id."""
     replans: int = 0
     failure: int = 0
+    cancelled: bool = False
+    """Whether work was called off in it, and none has been added since."""
 
 
 class Cursor(Struct, array_like=True):
@@ -80,10 +215,18 @@ class Cursor(Struct, array_like=True):
     left: bool = False
 
 
-class Tree(View):
+class Tree(View, dict=True):
+    version: ClassVar[int] = 2
+
     goal: int = 0
-    """The `seq` of the event that set it."""
+    """The `seq` of the event that set it, or 0 while there is none."""
+    given_up: tuple[int, int] | None = None
+    """While there is no goal, the events that set and dropped the last, if it was unfinished."""
     tasks: list[TaskNode] = []
+    order: list[int] = []
+    """The tasks' numbers, in the order in which they are to be done."""
+    extended: int = 0
+    """The newest event that added work."""
     subtasks: list[SubtaskNode] = []
     cursors: dict[str, Cursor] = {}
     probes: dict[str, int] = {}
@@ -94,6 +237,11 @@ class Tree(View):
     marked: int = 0
     """The newest outcome, which is news to the contexts that have no subtask."""
 
+    def __post_init__(self) -> None:
+        """Index the names, so that adding to a large plan costs no more than to a small one."""
+        self.task_called = {task.description: task for task in self.tasks}
+        self.names = Names(self.subtasks)
+
     def follows(self) -> Iterable[tuple[str, str | None]]:
         return [("plan", "")]
 
@@ -101,13 +249,26 @@ class Tree(View):
         event, seq = record.event, record.seq
         match event:
             case GoalSet():
-                self.probes = {} if self.goal else self.probes
-                self.goal, self.tasks, self.subtasks = seq, [], []
-                self.cursors, self.moved = {}, {}
+                self._clear()
+                self.goal, self.given_up = seq, None
+            case GoalDropped():
+                finished = self.tasks and all(n.status in FINISHED for n in self.in_order())
+                self.given_up = None if finished else (self.goal, seq)
+                self._clear()
             case TaskAdded():
-                self.tasks.append(TaskNode(len(self.tasks), event.description))
+                task = TaskNode(len(self.tasks), event.description)
+                self.task_called[task.description] = task
+                self.tasks.append(task)
+                self.order.append(task.number)
+            case TaskMoved(before=before):
+                self.order.remove(event.task)
+                place = len(self.order) if before is None else self.order.index(before)
+                self.order.insert(place, event.task)
             case SubtasksAdded():
                 self._add(self.tasks[event.task], event.subtasks)
+                self.extended = seq
+            case Cancelled():
+                self._cancel(event, seq)
             case Replanned():
                 self._replan(event, seq)
             case Probed():
@@ -136,20 +297,40 @@ class Tree(View):
         return [self.subtasks[number] for number in task.subtasks]
 
     def in_order(self) -> Iterator[SubtaskNode]:
-        return (self.subtasks[number] for task in self.tasks for number in task.subtasks)
+        return (node for task in self.tasks_in_order() for node in self.of(task))
+
+    def tasks_in_order(self) -> Iterator[TaskNode]:
+        return map(self.tasks.__getitem__, self.order)
 
     def holder(self, node: SubtaskNode) -> str | None:
         """The context whose active subtask this is."""
         return node.stints[-1].context if node.stints and not node.stints[-1].upto else None
 
+    def _clear(self) -> None:
+        """Probes that were recorded while there was no goal are kept for the next."""
+        self.probes = {} if self.goal else self.probes
+        self.goal, self.tasks, self.order, self.subtasks = 0, [], [], []
+        self.cursors, self.moved = {}, {}
+        self.__post_init__()
+
     def _add(self, task: TaskNode, drafts: Sequence[Draft]) -> list[int]:
         numbers = list(range(len(self.subtasks), len(self.subtasks) + len(drafts)))
-        self.subtasks += [
-            SubtaskNode(n, task.number, d.id, d.description, list(d.depends_on), d.status)
-            for n, d in zip(numbers, drafts, strict=True)
-        ]
+        for n, d in zip(numbers, drafts, strict=True):
+            node = SubtaskNode(n, task.number, d.id, d.description, list(d.depends_on), d.status)
+            self.subtasks.append(node)
+            self.names.add(node)
         task.subtasks += numbers
+        task.added += len(drafts)
+        task.cancelled = any(draft.status == "cancelled" for draft in drafts)
         return numbers
+
+    def _cancel(self, event: Cancelled, seq: int) -> None:
+        nodes = [self.subtasks[number] for number in event.subtasks]
+        for node in nodes:
+            self._vacate(node, seq)
+            node.status, node.failure = "cancelled", seq
+        for number in {event.task, *(node.task for node in nodes)}:
+            self.tasks[number].cancelled, self.tasks[number].failure = True, seq
 
     def _replan(self, event: Replanned, seq: int) -> None:
         task, dropped = self.tasks[event.task], set(event.dropped)
@@ -157,9 +338,11 @@ class Tree(View):
             self.subtasks[number].dropped = True
             self._vacate(self.subtasks[number], seq)
         task.subtasks = [number for number in task.subtasks if number not in dropped]
+        called_off = not event.subtasks and (bool(dropped) or not task.subtasks)
         task.replans += 1
         task.failure = seq if event.reason else task.failure
         new = self._add(task, event.subtasks)
+        task.cancelled = task.cancelled or called_off
         for node in self.in_order():
             node.depends_on = rewired(node.depends_on, dropped, new)
 
@@ -217,9 +400,13 @@ def tree_of(log: Log, goal: int) -> Tree:
         return tree
     tree = Tree()
     for record in log.read("plan", "", after=goal - 1):
-        if tree.goal and isinstance(record.event, GoalSet):
-            for context in tree.cursors:
-                tree.apply(Record(record.seq, record.time, Left(context)), log)
+        if tree.goal and isinstance(record.event, GoalSet | GoalDropped):
+            endings: list[Event] = [Left(context) for context in tree.cursors]
+            for task in tree.tasks if isinstance(record.event, GoalDropped) else ():
+                left = tuple(n.number for n in tree.of(task) if n.status not in FINISHED)
+                endings += [Cancelled(task.number, left)] if left or not task.subtasks else []
+            for ending in endings:
+                tree.apply(Record(record.seq, record.time, ending), log)
             break
         tree.apply(record, log)
     return tree

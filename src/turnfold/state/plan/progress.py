@@ -1,5 +1,6 @@
 """Reading the tree: how each part stands, and what can start. Used inside a block of the log."""
 
+import copy
 import time
 from collections.abc import Iterator
 from typing import cast
@@ -7,20 +8,31 @@ from typing import cast
 from turnfold.events.log import Log
 from turnfold.messages import Json
 from turnfold.state.loops import Watched
-from turnfold.state.plan.events import GoalSet, Marked, Probed, Replanned, Status
-from turnfold.state.plan.tree import SubtaskNode, TaskNode, Tree, tree_of
+from turnfold.state.plan.tree import (
+    FINISHED,
+    GoalSet,
+    Marked,
+    Probed,
+    Status,
+    SubtaskNode,
+    TaskNode,
+    Tree,
+    tree_of,
+)
 
 DEFAULT_LEASE = 900.0
 
 
-class Standing:
+class Progress:
     def __init__(self, log: Log, goal: int | None = None) -> None:
         self.log = log
         self.tree: Tree = log.view(Tree) if goal is None else tree_of(log, goal)
 
     @property
     def goal(self) -> str:
-        seq = self.tree.goal
+        return self.goal_at(self.tree.goal)
+
+    def goal_at(self, seq: int) -> str:
         return cast(GoalSet, self.log.get(seq).event).description if seq else ""
 
     @property
@@ -29,7 +41,8 @@ class Standing:
         return {name: cast(Probed, event).values[name] for name, event in events}
 
     def reason(self, seq: int) -> str:
-        return cast(Marked | Replanned, self.log.get(seq).event).reason if seq else ""
+        """The reason that an event gave: a mark, a replan, a cancellation or a dropped goal."""
+        return cast(Marked, self.log.get(seq).event).reason if seq else ""
 
     def status(self, node: SubtaskNode) -> Status:
         """A subtask that was only offered to a context is under way once that calls a tool."""
@@ -45,7 +58,9 @@ class Standing:
             return "blocked"
         if any(node.status == "failed" and self.tree.holder(node) for node in nodes):
             return "in_progress"  # it has another attempt coming
-        return _overall(statuses) if statuses or not task.replans else "completed"
+        if task.cancelled and statuses <= {*FINISHED}:
+            return "cancelled"
+        return _overall(statuses)
 
     def goal_status(self) -> Status:
         statuses = set(map(self.task_status, self.tree.tasks))
@@ -76,10 +91,11 @@ class Standing:
         """Where advancing leads: the next that can start, coming round to earlier ones last."""
         cursor = self.tree.cursors.get(context)
         here = self.tree.subtasks[cursor.subtask] if cursor else None
+        places = {task: place for place, task in enumerate(self.tree.order)}
         fresh = (n for n in self.ready(context) if not n.passed and n.status != "failed")
         earlier = None
         for node in fresh:
-            if here is None or (node.task, node.number) > (here.task, here.number):
+            if here is None or (places[node.task], node.number) > (places[here.task], here.number):
                 return node
             if node is not self.tree.current(context):
                 earlier = earlier or node
@@ -90,14 +106,53 @@ class Standing:
         if not (cursor := self.tree.cursors.get(context)):
             return 0, 0
         node = self.tree.subtasks[cursor.subtask]
-        return node.task, sum(n < node.number for n in self.tree.tasks[node.task].subtasks)
+        siblings = self.tree.tasks[node.task].subtasks
+        return self.tree.order.index(node.task), sum(n < node.number for n in siblings)
 
     def task_at_hand(self, context: str) -> TaskNode | None:
         """The active subtask's task; else the first that is blocked, or else unfinished."""
         if node := self.tree.current(context):
             return self.tree.tasks[node.task]
-        left = [task for task in self.tree.tasks if self.task_status(task) != "completed"]
+        left = [t for t in self.tree.tasks_in_order() if self.task_status(t) not in FINISHED]
         return min(left, key=lambda task: self.task_status(task) != "blocked", default=None)
+
+    def to_dict(self, context: str) -> Json:
+        goal = {
+            "description": self.goal,
+            "status": self.goal_status(),
+            "tasks": list(map(self._task_data, self.tree.tasks_in_order())),
+        }
+        active, (task_idx, subtask_idx) = self.tree.current(context), self.place(context)
+        return {
+            "goal": goal if self.tree.goal else None,
+            "active": active.id if active else None,
+            "ready": [node.id for node in self.ready(context)],
+            "current_task_idx": task_idx,
+            "current_subtask_idx": subtask_idx,
+            "probe_state": copy.deepcopy(self.probes),
+        }
+
+    def _task_data(self, task: TaskNode) -> Json:
+        return {
+            "description": task.description,
+            "status": self.task_status(task),
+            "failure_reason": self.reason(task.failure),
+            "outcome": self.task_outcome(task),
+            "replans": task.replans,
+            "subtasks": list(map(self._subtask_data, self.tree.of(task))),
+        }
+
+    def _subtask_data(self, node: SubtaskNode) -> Json:
+        return {
+            "id": node.id,
+            "description": node.description,
+            "status": self.status(node),
+            "depends_on": [self.tree.subtasks[number].id for number in node.depends_on],
+            "attempts": node.attempts,
+            "failure_reason": self.reason(node.failure),
+            "outcome": self.reason(node.outcome),
+            "worker": node.worker,
+        }
 
     def _is_abandoned(self, node: SubtaskNode, asking: str) -> bool:
         """Whether its worker has recorded nothing for a whole lease."""
@@ -111,6 +166,10 @@ class Standing:
 
 
 def _overall(statuses: set[Status]) -> Status:
+    """The status of a whole. Parts that were cancelled do not count, unless all were."""
+    if statuses == {"cancelled"}:
+        return "cancelled"
+    statuses = statuses - {"cancelled"}
     if statuses <= {"pending"}:
         return "pending"
     if statuses == {"completed"}:

@@ -1,0 +1,27 @@
+"""The routes that change a plan, values and loops."""
+
+import pytest
+
+import turnfold
+
+C = "/api/conversations/talk"
+
+
+@pytest.fixture
+def conversation(store):
+    return turnfold.open("talk", store=store)
+
+
+def test_tasks_are_inserted_moved_and_cancelled_and_the_goal_dropped(http, conversation):
+    def change(route, **body):
+        tasks = http.post(f"{C}/plan/{route}", json=body).json()["goal"]["tasks"]
+        return [task["description"] + "!" * (task["status"] == "cancelled") for task in tasks]
+
+    conversation.plan.load_or_init("Ship")
+    change("tasks", description="Test", subtasks=["pytest"])
+    assert change("tasks", description="Fix", before="Test") == ["Fix", "Test"]
+    assert change("tasks", description="Fix", again=True) == ["Fix", "Test", "Fix"]
+    assert change("move", task="Test", before=0) == ["Test", "Fix", "Fix"]
+    assert change("cancel", task="Test", reason="later") == ["Test!", "Fix", "Fix"]
+    assert http.post(f"{C}/plan/move", json={"task": "Nothing"}).status_code == 404
+    assert http.delete(f"{C}/plan", params={"reason": "called off"}).json()["goal"] is None

@@ -42,6 +42,12 @@ class Reasoning(Struct, frozen=True):
 
     text: str
     raw: Json | None = None
+    signed: bool = False
+    """Whether it goes back exactly or not at all."""
+    bound: bool = False
+    """Whether it is valid only while all that came before it is as it was."""
+    needed: bool = False
+    """Whether its provider wants it back for as long as its step is sent."""
 
 
 class Opaque(Struct, frozen=True):
@@ -91,6 +97,8 @@ class Message(Struct, frozen=True):
     """The rest of the provider's response, usage included, when a whole one was appended."""
     edited: bool = False
     """Whether this is a prompt's changed copy of the message, never one from the history."""
+    sealed: bool = False
+    """Whether no text can be added to it, so that a notice must be a message of its own."""
 
     @property
     def content(self) -> str:

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import turnfold
-from tests.stores.freeze_prompts import FOLDER, content, requests
+from tests.stores.freeze_prompts import FOLDER, TOOLS, content, requests
 from tests.support.validators import check_anthropic, check_openai, check_responses
 
 stores = pytest.mark.parametrize("frozen", sorted(FOLDER.glob("*.db")), ids=lambda path: path.stem)
@@ -29,9 +29,15 @@ def test_a_past_prompt_keeps_its_content(frozen, tmp_path):
 
 
 @stores
-def test_a_past_prompt_is_written_as_it_was_sent(frozen, tmp_path):
-    found = {place: list(map(requests, prompts)) for place, _, prompts in past(frozen, tmp_path)}
-    assert found == json.loads(frozen.with_suffix(".requests.json").read_text())
+def test_a_past_request_is_as_it_was_sent_or_else_is_labelled_and_not_extended(frozen, tmp_path):
+    """If this fails because a writer has changed, raise `WRITER_VERSION`."""
+    expected = json.loads(frozen.with_suffix(".requests.json").read_text())
+    for place, context, prompts in past(frozen, tmp_path):
+        context.user("Hm?")
+        upgraded = context.prompt(TOOLS).fold_reason == "turnfold was upgraded"
+        assert {prompt.written_anew for prompt in prompts} == {upgraded}
+        assert upgraded or list(map(requests, prompts)) == expected[place]
+        assert not context.prompt(TOOLS).written_anew
 
 
 @stores

@@ -11,22 +11,16 @@ from turnfold.fold.laying import PAUSE, lay, size, system_entries
 from turnfold.fold.policy import LEAST_ROOM, MOST_CANDIDATES, Policy
 from turnfold.fold.showing import show_all
 from turnfold.fold.steps import Step, repair
-from turnfold.formats.anthropic import AnthropicWriter
-from turnfold.formats.chat import ChatWriter, OllamaWriter
 from turnfold.formats.naming import name_parts, with_ids
 from turnfold.formats.parsing import parse
 from turnfold.formats.plain import MARKERS, safe
-from turnfold.formats.reading import check_format, detect, likely, read, read_all
-from turnfold.formats.responses import ResponsesWriter
+from turnfold.formats.reading import check_format, detect, format_of, read, read_all
+from turnfold.formats.registry import provider
 from turnfold.formats.tools import read_tools, tools_text
-from turnfold.formats.writing import Writer
 from turnfold.messages import Format, Json, Message, has_compaction
 from turnfold.tokens import as_count, parse_amount
 
 _MOST_MARKERS = 4
-_WRITERS: dict[Format, type[Writer]] = {
-    writer.format: writer for writer in (ChatWriter, ResponsesWriter, AnthropicWriter, OllamaWriter)
-}
 
 
 def fit(
@@ -45,21 +39,19 @@ def fit(
     """
     budget, count = parse_amount(budget), as_count(counter)
     given = read_all(messages, check_format(format))
-    found = next(filter(None, (detect(message.original) for message in given)), None)
-    marked = (likely(message.original) for message in given if message.role != "system")
-    format = format or found or ("anthropic" if "anthropic" in marked else "openai")
+    format = format or format_of(given)
     settled = (m if detect(m.original) else parse(m.original, format) for m in given)
     items = [Item(seq, m, count) for seq, m in enumerate(_named(settled), 1)]
     start = next((i for i, item in enumerate(items) if item.message.role != "system"), len(items))
-    beside = read({"role": "system", "content": system}, "system") if system else []
+    beside = read(provider(format).system_message(system), "system") if system else []
     entries = system_entries(items[:start])
     fixed = size(entries) + count(tools_text(read_tools(tools)))
     fixed += sum(Item(0, message, count).size for message in beside)
     markers = sum(_markers(item.message) for item in items)
-    writer = _WRITERS[format](markers=markers <= _MOST_MARKERS)
+    writer = provider(format).writer(markers=markers <= _MOST_MARKERS)
     for batch in (entries, *_batches(repair(items[start:]), Policy(budget - fixed, count), budget)):
         writer.write(show_all(batch, lambda seq: items[seq - 1].message))
-    if format == "anthropic":
+    if writer.system_apart:
         return [safe(items[entry.seq - 1].message.original) for entry in entries] + writer.items()
     return writer.items()
 

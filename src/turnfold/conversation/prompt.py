@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Literal, TypeVar, cast
+from typing import Literal, cast
 
 import msgspec
 
@@ -12,15 +12,12 @@ from turnfold.errors import InvalidInput
 from turnfold.events.core import Entry, Folded, Prompted, ToolsOffered
 from turnfold.events.log import Log, Record
 from turnfold.fold.showing import show_all
-from turnfold.formats.anthropic import AnthropicWriter
-from turnfold.formats.chat import ChatWriter
-from turnfold.formats.responses import ResponsesWriter
+from turnfold.formats.registry import provider
 from turnfold.formats.tools import write_tools
-from turnfold.formats.writing import Writer
-from turnfold.messages import Json, Message
+from turnfold.formats.writing import WRITER_VERSION, Writer
+from turnfold.messages import Format, Json, Message
 from turnfold.state.history import message_of
 
-W = TypeVar("W", bound=Writer)
 _SHARES = {"system": 0, "brief": 1, "digest": 2}
 
 
@@ -41,7 +38,7 @@ class Frame:
         self.lock = threading.Lock()
         self._ends = [0]
         self._sizes = [self.fold.tools_tokens, 0, 0, 0]
-        self._writers: dict[type[Writer], tuple[Writer, int, list[Json]]] = {}
+        self._writers: dict[Format, tuple[Writer, int, list[Json]]] = {}
         self._add(self.fold.entries)
 
     @classmethod
@@ -85,16 +82,17 @@ class Frame:
             shared += new.tokens
         return shared
 
-    def written(self, kind: type[W], batches: int) -> tuple[W, list[Json]]:
-        """A writer that has written the first `batches`, and the tools. Call it under `lock`."""
-        writer, done, tools = self._writers.get(kind) or (None, 1, [])
-        if writer is None or done > batches:
-            writer, done, tools = kind(), 1, write_tools(self.tools, kind.format)
-        self._writers.pop(kind, None)
-        for start, end in pairwise(self._ends[done - 1 : batches]):
-            writer.write(self.messages[start:end])
-        self._writers[kind] = writer, batches, tools
-        return cast(W, writer), msgspec.to_builtins(tools)
+    def request(self, format: Format, batches: int, cache: str | None) -> Json:
+        """The request of the first `batches`. Only what is new since the last one is written."""
+        kind = provider(format).writer
+        with self.lock:
+            writer, done, tools = self._writers.pop(format, None) or (None, 1, [])
+            if writer is None or done > batches:
+                writer, done, tools = kind(), 1, write_tools(self.tools, format)
+            for start, end in pairwise(self._ends[done - 1 : batches]):
+                writer.write(self.messages[start:end])
+            self._writers[format] = writer, batches, tools
+            return writer.request(msgspec.to_builtins(tools), cache)
 
     def _add(self, entries: Sequence[Entry]) -> None:
         shown = show_all(entries, lambda seq: message_of(self.log.get(seq)))
@@ -138,29 +136,31 @@ class Prompt:
         """Why this prompt was folded, or None if it was not."""
         return self._prompted.reason or None
 
+    @property
+    def written_anew(self) -> bool:
+        """Whether another version built it, so that its request may be spelled otherwise today."""
+        return self._frame.fold.writer != WRITER_VERSION
+
+    def request(self, format: Format, *, cache: Literal["5m", "1h"] | None = "5m") -> Json:
+        """The JSON body for the API of that name, without the model and its settings."""
+        if cache not in ("5m", "1h", None):
+            raise InvalidInput(f"cache must be '5m', '1h' or None, not {cache!r}.")
+        return self._frame.request(format, self._batches, cache)
+
     def to_openai(self) -> Json:
-        return self._request(ChatWriter, "messages")
+        return self.request("openai")
 
     def to_responses(self) -> Json:
-        return self._request(ResponsesWriter, "input")
+        return self.request("responses")
 
     def to_anthropic(self, *, cache: Literal["5m", "1h"] | None = "5m") -> Json:
         """`cache` is how long Anthropic keeps the prefix. None sends no cache markers."""
-        if cache not in ("5m", "1h", None):
-            raise InvalidInput(f"cache must be '5m', '1h' or None, not {cache!r}.")
-        with self._frame.lock:
-            writer, tools = self._frame.written(AnthropicWriter, self._batches)
-            return writer.request(tools, cache)
+        return self.request("anthropic", cache=cache)
 
     def explain(self) -> Explanation:
         """What was sent, and what became of each message of the history."""
         frame = self._frame
         return explain(frame.log, frame.fold, frame.entries[: self._entries], self._prompted)
-
-    def _request(self, kind: type[Writer], key: str) -> Json:
-        with self._frame.lock:
-            writer, tools = self._frame.written(kind, self._batches)
-            return {key: writer.items(), "tools": tools} if tools else {key: writer.items()}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Prompt) and self._identity == other._identity

@@ -22,6 +22,7 @@ from turnfold.fold.reminding import Cue, remind
 from turnfold.fold.showing import show
 from turnfold.fold.steps import Step, repair
 from turnfold.formats.tools import read_tools, tools_text
+from turnfold.formats.writing import WRITER_VERSION
 from turnfold.messages import OWN_TOOLS, Json
 from turnfold.state.history import History, message_of
 from turnfold.state.sent import Sent
@@ -129,6 +130,7 @@ class Prompter:
             summary,
             request.focus,
             decision.lasting,
+            WRITER_VERSION,
         )
         cached = frame.shared_with(folded) if frame else 0
         return self._record(Frame(self._log, self._log.emit(folded)), [], reason, cached)
@@ -256,6 +258,8 @@ class Prompter:
             return "the tools changed"
         if frame.fold.counter != self._core.counter:
             return "the counter changed"
+        if frame.fold.writer != WRITER_VERSION:
+            return "turnfold was upgraded"
         if frame.fold.focus != request.focus:
             return FOCUS if request.focus else "focus ended"
         return self._gather.withdrawn(self._sent.last)

@@ -17,7 +17,8 @@ from turnfold.events.core import (
 )
 from turnfold.formats.naming import name_parts
 from turnfold.formats.overflow import Overflow
-from turnfold.formats.reading import read, reported_usage
+from turnfold.formats.reading import read
+from turnfold.formats.registry import DEFAULT, model_of, usage_of
 from turnfold.messages import Format, Message, Opaque
 from turnfold.state.history import History, between, message_of
 from turnfold.state.loops import Watched
@@ -123,7 +124,7 @@ class Recorder:
         history = self._log.view(History, self._context)
         waiting = ((call.id, call.name) for call in history.calls if not call.result)
         ids = name_parts(message, self._log.ref(self._log.head + 1), waiting)
-        format = message.format or "openai"
+        format = message.format or DEFAULT
         fields = (self._context, format, message.original, counted, self._core.counter, ids)
         if system or (message.role == "system" and not history.spans):
             return message_of(self._log.emit(SystemSet(*fields, replaces=replaces)))
@@ -138,9 +139,7 @@ class Recorder:
         return None if self._log.view(Sent, self._context).answered else self._last_prompt()
 
     def _measure(self, reply: Message, turn: list[Message], asked: Prompted | None) -> list[str]:
-        response = reply.response or {}
-        model = response["model"] if isinstance(response.get("model"), str) else ""
-        reported = reported_usage(response)
+        model, reported = model_of(reply), usage_of(reply).input
         # With the provider's own tools, usage adds up several prompts that we never saw.
         if asked and reported and not any(isinstance(p, Opaque) for m in turn for p in m.parts):
             counted = sum(asked.sizes)

@@ -176,6 +176,8 @@ class Folded(ContextEvent, frozen=True, tag="fold.made"):
     summary: str = ""
     focus: bool = False
     lasting: Lasting | None = None
+    writer: int = 0
+    """The `WRITER_VERSION` of the code that made it."""
 
 
 class Prompted(ContextEvent, frozen=True, tag="prompt.built"):

@@ -69,9 +69,7 @@ class Item:
 
     @property
     def has_bound_thinking(self) -> bool:
-        return self.message.format == "anthropic" and any(
-            isinstance(part, Reasoning) for part in self.message.parts
-        )
+        return any(isinstance(part, Reasoning) and part.bound for part in self.message.parts)
 
 
 def edited(message: Message, edits: Mapping[int, Edit]) -> Message:

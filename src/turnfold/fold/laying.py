@@ -28,7 +28,6 @@ OPENING = 400
 _IMAGES = 0.75
 """A clipped result keeps its images if they take no more than this share of its room."""
 CLIPPED = "clipped, because it is too large for the budget"
-_JOINABLE_ITEMS = (None, "message", "function_call_output", "custom_tool_call_output")
 
 
 def size(entries: Iterable[Entry]) -> int:
@@ -72,7 +71,7 @@ def lay(step: Step, count: Count, *, room: int | None = None, moved: bool = Fals
         entries = [replace(entries[0], tokens=max(entries[0].tokens, PAUSE.tokens))]
     if step.kind == "turn" and not step.exchanges:
         return Laid(entries, False, True)
-    return Laid(entries, pieces[-1].item.message.original.get("type") in _JOINABLE_ITEMS)
+    return Laid(entries, not pieces[-1].item.message.sealed)
 
 
 def system_entries(items: Iterable[Item]) -> list[Entry]:
@@ -138,11 +137,8 @@ def _why_aside(step: Step) -> str:
 
 
 def _dropped_thinking(piece: Piece) -> dict[int, Edit]:
-    message = piece.item.message
-    # Responses ties reasoning to its item, and DeepSeek wants it back on turns with calls.
-    if message.format == "responses" or (message.format == "openai" and message.tool_calls):
-        return {}
-    return {index: "" for index in piece.parts if isinstance(message.parts[index], Reasoning)}
+    parts = ((index, piece.item.message.parts[index]) for index in piece.parts)
+    return {index: "" for index, part in parts if isinstance(part, Reasoning) and not part.needed}
 
 
 def _entry(piece: Piece, edits: dict[int, Edit], sizes: dict[int, int]) -> Entry:
@@ -199,7 +195,7 @@ def _clipped(item: Item, index: int, room: int, count: Count) -> tuple[Edit, int
         name = count(part.name)
         arguments = clip_arguments(part, room - name, count, ref)
         return None if arguments is None else (arguments, name + count(arguments))
-    if isinstance(part, Reasoning) and (part.raw or item.message.format != "openai"):
+    if isinstance(part, Reasoning) and part.signed:
         return "", 0
     if document_text(part):
         quoted = shortened(Section(wording.DOCUMENT, text_of(part)), room, count, ref)

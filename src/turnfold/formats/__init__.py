@@ -1,5 +1,6 @@
 """Providers' shapes, in and out.
 
-`reading` recognises what was appended, and `parsing` turns it into parts. Each provider's module
-has a writer that makes a request of repaired messages, sending what is its own as it came.
+Each provider has one module, with a `Provider` that `registry` lists. No other room names a
+provider: it asks the registry, or reads the neutral facts that parsing has set on a message.
+Real histories mix formats, so what several have in common is in `blocks`, `tools` and the bases.
 """

@@ -1,10 +1,22 @@
-"""Writing Anthropic Messages requests."""
+"""Anthropic's Messages API."""
 
+import json
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from turnfold.formats.plain import safe, sendable
+from turnfold.formats.blocks import OWN_BLOCKS, block_types, blocks_in, read_message
+from turnfold.formats.plain import optional, safe, sendable
+from turnfold.formats.provider import (
+    Provider,
+    Stream,
+    Unpacked,
+    Usage,
+    merge,
+    merged,
+    tokens_at,
+    without,
+)
 from turnfold.formats.writing import GO_ON, Writer, joined, stand_in
 from turnfold.messages import (
     NATIVE,
@@ -20,6 +32,9 @@ from turnfold.messages import (
     document_text,
 )
 
+_BLOCKS = (OWN_BLOCKS["anthropic"] - {"text"}) | {
+    *("server_tool_use", "mcp_tool_use", "search_result", "compaction", "container_upload")
+}
 _LOOK_BACK = 20
 _UNSENDABLE = (
     *("id", "type", "model", "usage", "stop_reason", "stop_sequence", "content", "role"),
@@ -30,6 +45,7 @@ _DATA_URL = re.compile(r"data:(image/(?:png|jpeg|gif|webp)|application/pdf);base
 
 class AnthropicWriter(Writer):
     format = "anthropic"
+    system_apart = True
 
     def __init__(self, *, markers: bool = False) -> None:
         super().__init__(markers=markers)
@@ -181,3 +197,95 @@ def _source(media: Media) -> Json | None:
 
 def _as_blocks(content: Any) -> list[Json]:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+class AnthropicStream(Stream):
+    events = (
+        *("message_start", "content_block_start", "content_block_delta", "message_delta"),
+        "message_stop",
+    )
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._head: Json = {}
+        self._blocks: dict[str, Json] = {}
+
+    def feed(self, chunk: Json) -> None:
+        kind, index = chunk["type"], str(chunk.get("index"))
+        delta = without(optional(chunk, "delta", dict, "chunk"), "type")
+        if kind == "message_start":
+            self._head = {"stop_reason": None} | optional(chunk, "message", dict, "chunk")
+        elif kind == "content_block_start":
+            self._blocks[index] = optional(chunk, "content_block", dict, "chunk")
+            self.has_output = True
+        elif kind == "content_block_delta" and index in self._blocks:
+            if "citation" in delta:
+                delta["citations"] = [delta.pop("citation")]
+            merge(self._blocks[index], delta)
+        elif kind == "message_delta":
+            usage = {k: v for k, v in optional(chunk, "usage", dict, "chunk").items() if v}
+            self._head |= delta | {"usage": optional(self._head, "usage", dict, "chunk") | usage}
+        elif kind == "message_stop":
+            self.ended = "role" in self._head
+
+    def response(self) -> Json:
+        begun = optional(self._head, "content", list, "chunk.message")
+        blocks = (_with_input(merged(block)) for block in self._blocks.values())
+        return {**self._head, "content": [*begun, *blocks]}
+
+
+def _with_input(block: Json) -> Json:
+    if text := block.pop("partial_json", ""):
+        try:
+            block["input"] = json.loads(text)
+        except (ValueError, TypeError, RecursionError):
+            block["input"] = text  # cut short by the output limit; `dispatch` tells the model
+    return block
+
+
+class Anthropic(Provider):
+    name = "anthropic"
+    title = "Anthropic"
+    writer = AnthropicWriter
+    stream = AnthropicStream
+    system_key = "system"
+
+    def claims(self, message: Json) -> bool:
+        return "role" in message and (
+            any(kind in _BLOCKS or kind.endswith("_tool_result") for kind in block_types(message))
+            or any("citations" in block for block in blocks_in(message))
+        )
+
+    def parse(self, message: Json, field: str) -> Message:
+        return read_message(message, self.name, field)
+
+    def unpack(self, data: Json, field: str) -> Unpacked | None:
+        if (
+            "role" in data
+            and data.get("type") == "message"
+            and data.keys() & {"usage", "stop_reason"}
+        ):
+            message = {"role": data["role"], "content": data.get("content")}
+            return Unpacked({field: message}, without(data, "role", "content"))
+        return None
+
+    def usage(self, response: Json) -> Usage:
+        usage = response.get("usage")
+        read = tokens_at(usage, "cache_read_input_tokens")
+        written = tokens_at(usage, "cache_creation_input_tokens")
+        total = tokens_at(usage, "input_tokens") + read + written
+        return Usage(total, tokens_at(usage, "output_tokens"), read, written)
+
+    def goes_on(self, reply: Message) -> bool:
+        return (reply.response or {}).get("stop_reason") in ("pause_turn", "compaction")
+
+    def claims_tool(self, schema: Json) -> bool:
+        is_built_in = re.search(r"_\d{8}$|_toolset$", str(schema.get("type")))
+        return "input_schema" in schema or bool(is_built_in)
+
+    def tools(self, functions: list[Json]) -> list[Json]:
+        return [
+            without(function, "parameters", "strict")
+            | {"input_schema": {"type": "object", **function["parameters"]}}
+            for function in functions
+        ]

@@ -1,4 +1,7 @@
-"""Reading content blocks. One reader serves all formats, because real histories mix them."""
+"""Reading a message that has a role and content blocks.
+
+One reader serves every format of that shape, because real histories mix their blocks and fields.
+"""
 
 import base64
 import json
@@ -13,9 +16,11 @@ from turnfold.messages import (
     Format,
     Json,
     Media,
+    Message,
     Opaque,
     Part,
     Reasoning,
+    Role,
     Text,
     ToolCall,
     ToolResult,
@@ -32,6 +37,76 @@ OWN_BLOCKS: dict[Format, set[str]] = {
     "ollama": set(),
 }
 _IMAGE_TYPES = {"iVBOR": "png", "/9j/": "jpeg", "R0lG": "gif", "UklG": "webp"}
+_ROLES: dict[str, Role] = {
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "assistant": "assistant",
+    "tool": "tool",
+    "function": "tool",
+}
+
+
+def read_message(data: Json, format: Format, field: str) -> Message:
+    name = expect(data.get("role"), str, f"{field}.role").strip().lower()
+    if name not in _ROLES:
+        raise InvalidMessage(f"{field}.role", f"is {name!r}; use system, user, assistant or tool")
+    role = _ROLES[name]
+    if role == "tool":
+        return Message(role, (_result(data, format, field),), format, data)
+    if role != "assistant" and data.get("content") is None and not data.get("images"):
+        raise InvalidMessage(f"{field}.content", "must be text or a list of blocks, but is missing")
+    parts = [*read_content(data.get("content"), format, f"{field}.content"), *_images(data, field)]
+    if role == "assistant":
+        parts = _with_assistant_fields(parts, data, field)
+    for kinds, owner in (((ToolCall, Reasoning), "assistant"), ((ToolResult,), "user")):
+        if role != owner and any(isinstance(part, kinds) for part in parts):
+            raise InvalidMessage(f"{field}.content", f"has a block that needs the role {owner}")
+    if role != "assistant" and data.get("tool_calls"):
+        raise InvalidMessage(f"{field}.tool_calls", "needs the role assistant")
+    only_results = parts and all(isinstance(part, ToolResult) for part in parts)
+    return Message("tool" if only_results else role, tuple(parts), format, data)
+
+
+def _images(data: Json, field: str) -> list[Media]:
+    """Ollama's images, and those that some OpenAI-compatible servers put beside a reply."""
+    images = [image for image in optional(data, "images", list, field) if isinstance(image, str)]
+    return [Media("image", _image_url(image)) for image in images]
+
+
+def _result(data: Json, format: Format, field: str) -> ToolResult:
+    return ToolResult(
+        read_id(data, "tool_call_id", field),
+        (*read_output(data.get("content"), format, f"{field}.content"), *_images(data, field)),
+        optional(data, "name", str, field) or optional(data, "tool_name", str, field),
+        bool(data.get("is_error")),
+    )
+
+
+def _with_assistant_fields(content: list[Part], data: Json, field: str) -> list[Part]:
+    parts = list(content)
+    thoughts = (data.get(key) for key in ("reasoning_content", "reasoning", "thinking"))
+    if thought := next((text for text in thoughts if isinstance(text, str) and text), None):
+        # DeepSeek wants it back on turns with calls.
+        parts.insert(0, Reasoning(thought, needed=bool(data.get("tool_calls"))))
+    if not content and (refusal := optional(data, "refusal", str, field)):
+        parts.append(Text(refusal))
+    for i, call in enumerate(optional(data, "tool_calls", list, field)):
+        path = f"{field}.tool_calls[{i}]"
+        kind = "custom" if expect(call, dict, path).get("type") == "custom" else "function"
+        body = expect(call.get(kind), dict, f"{path}.{kind}")
+        name = read_name(body, f"{path}.{kind}")
+        parts.append(ToolCall(read_id(call, "id", path), name, read_arguments(body), call))
+    if legacy := optional(data, "function_call", dict, field):
+        parts.append(
+            ToolCall("", read_name(legacy, f"{field}.function_call"), read_arguments(legacy))
+        )
+    return parts
+
+
+def read_arguments(body: Json) -> str:
+    value = body.get("arguments", body.get("input"))
+    return "{}" if value is None else as_text(value)
 
 
 def read_content(content: Any, format: Format, field: str) -> list[Part]:
@@ -55,6 +130,15 @@ def read_output(content: Any, format: Format, field: str) -> tuple[Content, ...]
     return tuple(p if isinstance(p, Text | Media | Opaque) else Text(text_of(p)) for p in parts)
 
 
+def block_types(message: Json) -> set[str]:
+    return {str(block.get("type")) for block in blocks_in(message)}
+
+
+def blocks_in(message: Json) -> list[Json]:
+    content = message.get("content")
+    return [b for b in content if isinstance(b, dict)] if isinstance(content, list) else []
+
+
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
@@ -68,7 +152,7 @@ def read_id(data: Json, key: str, field: str) -> str:
     return str(data[key]) if type(data.get(key)) is int else optional(data, key, str, field)
 
 
-def image_url(data: str) -> str:
+def _image_url(data: str) -> str:
     """A data URL for bare base64, as Ollama gives it."""
     kind = next((kind for start, kind in _IMAGE_TYPES.items() if data.startswith(start)), "png")
     return data if data.startswith(("data:", "http")) else f"data:image/{kind};base64,{data}"
@@ -111,7 +195,7 @@ def _known_block(kind: str, block: Json, format: Format, field: str) -> Part | N
             title = optional(block, "title", str, field)
             return Media("image" if kind == "image" else "document", url, title)
         case "thinking" | "redacted_thinking":
-            return Reasoning(optional(block, "thinking", str, field))
+            return Reasoning(optional(block, "thinking", str, field), signed=True, bound=True)
         case "tool_use":
             arguments = as_text(block["input"]) if block.get("input") is not None else "{}"
             return ToolCall(read_id(block, "id", field), read_name(block, field), arguments)

@@ -1,10 +1,20 @@
-"""Writing OpenAI Chat requests, and Ollama's, which are close to them."""
+"""OpenAI's Chat Completions, as OpenAI and the many servers that copy it speak it."""
 
 from collections.abc import Sequence
 from typing import ClassVar
 
-from turnfold.formats.naming import MADE_ID
-from turnfold.formats.plain import sendable
+from turnfold.formats.blocks import OWN_BLOCKS, block_types, read_message
+from turnfold.formats.plain import expect, optional, sendable
+from turnfold.formats.provider import (
+    Provider,
+    Stream,
+    Unpacked,
+    Usage,
+    merge,
+    merged,
+    tokens_at,
+    without,
+)
 from turnfold.formats.writing import Writer, joined, stand_in
 from turnfold.messages import (
     NATIVE,
@@ -17,13 +27,14 @@ from turnfold.messages import (
     Reasoning,
     Text,
     ToolCall,
-    arguments_of,
 )
 
 _UNSENDABLE = (
     *("annotations", "function_call", "parsed", "is_error", "images", "tool_calls", "refusal"),
     *("type", "id", "status", "usage", "index", "tool_call_id", NATIVE),
 )
+_OWN_FIELDS = {"tool_calls", "tool_call_id", "function_call", "reasoning_content", "name"}
+_OTHERS_BLOCKS = (OWN_BLOCKS["anthropic"] | OWN_BLOCKS["responses"]) - OWN_BLOCKS["openai"]
 _REASONING = ("reasoning_content", "reasoning", "thinking")
 
 
@@ -110,33 +121,95 @@ class ChatWriter(Writer):
         return {"type": "text", "text": stand_in(part)}
 
 
-class OllamaWriter(ChatWriter):
-    format = "ollama"
-
-    def items(self) -> list[Json]:
-        items, names = super().items(), {}
-        for item in items:
-            if isinstance(blocks := item.get("content"), list):
-                urls = (block["image_url"]["url"] for block in blocks if "image_url" in block)
-                item["images"] = [url.rpartition(";base64,")[2] for url in urls]
-                item["content"] = "\n\n".join(block["text"] for block in blocks if "text" in block)
-            item["content"] = item.get("content") or ""
-            for call in item.get("tool_calls", ()):
-                body = call.pop(call.pop("type"))
-                text = body.pop("input", None) or body.get("arguments", "")
-                call["function"] = body | {"arguments": arguments_of(ToolCall("", "", text)) or {}}
-                names[call["id"]] = body["name"]
-                _forget_made_id(call, "id")
-            if item["role"] == "tool":
-                item["tool_name"] = names[item["tool_call_id"]]
-                _forget_made_id(item, "tool_call_id")
-        return items
-
-
-def _forget_made_id(data: Json, key: str) -> None:
-    if data[key].startswith(MADE_ID):
-        del data[key]
-
-
 def _content(message: Message) -> list[Part]:
     return [part for part in message.parts if not isinstance(part, Reasoning | ToolCall)]
+
+
+class ChatStream(Stream):
+    keys = ("choices", "usage")
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._head: Json = {}
+        self._message: Json = {}
+        self._calls: dict[tuple[str, str], Json] = {}
+        self._finish = ""
+
+    def feed(self, chunk: Json) -> None:
+        self._head |= {k: v for k, v in chunk.items() if v is not None and k != "choices"}
+        for choice in optional(chunk, "choices", list, "chunk"):
+            if expect(choice, dict, "chunk.choices").get("index"):
+                continue
+            delta = optional(choice, "delta", dict, "chunk.choices")
+            for call in optional(delta, "tool_calls", list, "chunk.choices.delta"):
+                self._call(dict(expect(call, dict, "chunk.choices.delta.tool_calls")))
+            merge(self._message, without(delta, "tool_calls"))
+            self.has_output |= any(without(delta, "role").values())
+            if choice.get("finish_reason"):
+                self.ended, self._finish = True, choice["finish_reason"]
+                self.failed |= self._finish == "error"
+
+    def _call(self, call: Json) -> None:
+        # Some servers give every call the index 0, or none, and tell them apart by id alone.
+        index, call_id = str(call.pop("index", None)), str(call.get("id") or "")
+        open_key = next((key for key in reversed(self._calls) if key[0] == index), None)
+        if open_key is None or (call_id and open_key[1] and call_id != open_key[1]):
+            open_key = (index, call_id)
+        merge(self._calls.setdefault(open_key, {}), call)
+
+    def response(self) -> Json:
+        message = {"role": "assistant", "content": None} | merged(self._message)
+        if self._calls:
+            message["tool_calls"] = [merged(call) for call in self._calls.values()]
+        choice = {"index": 0, "message": message, "finish_reason": self._finish}
+        return {**self._head, "object": "chat.completion", "choices": [choice]}
+
+
+class Chat(Provider):
+    name: ClassVar[Format] = "openai"
+    title = "OpenAI Chat"
+    writer: ClassVar[type[Writer]] = ChatWriter
+    stream: ClassVar[type[Stream]] = ChatStream
+
+    def claims(self, message: Json) -> bool:
+        if "role" not in message:
+            return False
+        if message.keys() & _OWN_FIELDS or str(message["role"]).lower() in ("tool", "function"):
+            return True
+        kinds = block_types(message)
+        return bool(kinds & {"image_url", "file", "input_audio"}) and not kinds & _OTHERS_BLOCKS
+
+    def parse(self, message: Json, field: str) -> Message:
+        return read_message(message, self.name, field)
+
+    def unpack(self, data: Json, field: str) -> Unpacked | None:
+        if "role" in data:
+            return None
+        if "choices" in data:
+            choices = expect(data["choices"], list, f"{field}.choices")
+            first = dict(expect(next(iter(choices), None), dict, f"{field}.choices[0]"))
+            path = f"{field}.choices[0].message"
+            message = {"role": "assistant", **expect(first.pop("message", None), dict, path)}
+            return Unpacked({path: message}, {**data, "choices": [first, *choices[1:]]})
+        if "finish_reason" in data and isinstance(data.get("message"), dict):  # one of the choices
+            return Unpacked({f"{field}.message": data["message"]}, without(data, "message"))
+        return None
+
+    def usage(self, response: Json) -> Usage:
+        usage = response.get("usage") or response
+        return Usage(
+            tokens_at(usage, "prompt_tokens"),
+            tokens_at(usage, "completion_tokens"),
+            tokens_at(usage, "prompt_tokens_details", "cached_tokens")
+            or tokens_at(usage, "prompt_cache_hit_tokens"),  # DeepSeek
+            tokens_at(usage, "prompt_tokens_details", "cache_write_tokens")
+            or tokens_at(usage, "cache_creation_input_tokens"),  # LiteLLM
+        )
+
+    def claims_tool(self, schema: Json) -> bool:
+        return schema.get("type") in ("function", "custom") and bool(
+            schema.keys() & {"function", "custom"}
+        )
+
+    def tools(self, functions: list[Json]) -> list[Json]:
+        return [{"type": "function", "function": function} for function in functions]

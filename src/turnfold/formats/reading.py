@@ -1,25 +1,15 @@
 """Recognising and reading whatever is appended: a message, an item or a whole response."""
 
 from collections.abc import Iterable
-from typing import Any, get_args
+from typing import Any
 
 from msgspec.structs import replace
 
-from turnfold.errors import InvalidInput, InvalidMessage
-from turnfold.formats import blocks
-from turnfold.formats.blocks import read_name
-from turnfold.formats.parsing import RESPONSES_BLOCKS, parse, read_arguments
+from turnfold.errors import InvalidMessage
+from turnfold.formats.blocks import blocks_in, read_arguments, read_name
 from turnfold.formats.plain import expect, plain
-from turnfold.messages import (
-    Format,
-    Json,
-    Message,
-    ToolCall,
-)
-
-_ANTHROPIC_BLOCKS = (blocks.OWN_BLOCKS["anthropic"] - {"text"}) | {
-    *("server_tool_use", "mcp_tool_use", "search_result", "compaction", "container_upload")
-}
+from turnfold.formats.registry import DEFAULT, PROVIDERS, provider
+from turnfold.messages import Format, Json, Message, ToolCall
 
 
 def read(value: Any, field: str = "message", format: Format | None = None) -> list[Message]:
@@ -29,19 +19,16 @@ def read(value: Any, field: str = "message", format: Format | None = None) -> li
         raise InvalidMessage(field, "must be one message, but is a list; record it with extend()")
     if isinstance(value, Message):
         value, format = value.original, value.format
-    originals, found, response = _unpack(expect(plain(value, field), dict, field), field)
-    messages = [
-        parse(original, found or detect(original) or format or likely(original), path)
-        for path, original in originals
-    ]
-    if messages and response is not None:
-        messages[-1] = replace(messages[-1], response=response)
-    return messages
+    data = expect(plain(value, field), dict, field)
+    for each in PROVIDERS.values():
+        if whole := each.unpack(data, field):
+            messages = [each.parse(message, path) for path, message in whole.messages.items()]
+            return [*messages[:-1], *(replace(m, response=whole.rest) for m in messages[-1:])]
+    return [provider(detect(data) or format or likely(data)).parse(data, field)]
 
 
 def check_format(format: Format | None) -> Format | None:
-    if format not in (None, *get_args(Format)):
-        raise InvalidInput(f"format must be one of {', '.join(get_args(Format))}, not {format!r}.")
+    provider(format)
     return format
 
 
@@ -58,80 +45,21 @@ def require_list(values: Iterable[Any]) -> Iterable[Any]:
     return values
 
 
-def _unpack(data: Json, field: str) -> tuple[list[tuple[str, Json]], Format | None, Json | None]:
-    """The messages of a response with their paths, its format, and the rest of it."""
-
-    def rest(*keys: str) -> Json:
-        return {key: value for key, value in data.items() if key not in keys}
-
-    if "role" in data:
-        if data.get("type") == "message" and ("usage" in data or "stop_reason" in data):
-            message = {"role": data["role"], "content": data.get("content")}
-            return [(field, message)], "anthropic", rest("role", "content")
-    elif "choices" in data:
-        choices = expect(data["choices"], list, f"{field}.choices")
-        first = dict(expect(next(iter(choices), None), dict, f"{field}.choices[0]"))
-        path = f"{field}.choices[0].message"
-        message = {"role": "assistant", **expect(first.pop("message", None), dict, path)}
-        return [(path, message)], "openai", {**data, "choices": [first, *choices[1:]]}
-    elif "type" not in data and isinstance(data.get("output"), list):
-        paths = (f"{field}.output[{i}]" for i in range(len(data["output"])))
-        items = [(p, expect(item, dict, p)) for p, item in zip(paths, data["output"], strict=True)]
-        # The request's tools and instructions are echoed in every response, and already recorded.
-        return items, "responses", rest("output", "tools", "instructions")
-    elif "type" not in data and isinstance(data.get("message"), dict):
-        format: Format = "openai" if "finish_reason" in data else "ollama"  # one of Chat's choices
-        return [(f"{field}.message", data["message"])], format, rest("message")
-    return [(field, data)], None, None
-
-
 def detect(data: Json) -> Format | None:
     """A message's format, or None when it is written the same in several."""
-    if "role" not in data:
-        return "responses" if "type" in data else None
-    if data.get("images") or data.get("tool_name") or isinstance(data.get("thinking"), str):
-        return "ollama"
-    calls = data.get("tool_calls")
-    first = calls[0] if isinstance(calls, list) and calls else None
-    function = first.get("function") if isinstance(first, dict) and "type" not in first else None
-    if isinstance(function, dict) and isinstance(function.get("arguments"), dict):
-        return "ollama"
-    chat_keys = ("tool_calls", "tool_call_id", "function_call", "reasoning_content", "name")
-    if any(key in data for key in chat_keys) or str(data["role"]).lower() in ("tool", "function"):
-        return "openai"
-    content = data.get("content")
-    found = [b for b in content if isinstance(b, dict)] if isinstance(content, list) else []
-    kinds = {str(block.get("type")) for block in found}
-    if kinds & RESPONSES_BLOCKS:
-        return "responses"
-    if kinds & _ANTHROPIC_BLOCKS or any(kind.endswith("_tool_result") for kind in kinds):
-        return "anthropic"
-    if kinds & {"image_url", "file", "input_audio"}:
-        return "openai"
-    if any("citations" in block for block in found):
-        return "anthropic"
-    return "responses" if data.get("type") == "message" or "phase" in data else None
+    return next((each.name for each in PROVIDERS.values() if each.claims(data)), None)
 
 
 def likely(data: Json) -> Format:
     """The format of what `detect` cannot place. Gateways take cache markers in Chat, too."""
-    content = data.get("content")
-    found = content if isinstance(content, list) else []
-    is_marked = any(isinstance(block, dict) and "cache_control" in block for block in found)
-    return "anthropic" if is_marked else "openai"
+    return "anthropic" if any("cache_control" in block for block in blocks_in(data)) else DEFAULT
 
 
-def reported_usage(response: Json) -> int:
-    """All the input tokens that a response reports, cached or not; 0 when it reports none."""
-    usage = response.get("usage")
-    usage = usage if isinstance(usage, dict) else response
-
-    def number(key: str) -> int:
-        value = usage.get(key)
-        return value if isinstance(value, int) and 0 < value < 10**12 else 0
-
-    anthropic = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
-    return number("prompt_tokens") or number("prompt_eval_count") or sum(map(number, anthropic))
+def format_of(messages: list[Message]) -> Format:
+    """The format that a list came in."""
+    found = next(filter(None, (detect(message.original) for message in messages)), None)
+    hinted = (likely(message.original) for message in messages if message.role != "system")
+    return found or next((format for format in hinted if format != DEFAULT), DEFAULT)
 
 
 def chat_calls(calls: Iterable[Any]) -> list[Json]:

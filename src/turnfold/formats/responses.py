@@ -1,18 +1,45 @@
-"""Writing OpenAI Responses requests."""
+"""OpenAI's Responses API, in which a history is a list of items, and only some are messages."""
 
 from collections.abc import Sequence
 from operator import and_
+from typing import Any
 
-from turnfold.formats.plain import sendable
+from turnfold.errors import InvalidMessage
+from turnfold.formats.blocks import (
+    OWN_BLOCKS,
+    as_text,
+    block_types,
+    read_arguments,
+    read_id,
+    read_message,
+    read_name,
+    read_output,
+)
+from turnfold.formats.plain import expect, optional, sendable
+from turnfold.formats.provider import Provider, Stream, Unpacked, Usage, tokens_at, without
 from turnfold.formats.writing import Writer, joined, stand_in
-from turnfold.messages import Json, Media, Message, Opaque, Part, Reasoning, Text, ToolCall
+from turnfold.messages import (
+    Json,
+    Media,
+    Message,
+    Opaque,
+    Part,
+    Reasoning,
+    Role,
+    Text,
+    ToolCall,
+    ToolResult,
+)
 
+_BLOCKS = OWN_BLOCKS["responses"] - {"refusal"}
+_USER_ITEMS = ("mcp_approval_response", "additional_tools", "configuration_update")
 _UNSENDABLE = ("parsed", "parsed_arguments", "created_by", "is_error")
 _FUNCTION, _CUSTOM = "function_call", "custom_tool_call"
 
 
 class ResponsesWriter(Writer):
     format = "responses"
+    key = "input"
 
     def __init__(self, *, markers: bool = False) -> None:
         super().__init__(markers=markers)
@@ -151,3 +178,100 @@ class ResponsesWriter(Writer):
 def _reply(text: str, fields: Json) -> Json:
     """OpenAI can do without the type, but llama.cpp cannot."""
     return {**fields, "type": "message", "role": "assistant", "content": text}
+
+
+class ResponsesStream(Stream):
+    events = ("response.",)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._head: Json = {}
+        self._items: list[Json] = []
+
+    def feed(self, chunk: Json) -> None:
+        self.has_output |= "item" in chunk or "delta" in chunk
+        self.failed |= chunk["type"] == "response.failed"
+        if chunk["type"] == "response.output_item.done":
+            self._items.append(optional(chunk, "item", dict, "chunk"))
+        elif chunk["type"] in ("response.completed", "response.incomplete"):
+            self.ended, self._head = True, optional(chunk, "response", dict, "chunk")
+
+    def response(self) -> Json:
+        return {**self._head, "output": self._head.get("output") or self._items}
+
+
+class Responses(Provider):
+    name = "responses"
+    title = "OpenAI Responses"
+    writer = ResponsesWriter
+    stream = ResponsesStream
+    system_key = "instructions"
+
+    def claims(self, message: Json) -> bool:
+        if "role" not in message:
+            return "type" in message
+        is_marked = message.get("type") == "message" or "phase" in message
+        return is_marked or bool(block_types(message) & _BLOCKS)
+
+    def parse(self, message: Json, field: str) -> Message:
+        if message.get("type") in (None, "message"):
+            return read_message(message, self.name, field)
+        role, part = _read_item(message, field)
+        sealed = message["type"] not in (f"{_FUNCTION}_output", f"{_CUSTOM}_output")
+        return Message(role, (part,), self.name, message, sealed=sealed)
+
+    def unpack(self, data: Json, field: str) -> Unpacked | None:
+        if data.keys() & {"role", "type"} or not isinstance(data.get("output"), list):
+            return None
+        paths = {f"{field}.output[{i}]": item for i, item in enumerate(data["output"])}
+        items = {path: expect(item, dict, path) for path, item in paths.items()}
+        # The request's tools and instructions are echoed in every response, and already recorded.
+        return Unpacked(items, without(data, "output", "tools", "instructions"))
+
+    def usage(self, response: Json) -> Usage:
+        usage = response.get("usage")
+        return Usage(
+            tokens_at(usage, "input_tokens"),
+            tokens_at(usage, "output_tokens"),
+            tokens_at(usage, "input_tokens_details", "cached_tokens"),
+            tokens_at(usage, "input_tokens_details", "cache_write_tokens"),
+        )
+
+    def goes_on(self, reply: Message) -> bool:
+        return all(isinstance(part, Reasoning | Opaque) for part in reply.parts)
+
+    def claims_tool(self, schema: Json) -> bool:
+        return bool(schema.get("type")) and not schema.keys() & {"function", "custom"}
+
+    def tools(self, functions: list[Json]) -> list[Json]:
+        return [{"type": "function", "strict": False, **function} for function in functions]
+
+
+def _read_item(item: Json, field: str) -> tuple[Role, Part]:
+    """An item that is not a message."""
+    kind = expect(item["type"], str, f"{field}.type")
+    call_id = read_id(item, "call_id", field)
+    if kind == "reasoning":
+        found = [*optional(item, "summary", list, field), *optional(item, "content", list, field)]
+        texts = (str(block.get("text") or "") for block in found if isinstance(block, dict))
+        return "assistant", Reasoning("\n".join(texts), item, signed=True, needed=True)
+    if kind in ("function_call", "custom_tool_call"):
+        return "assistant", ToolCall(call_id, read_name(item, field), read_arguments(item), item)
+    if kind.endswith("_call_output"):
+        output = item.get("output")
+        if isinstance(output, dict) and output.get("type") == "computer_screenshot":
+            content: Any = (Media("image", optional(output, "image_url", str, field)),)
+        else:
+            content = read_output(output, "responses", f"{field}.output")
+        call_id = call_id or (read_id(item, "id", field) if kind.startswith("local_") else "")
+        return "tool", ToolResult(call_id, content, optional(item, "name", str, field), raw=item)
+    if kind.endswith("_call") and call_id and kind != "tool_search_call":
+        asked = {k: v for k, v in item.items() if k not in ("type", "id", "call_id", "status")}
+        return "assistant", ToolCall(call_id, kind.removesuffix("_call"), as_text(asked), item)
+    if kind in OWN_BLOCKS["anthropic"] | _BLOCKS:
+        raise InvalidMessage(f"{field}.role", f"is missing: a {kind} block belongs in a message")
+    # Any other type passes for a new kind of item. If it has words, they would then go unread.
+    if isinstance(item.get("content"), str) or (item.get("content") and item.get("role")):
+        cure = "Remove the type, and give a role: system, user, assistant or tool"
+        raise InvalidMessage(f"{field}.type", f"is {kind!r:.40}, which no provider has. {cure}")
+    return ("user" if kind in _USER_ITEMS else "assistant"), Opaque(kind, item)

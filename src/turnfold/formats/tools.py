@@ -1,13 +1,13 @@
 """Tool schemas, from any provider's shape to any other."""
 
 import json
-import re
 from collections.abc import Iterable
 from typing import Any
 
 from turnfold.errors import InvalidMessage
 from turnfold.formats.blocks import read_name
 from turnfold.formats.plain import expect, optional, plain, safe, sendable
+from turnfold.formats.registry import DEFAULT, provider, tool_format
 from turnfold.messages import Format, Json
 
 _TEXT_INPUT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
@@ -34,27 +34,18 @@ def write_tools(schemas: list[Json], format: Format) -> list[Json]:
     """The schemas in `format`. A provider's built-in tool is offered to that provider only."""
     written = []
     for schema in schemas:
-        if _format_of(schema) == format:
+        if tool_format(schema) == format:
             written.append(schema)
         elif function := _function(schema, "tool"):
-            written.append(_translated(function, format))
+            written += provider(format).tools([function])
     return [safe(schema) for schema in written]
 
 
 def tools_text(schemas: list[Json]) -> str:
     """The schemas as text to count: each in the longer of its own shape and OpenAI Chat's."""
-    shapes = ([schema, *write_tools([schema], "openai")] for schema in schemas)
+    shapes = ([schema, *write_tools([schema], DEFAULT)] for schema in schemas)
     longest = (max((json.dumps(s, ensure_ascii=False) for s in both), key=len) for both in shapes)
     return f"[{', '.join(longest)}]" if schemas else ""
-
-
-def _format_of(schema: Json) -> Format | None:
-    kind = schema.get("type")
-    if "function" in schema or "custom" in schema:
-        return "openai" if kind in ("function", "custom") else None
-    if "input_schema" in schema or (re.search(r"_\d{8}$|_toolset$", str(kind))):
-        return "anthropic"
-    return "responses" if kind else None
 
 
 def _function(schema: Json, field: str) -> Json | None:
@@ -75,12 +66,3 @@ def _function(schema: Json, field: str) -> Json | None:
             "strict": body.get("strict"),
         }
     )
-
-
-def _translated(function: Json, format: Format) -> Json:
-    if format == "anthropic":
-        schema = {"type": "object", **function["parameters"]}
-        return {**sendable(function, "parameters", "strict"), "input_schema": schema}
-    if format == "responses":
-        return {"type": "function", "strict": False, **function}
-    return {"type": "function", "function": function}

@@ -1,8 +1,4 @@
-"""What the three writers share.
-
-Past prompts are rebuilt by writing them again, so what a writer makes of a message, placeholders
-included, changes only to mend a request that its provider refused.
-"""
+"""What the providers' writers share."""
 
 import hashlib
 import re
@@ -17,6 +13,12 @@ from turnfold.formats.plain import MARKERS, safe
 from turnfold.messages import Format, Json, Media, Message, Opaque, Part, Text, document_text
 from turnfold.text import fence
 
+WRITER_VERSION = 0
+"""Raise it when a writer makes something else of the same messages, placeholders included.
+
+Each fold stores it. Past prompts are always written by today's writers, so where the number
+differs, a past request is labelled as written anew, and the next prompt is a fold.
+"""
 _SAFE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 GO_ON = "[turnfold] Continue."
 PAUSE = Message("user", ())
@@ -30,6 +32,10 @@ class Writer:
     """
 
     format: ClassVar[Format]
+    key: ClassVar[str] = "messages"
+    """The field of a request that holds what `items` gives."""
+    system_apart: ClassVar[bool] = False
+    """Whether the system prompt goes in a field of its own, and so is not among the items."""
 
     def __init__(self, *, markers: bool = False) -> None:
         """With `markers`, the caller's cache markers stay where they are."""
@@ -56,6 +62,10 @@ class Writer:
         """A copy that the caller may change."""
         items: list[Json] = msgspec.to_builtins(self._items)
         return items
+
+    def request(self, tools: list[Json], cache: str | None) -> Json:
+        """The body of a request. `cache` is the lifetime to ask for, where markers are needed."""
+        return {self.key: self.items(), **({"tools": tools} if tools else {})}
 
     def _pause(self) -> None:
         if not self._items:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from turnfold.conversation.prompt import Prompt
 from turnfold.formats.parsing import parse
+from turnfold.formats.registry import provider
 from turnfold.messages import Format, Json, Message
 from turnfold.replay.needs import readable
 from turnfold.tokens import MESSAGE_OVERHEAD, image_tokens, o200k, text_tokens
@@ -49,23 +50,14 @@ class Reader:
     """Reads turnfold's prompts back from their requests, so that what is scored is what is sent."""
 
     def __init__(self, format: Format) -> None:
-        self._format: Format = "openai" if format == "ollama" else format
+        self._format = format
         self._last: list[Piece] = []
 
     def pieces(self, prompt: Prompt) -> list[Piece]:
-        items = self._items(prompt)
+        items = provider(self._format).messages_in(prompt.request(self._format, cache=None))
         known = 0
         while known < min(len(items), len(self._last)) and self._last[known].sent == items[known]:
             known += 1
         fresh = [Piece.of(parse(item, self._format)) for item in items[known:]]
         self._last = self._last[:known] + fresh
         return self._last
-
-    def _items(self, prompt: Prompt) -> list[Json]:
-        if self._format == "openai":
-            return list(prompt.to_openai()["messages"])
-        if self._format == "responses":
-            return list(prompt.to_responses()["input"])
-        request = prompt.to_anthropic(cache=None)
-        rules = [{"role": "system", "content": request["system"]}] if "system" in request else []
-        return rules + list(request["messages"])

@@ -9,7 +9,8 @@ from msgspec import Struct
 
 from turnfold.events.core import Appended, Branched, CallStarted, Rewound, Said, Span, SystemSet
 from turnfold.events.log import Log, Record, View
-from turnfold.messages import Message, Opaque, Part, Reasoning, Text, ToolCall, has_compaction
+from turnfold.formats.registry import provider
+from turnfold.messages import Message, Part, Text, ToolCall, has_compaction
 from turnfold.tokens import MESSAGE_OVERHEAD
 
 NEWEST_ASKS, SHORTEST_ASKS = 40, 160
@@ -102,7 +103,8 @@ class History(View):
                 call.result = record.seq
         self.in_turn = message.role == "assistant"
         if message.role != "system":
-            self.finished = self.in_turn and not self.calls and not _goes_on(message)
+            is_reply = self.in_turn and not self.calls
+            self.finished = is_reply and not provider(message.format).goes_on(message)
 
     def _rewind(self, upto: int, log: Log) -> None:
         hidden = list(backwards(log, self.spans, after=upto))
@@ -131,13 +133,6 @@ class History(View):
 
 def _says_something(part: Part) -> bool:
     return isinstance(part, Text) and bool(part.text.strip())
-
-
-def _goes_on(reply: Message) -> bool:
-    """Whether a reply without calls still is not the model's last word."""
-    if reply.format == "responses" and all(isinstance(p, Reasoning | Opaque) for p in reply.parts):
-        return True
-    return (reply.response or {}).get("stop_reason") in ("pause_turn", "compaction")
 
 
 def message_of(record: Record) -> Message:

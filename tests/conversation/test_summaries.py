@@ -27,8 +27,9 @@ def test_a_summary_is_asked_for_once_a_fold_and_is_quoted_beside_the_users_words
 
 
 @pytest.mark.parametrize("summarize", [lambda _: 1 / 0, lambda _: None, lambda _: "word " * 9_000])
-def test_a_failed_summary_costs_nothing(summarize, caplog):
-    assert list(map(text_of, folds(summarize))) == list(map(text_of, folds(None)))
+def test_the_fold_goes_ahead_without_a_summary_that_failed(summarize, caplog):
+    texts = list(map(text_of, folds(summarize)))
+    assert texts and all("Fix the login bug." in t and "summary" not in t for t in texts)
     assert "without a new summary" in caplog.text
 
 

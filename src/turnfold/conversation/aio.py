@@ -4,10 +4,10 @@ import asyncio
 import functools
 import inspect
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from turnfold.conversation.context import Context, engine_of
-from turnfold.conversation.dispatching import Started
+from turnfold.conversation.dispatch import Dispatcher, Started
 from turnfold.conversation.messages import handed_out
 from turnfold.formats.streams import Assembler
 from turnfold.messages import Json, Message
@@ -34,7 +34,9 @@ class Awaitables:
 
 
 class Aio(Awaitables):
-    _target: Context
+    def __init__(self, context: Any, dispatcher: Dispatcher) -> None:
+        super().__init__(context)
+        self._dispatcher = dispatcher
 
     async def record(self, stream: AsyncIterable[T]) -> AsyncIterator[T]:
         assembler = Assembler()
@@ -49,28 +51,49 @@ class Aio(Awaitables):
     async def dispatch(
         self, call: Any, run: Callable[[str, Json], Awaitable[Any] | Any] | None = None
     ) -> Message:
-        """As `dispatch`. An async `run` is awaited on the event loop; a plain one gets a thread."""
-        begin = functools.partial(
-            engine_of(self._target).dispatcher.begin, call, can_run=callable(run)
-        )
-        beginning = asyncio.ensure_future(asyncio.to_thread(begin))
+        """As `dispatch`. An async `run` is awaited on the event loop; a plain one gets a thread.
+
+        Cancelling stops an async `run`. A thread cannot be stopped, so its result is recorded.
+        """
+        cancelled = asyncio.Event()
+        job = asyncio.ensure_future(self._dispatch(call, run, cancelled))
+        _jobs.add(job)
+        job.add_done_callback(_jobs.discard)
         try:
-            started = await asyncio.shield(beginning)
-            if isinstance(started, Message):
-                return handed_out(started)
-            assert run is not None
-            try:
-                output = await asyncio.to_thread(run, started.name, started.arguments)
-                output = await output if inspect.isawaitable(output) else output
-            except Exception as error:
-                return handed_out(await asyncio.to_thread(started.fail, error))
-            return handed_out(await asyncio.to_thread(started.finish, output))
+            return handed_out(await asyncio.shield(job))
         finally:
-            beginning.add_done_callback(_release)
+            cancelled.set()
+
+    async def _dispatch(self, call: Any, run: Any, cancelled: asyncio.Event) -> Message:
+        begin = functools.partial(self._dispatcher.begin, call, can_run=callable(run))
+        # Waiting on the event loop leaves the threads free for the run that is waited for.
+        while isinstance(started := await asyncio.to_thread(begin), Future):
+            await asyncio.wrap_future(started)
+            if cancelled.is_set():
+                raise asyncio.CancelledError
+        if not isinstance(started, Started):
+            return started
+        try:
+            try:
+                if cancelled.is_set():
+                    raise RuntimeError("The call was cancelled before it began.")
+                output = await asyncio.to_thread(run, started.name, started.arguments)
+                output = await _until(cancelled, output) if inspect.isawaitable(output) else output
+            except Exception as error:
+                return await asyncio.to_thread(started.fail, error)
+            return await asyncio.to_thread(started.finish, output)
+        finally:
+            started.release()
 
 
-def _release(beginning: "asyncio.Future[Message | Started]") -> None:
-    """Runs also when the caller was cancelled while its thread was still starting the call."""
-    succeeded = not beginning.cancelled() and not beginning.exception()
-    if succeeded and isinstance(started := beginning.result(), Started):
-        started.release()
+_jobs: set["asyncio.Future[Message]"] = set()
+"""Holds each dispatch to its end, since the event loop keeps only weak references to tasks."""
+
+
+async def _until(cancelled: asyncio.Event, work: Awaitable[T]) -> T:
+    task, watch = asyncio.ensure_future(work), asyncio.ensure_future(cancelled.wait())
+    watch.add_done_callback(lambda _: task.cancel())
+    try:
+        return await task
+    finally:
+        watch.cancel()

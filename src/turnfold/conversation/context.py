@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from turnfold.conversation import own_tools
 from turnfold.conversation.core import Core
-from turnfold.conversation.dispatching import tool_message
+from turnfold.conversation.dispatch import tool_message
 from turnfold.conversation.engine import Engine
 from turnfold.conversation.messages import Messages, handed_out
 from turnfold.conversation.prompt import Prompt
@@ -23,7 +23,7 @@ from turnfold.state.loops import Loops
 from turnfold.state.plan import Plan
 from turnfold.store.journal import Journal
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # asyncio is slow to import, and most programs never ask for it
     from turnfold.conversation.aio import Aio
 
 T = TypeVar("T")
@@ -174,7 +174,7 @@ class Context:
         """The same methods as awaitables, run off the event loop."""
         from turnfold.conversation.aio import Aio
 
-        return Aio(self)
+        return Aio(self, self._engine.dispatcher)
 
     def _say(self, message: Json) -> Message:
         return self._recorded(read(message))[0]

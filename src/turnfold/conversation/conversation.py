@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from turnfold.conversation.context import Context, engine_of, log_of
@@ -12,7 +13,7 @@ from turnfold.events.core import Configured, Pinned, Unpinned
 from turnfold.formats.reading import read
 from turnfold.state.values import Values
 from turnfold.state.workspace import Workspace
-from turnfold.store import catalog
+from turnfold.store import catalog, work_folders
 from turnfold.store.database import Database, Location, connect
 from turnfold.store.journal import Journal
 from turnfold.tokens import as_count, parse_amount
@@ -45,6 +46,11 @@ class Conversation(Context):
     @cached_property
     def workspace(self) -> Workspace:
         return Workspace(self._log)
+
+    @property
+    def folder(self) -> Path:
+        """A private folder for this conversation's files, made on first use and deleted with it."""
+        return work_folders.make(self._log.database, self.name)
 
     @property
     def pins(self) -> dict[str, str]:

@@ -1,10 +1,10 @@
 """What works behind one context."""
 
 from turnfold.conversation.core import Core
-from turnfold.conversation.dispatching import Dispatcher
-from turnfold.conversation.prompting import Prompter
+from turnfold.conversation.dispatch import Dispatcher
+from turnfold.conversation.matching import Syncer
+from turnfold.conversation.prompter import Prompter
 from turnfold.conversation.recording import Recorder
-from turnfold.conversation.syncing import Syncer
 from turnfold.state.history import History
 from turnfold.state.sent import Sent
 from turnfold.state.settings import Settings

@@ -8,6 +8,7 @@ from msgspec import Struct
 from turnfold.conversation.messages import Lazy
 from turnfold.events.core import Entry, Folded, Mention, Prompted
 from turnfold.events.log import Log, Record
+from turnfold.fold.laying import CLIPPED
 from turnfold.fold.showing import show
 from turnfold.messages import Message
 from turnfold.state.history import between, message_of, size_of
@@ -166,7 +167,7 @@ def _fate(seq: int, sent: list[Entry], mention: Mention | None, fold: Folded) ->
     if seq in fold.system:
         return "kept", "the system prompt is always sent"
     if sent:
-        clipped = next((entry.why for entry in sent if entry.why.startswith("clipped")), "")
+        clipped = next((entry.why for entry in sent if entry.why == CLIPPED), "")
         why = next((entry.why for entry in sent if entry.why), "one of the newest steps")
         return ("clipped", clipped) if clipped else ("kept", why)
     match mention:

@@ -66,9 +66,9 @@ def _named(messages: Iterable[Message]) -> Iterable[Message]:
     waiting: dict[str, str] = {}
     role = ""
     for seq, message in enumerate(messages):
-        message = with_ids(message, name_parts(message, str(seq), waiting.items()))
         if message.role == "assistant" and role != "assistant":
             waiting = {}
+        message = with_ids(message, name_parts(message, str(seq), waiting.items()))
         waiting |= {call.id: call.name for call in message.tool_calls}
         for result in message.tool_results:
             waiting.pop(result.call_id, None)

@@ -70,13 +70,16 @@ class Recorder:
         """A blank system prompt is how a context forgets the one that it had."""
         self.set_system(read({"role": "system", "content": ""}, format=format))
 
-    def rewind(self, length: int) -> None:
-        """Hide all but the first `length` messages after the system prompt."""
+    def rewind(self, length: int, *, compacted: bool = False) -> None:
+        """Hide all but the first `length` messages after the system prompt.
+
+        They are taken back, unless a client has `compacted` them: the model may then still search.
+        """
         with self._log.writing():
             history = self._log.view(History, self._context)
             if length < history.length:
                 last = between(self._log, history.spans, length - 1, length) if length else []
-                self._log.emit(Rewound(self._context, last[0].seq if last else 0))
+                self._log.emit(Rewound(self._context, last[0].seq if last else 0, compacted))
 
     def overflowed(self, overflow: Overflow) -> None:
         with self._log.writing():
@@ -122,7 +125,8 @@ class Recorder:
         replaces: bool = False,
     ) -> Message:
         history = self._log.view(History, self._context)
-        waiting = ((call.id, call.name) for call in history.calls if not call.result)
+        opens_turn = message.role == "assistant" and not history.in_turn
+        waiting = ((c.id, c.name) for c in history.calls if not (c.result or opens_turn))
         ids = name_parts(message, self._log.ref(self._log.head + 1), waiting)
         format = message.format or DEFAULT
         fields = (self._context, format, message.original, counted, self._core.counter, ids)

@@ -1,5 +1,6 @@
 """The events of every conversation: its settings, its messages and the prompts built from them."""
 
+from enum import StrEnum
 from typing import Literal
 
 from msgspec import Struct
@@ -99,6 +100,12 @@ class Rewound(ContextEvent, frozen=True, tag="history.rewound"):
     """Hides every message after the one at `upto`."""
 
     upto: int
+    compacted: bool = False
+    """Whether a summary replaces them. They then count as folded, and not as taken back."""
+
+
+class Abandoned(ContextEvent, frozen=True, tag="history.abandoned"):
+    """An attempt failed. Its messages stay its own, and are taken back from every other context."""
 
 
 class CallStarted(ContextEvent, frozen=True, tag="history.call_started"):
@@ -110,6 +117,20 @@ class CallStarted(ContextEvent, frozen=True, tag="history.call_started"):
 
 class ToolsOffered(Event, frozen=True, tag="tools.offered"):
     schemas: list[Json]
+
+
+class Reason(StrEnum):
+    """Why a prompt was folded. A source that withdraws something gives its own words instead."""
+
+    FULL = "the prompt would not fit"
+    REWOUND = "the history was rewound"
+    SYSTEM = "the system prompt changed"
+    TOOLS = "the tools changed"
+    COUNTER = "the counter changed"
+    UPGRADED = "turnfold was upgraded"
+    THINKING = "signed thinking was made under another prompt"
+    FOCUS = "focus"
+    FOCUS_ENDED = "focus ended"
 
 
 Edit = str | tuple[str | None, ...]

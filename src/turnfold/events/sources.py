@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
-from turnfold.events.log import Record
+from turnfold.events.log import Event, Record
 from turnfold.messages import Json, ToolCall
 
 
@@ -37,18 +37,22 @@ class Hit(Struct, frozen=True):
 
 
 class Source:
-    """Hooks that do nothing until they are overridden. All run inside a block of the log."""
+    """Hooks that do nothing until they are overridden. All run inside a block of the log.
+
+    Only `answer` writes. What `sections` and `notices` want recorded, such as what the model has
+    been told, they return as events beside their text. Those are appended with the prompt.
+    """
 
     tool: Json | None = None
     """The schema, in OpenAI Chat shape, of a tool that `answer` serves."""
 
-    def sections(self, context: str, tokens: int) -> list[Section]:
+    def sections(self, context: str, tokens: int) -> Sequence[Section | Event]:
         """This source's part of a new brief, aiming at no more than `tokens`."""
         return []
 
     def notices(
         self, context: str, since: int, unsent: Sequence[Record], tokens: int
-    ) -> list[Section]:
+    ) -> Sequence[Section | Event]:
         """What to tell the model of events after `since`, the context's last prompt or 0.
 
         `unsent` has the newest messages since then. A fold leaves out a notice that has the title

@@ -45,7 +45,6 @@ class Past:
     asks: Sequence[Item]
     held: Sequence[Item]
     spent: Callable[[int], bool]
-    summary: str
 
 
 def write_digest(past: Past, room: int, count: Count, before: Digest | None) -> Digest:
@@ -71,18 +70,17 @@ def write_digest(past: Past, room: int, count: Count, before: Digest | None) -> 
             chooser.hold_digest(entry.text, lines)
             aged = Lasting(lasting.upto, lasting.folds + 1, lasting.mentions)
             digest = Digest([entry], before.mentions[: lasting.mentions], aged)
-    summary = wording.summary(past.summary) if count(past.summary) < room // 3 else ""
-    spare = room - sum(entry.tokens for entry in digest.entries) - count(opening + summary) - 8
+    spare = room - sum(entry.tokens for entry in digest.entries) - count(opening) - 8
     chosen = chooser.choose(spare * _ESTIMATE_SLACK)
     if not digest.entries and before is not None and room * LASTING_SHARE >= LEAST_TO_LAST:
         cut = _prefix(chosen, spare * LASTING_SHARE)
         _add(digest, opening, chosen[:cut], room, count)
         digest.lasting = Lasting(steps[-1].seq, 1, len(digest.mentions)) if digest.entries else None
         chosen = chosen[cut:]
-    if chosen or summary or not digest.entries:
+    if chosen or not digest.entries:
         left = room - sum(entry.tokens for entry in digest.entries)
         title = wording.DIGEST_MORE if digest.entries else opening
-        _add(digest, title + summary, chosen, left, count)
+        _add(digest, title, chosen, left, count)
     return digest
 
 

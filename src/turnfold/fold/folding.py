@@ -10,7 +10,7 @@ from turnfold.fold.brief import Brief, least_brief, write_brief
 from turnfold.fold.digest import Digest, Past, write_digest
 from turnfold.fold.items import Item
 from turnfold.fold.laying import CLIPPED, PAUSE, Laid, finish, lay, opening_reply, size
-from turnfold.fold.policy import SECTIONS, Decision, Policy
+from turnfold.fold.policy import SECTIONS, Layout, Policy
 from turnfold.fold.steps import Step
 from turnfold.tokens import JOIN_OVERHEAD, MESSAGE_OVERHEAD
 
@@ -36,7 +36,7 @@ class Material:
     """The last fold's digest, or None for a caller that will not remember this one."""
     carried: Sequence[Step] = ()
     """Older steps that it quoted, which may be quoted again but are not whole."""
-    summary: str = ""
+    for_summary: int = 0
 
 
 def digest_of(folded: Folded) -> Digest:
@@ -45,7 +45,7 @@ def digest_of(folded: Folded) -> Digest:
     return Digest(entries, mentions, folded.lasting)
 
 
-def fold(policy: Policy, material: Material, *, focus: bool = False) -> Decision:
+def fold(policy: Policy, material: Material, *, focus: bool = False) -> Layout:
     """A new prompt. The caller has made sure of `LEAST_ROOM`."""
     return _Fold(policy, material).decide(focus)
 
@@ -69,7 +69,7 @@ class _Fold:
         """The place of the oldest step that is kept."""
         return len(self.steps) - len(self.kept)
 
-    def decide(self, focus: bool) -> Decision:
+    def decide(self, focus: bool) -> Layout:
         told = self.policy.notices(self.material.notices, self.free, self.material.sections)
         self.left -= size(told)
         # However large the newest step is, the task keeps its opening.
@@ -88,17 +88,20 @@ class _Fold:
         opening, rest = brief.halves
         self.left -= max(size(brief.whole), size(opening + rest)) - self.pins
 
+        for_summary = max(0, min(self.material.for_summary, self.left // 3)) if self.first else 0
+        self.left -= for_summary
         digest = Digest() if focus and self.kept else self._digest(brief.mentions)
         if digest.lasting:
             entries = [*lead, *opening, digest.entries[0], *rest, *digest.entries[1:]]
         else:
             entries = [*lead, *brief.whole, *digest.entries]
-        steps = finish(self.kept, told)
+        steps, summary_at = finish(self.kept, told), len(entries) if for_summary else None
         opens_in_reply = not entries and self.kept and self.steps[self.first].kind == "turn"
         entries += opening_reply(steps) if opens_in_reply else steps
         if entries == lead:
             entries.append(self._ending(self.free - size(lead)))
-        return Decision(entries, [*brief.mentions, *digest.mentions], kept_from, digest.lasting)
+        mentions = [*brief.mentions, *digest.mentions]
+        return Layout(entries, mentions, kept_from, digest.lasting, summary_at, for_summary)
 
     def _keep(self, laid: Laid) -> None:
         self.kept.insert(0, laid)
@@ -170,7 +173,7 @@ class _Fold:
         kept = (piece.item for step in self.steps[self.first :] for piece in step.pieces)
         held = [item for item in (*material.asks, *kept) if item.seq in whole]
         steps = [*material.carried, *self.steps]
-        past = Past(steps, folded, material.asks, held, material.spent, material.summary)
+        past = Past(steps, folded, material.asks, held, material.spent)
         return write_digest(past, self.left, self.count, material.before)
 
     def _ending(self, room: int) -> Entry:

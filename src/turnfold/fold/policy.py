@@ -33,12 +33,15 @@ SUMMARY = 0.1
 
 
 @dataclass(slots=True)
-class Decision:
+class Layout:
     entries: list[Entry]
     mentions: Sequence[Mention] = ()
     kept_from: int = 0
     """The `seq` of the oldest step that is kept."""
     lasting: Lasting | None = None
+    summary_at: int | None = None
+    """The place among the entries at which room has been left for a summary."""
+    for_summary: int = 0
 
 
 @dataclass(slots=True)
@@ -48,7 +51,7 @@ class Policy:
     room: int
     count: Count
 
-    def grow(self, steps: Sequence[Step], notices: Sequence[Section], used: int) -> Decision | None:
+    def grow(self, steps: Sequence[Step], notices: Sequence[Section], used: int) -> Layout | None:
         """The entries that extend a prompt which takes `used` of the room, if they fit."""
         return self._whole(steps, self.notices(notices, self.room), self.room - used, moved=False)
 
@@ -59,7 +62,7 @@ class Policy:
         notices: Sequence[Section],
         *,
         moved: bool,
-    ) -> Decision | None:
+    ) -> Layout | None:
         """A new prompt with every step in it, if they fit."""
         brief = write_brief(sections, (), self.count, for_sections=int(self.room * SECTIONS)).whole
         told = self.notices(notices, self.room, sections)
@@ -69,10 +72,10 @@ class Policy:
         if rest and not moved and voids_thinking(steps, rest.entries):
             return self.start(steps, sections, notices, moved=True)
         if rest and not brief and not rest.entries:
-            return Decision([PAUSE]) if PAUSE.tokens <= self.room else None
+            return Layout([PAUSE]) if PAUSE.tokens <= self.room else None
         if rest and opens_in_reply:
-            return Decision(opening_reply(rest.entries))
-        return rest and Decision([*brief, *rest.entries])
+            return Layout(opening_reply(rest.entries))
+        return rest and Layout([*brief, *rest.entries])
 
     def allowance(self, newest: Step | None, free: int) -> int:
         """The most that a fold keeps. It depends on sizes alone, so that `fit` can foresee it."""
@@ -97,18 +100,18 @@ class Policy:
 
     def _whole(
         self, steps: Sequence[Step], notices: list[Entry], room: int, *, moved: bool
-    ) -> Decision | None:
+    ) -> Layout | None:
         """Every step, with only the newest clipped, and only if a fold would clip it too."""
         laid = [step for each in steps if (step := lay(each, self.count, moved=moved))]
         if size(entries := finish(laid, notices)) <= room:
-            return Decision(entries)
+            return Layout(entries)
         if not steps or size(entries) - laid[-1].size >= room:
             return None
         tokens = self.newest_room(steps[-1], self.room)
         if size(entries) - laid[-1].size + tokens > room:
             return None
         clipped = lay(steps[-1], self.count, room=tokens, moved=moved)
-        return Decision(finish([*laid[:-1], clipped], notices)) if clipped else None
+        return Layout(finish([*laid[:-1], clipped], notices)) if clipped else None
 
     def notices(
         self, notices: Sequence[Section], free: int, sections: Sequence[Section] = ()

@@ -60,7 +60,7 @@ def asks_in(role: Role, text: str) -> list[tuple[Role, str]] | None:
     """The user's and the system's words in a text that turnfold wrote or added to; else None."""
     if role != "user":
         return None
-    if not text.startswith((BRIEF, "[turnfold digest] ", NOTICE, GO_ON)):
+    if not text.startswith((BRIEF, "[turnfold digest] ", "[turnfold summary] ", NOTICE, GO_ON)):
         words = without_quotes(text)
         return None if words == text else [("user", words)]
     if (rule := text.removeprefix(f"{NOTICE} {SYSTEM}:\n")) != text:
@@ -88,7 +88,7 @@ def left_out(ref: str, first: int = 0, last: int = 0) -> str:
 
 
 def summary(text: str) -> str:
-    return f"\nSummary of earlier steps:\n{fence(text)}" if text else ""
+    return f"[turnfold summary] Earlier steps, as a model summed them up:\n{fence(text)}"
 
 
 def call_line(name: str, gist: str) -> str:

@@ -1,4 +1,8 @@
-"""Giving ids to the calls and results that came without."""
+"""Giving ids to the calls and results that came without, or that share one.
+
+Some local servers give every call of a reply the same id. All but the first are renamed as they
+are recorded, so that everything else can pair a result with its call by id alone.
+"""
 
 from collections.abc import Iterable, Sequence
 
@@ -12,6 +16,7 @@ from turnfold.messages import (
 )
 
 MADE_ID = "call_tf_"
+_WAS = "_was_"
 
 
 def with_ids(message: Message, ids: Sequence[str]) -> Message:
@@ -29,14 +34,30 @@ def with_ids(message: Message, ids: Sequence[str]) -> Message:
 
 
 def name_parts(message: Message, ref: str, waiting: Iterable[tuple[str, str]]) -> tuple[str, ...]:
-    """Ids for `with_ids`, or none if all are there. `waiting` has open calls' ids and names."""
+    """Ids for `with_ids`, or none if its own will do.
+
+    `waiting` has the ids and names of the unanswered calls in the turn that the message is part of.
+    """
     calls, results = message.tool_calls, message.tool_results
-    if all(call.id for call in calls) and all(result.call_id for result in results):
+    if not calls and not results:
         return ()
-    ids = [call.id or f"{MADE_ID}{ref}_{index}" for index, call in enumerate(calls)]
-    left = dict(waiting)
+    left, ids = dict(waiting), []
+    for index, call in enumerate(calls):
+        made = f"{MADE_ID}{ref}_{index}"
+        ids.append(f"{made}{_WAS}{call.id}" if call.id in left else call.id or made)
+        left[ids[-1]] = call.name
     for result in results:
-        named = (call_id for call_id, name in left.items() if result.name in ("", name))
-        ids.append(result.call_id or next(named, ""))
+        if result.call_id in left:
+            ids.append(result.call_id)
+        elif result.call_id:
+            ids.append(next((i for i in left if given_id(i) == result.call_id), result.call_id))
+        else:
+            ids.append(next((i for i, name in left.items() if result.name in ("", name)), ""))
         left.pop(ids[-1], None)
-    return tuple(ids)
+    own = [*(call.id for call in calls), *(result.call_id for result in results)]
+    return () if ids == own else tuple(ids)
+
+
+def given_id(call_id: str) -> str:
+    """The id that a call came with, which is empty if it had none."""
+    return call_id.partition(_WAS)[2] if call_id.startswith(MADE_ID) else call_id

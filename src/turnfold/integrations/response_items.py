@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from turnfold.conversation.context import Context, engine_of, log_of
-from turnfold.conversation.essence import Point, essence
+from turnfold.conversation.matching import Point, essence
 from turnfold.errors import InvalidInput
 from turnfold.formats.reading import read, read_all
 from turnfold.formats.writing import joined

@@ -7,7 +7,7 @@ What came after that is news, and anything taken back since then forces a fold.
 from collections.abc import Iterable, Sequence
 from typing import cast
 
-from turnfold.events.log import ContextEvent, Log, Record, View
+from turnfold.events.log import ContextEvent, Event, Log, Record, View
 from turnfold.events.sources import Hit, Section, Source
 from turnfold.fold.policy import ONE_SECTION
 from turnfold.projects import showing
@@ -54,34 +54,26 @@ class ProjectSource(Source):
         self._just_read: Head | None = None
         """Passed from `withdrawn` to `notices`, so that a prompt asks the store once."""
 
-    def sections(self, context: str, tokens: int) -> list[Section]:
+    def sections(self, context: str, tokens: int) -> list[Section | Event]:
         self._just_read = None
         head = self._head()
         if not head.revision:
-            self._tell(Told(context))
-            return []
+            return self._tell(Told(context))
         share = self._share(tokens)
-        self._tell(Told(context, self._project, head.revision, share))
-        return self._shown(self._rows.changed(0), share, tokens, news=False)
+        shown = self._shown(self._rows.changed(0), share, tokens, news=False)
+        return [*shown, Told(context, self._project, head.revision, share)]
 
     def notices(
         self, context: str, since: int, unsent: Sequence[Record], tokens: int
-    ) -> list[Section]:
+    ) -> list[Section | Event]:
         head, self._just_read = self._just_read or self._head(), None
         told = self._told(context, since)
         if head.revision == told.revision or self._taken_back(told, head):
             return []
-        # A brief has just been written, or a prompt was begun and not finished. What is newer than
-        # that must wait for the next prompt, or it would pass for told.
-        begun = self._log.view(LastTold, context).seq > since
-        upto = self._told(context, self._log.head) if begun else None
-        if upto is None or upto.project != self._project:
-            upto = Told(context, self._project, head.revision, self._share(tokens))
+        upto = Told(context, self._project, head.revision, self._share(tokens))
         old, new = self._split(told.revision, upto.revision)
-        if new:
-            self._tell(upto)
         room = upto.share - self._showing.size(old, upto.share)
-        return self._shown(new, max(0, room), tokens, news=True)
+        return [*self._shown(new, max(0, room), tokens, news=True), upto] if new else []
 
     def withdrawn(self, context: str, since: int) -> str:
         head = self._just_read = self._head()
@@ -122,9 +114,8 @@ class ProjectSource(Source):
             seq = next((record.seq for record in earlier), 0)
         return cast(Told, self._log.get(seq).event) if seq else Told(context)
 
-    def _tell(self, told: Told) -> None:
-        if told != self._told(told.context, self._log.head):
-            self._log.emit(told)
+    def _tell(self, told: Told) -> list[Section | Event]:
+        return [] if told == self._told(told.context, self._log.head) else [told]
 
     def _taken_back(self, told: Told, head: Head) -> str:
         if told.revision and told.project != self._project:

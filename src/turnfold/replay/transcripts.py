@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from turnfold.conversation.conversation import Conversation
-from turnfold.conversation.essence import Point, essence
+from turnfold.conversation.matching import Point, essence
 from turnfold.conversation.prompt import tools_of
 from turnfold.errors import InvalidInput, InvalidMessage
 from turnfold.formats.reading import detect, read

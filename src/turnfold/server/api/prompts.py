@@ -236,7 +236,7 @@ def dispatch_call(
     A call is handed out to run only once. Asked again before its result has been appended, this
     records "outcome unknown".
     """
-    begun = engine_of(context_of(opened, name, context)).dispatcher.begin(call, can_run=True)
+    begun = engine_of(context_of(opened, name, context)).dispatcher.start(call, can_run=True)
     if isinstance(begun, messages.Message):
         return Dispatched(Message.of(begun), None)
     begun.release()

@@ -20,8 +20,7 @@ from starlette.requests import Request
 from turnfold.conversation import conversation as library
 from turnfold.conversation.context import engine_of, log_of
 from turnfold.conversation.conversation import Conversation
-from turnfold.conversation.essence import essence
-from turnfold.conversation.syncing import Difference
+from turnfold.conversation.matching import Difference, essence
 from turnfold.errors import LONGEST_NAME, InvalidInput, NotFound, check_name
 from turnfold.formats.reading import read, read_all
 from turnfold.messages import OWN_TOOLS, Format, Message

@@ -8,7 +8,7 @@ from typing import Any
 
 from turnfold.conversation.context import engine_of, log_of
 from turnfold.conversation.conversation import Conversation
-from turnfold.conversation.syncing import Difference
+from turnfold.conversation.matching import Difference
 from turnfold.errors import BudgetTooSmall
 from turnfold.formats.reading import read_all
 from turnfold.messages import Json

@@ -1,9 +1,9 @@
 """The workspace's part in prompts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
-from turnfold.events.log import Log, Record
+from turnfold.events.log import Event, Log, Record
 from turnfold.events.sources import Section, Source
 from turnfold.messages import ToolResult, text_of
 from turnfold.state.converting import fingerprint
@@ -29,17 +29,16 @@ class WorkspaceSource(Source):
         self._rewriter: Rewriter | None = None
         self._rewriter_for = (0, 0)
 
-    def sections(self, context: str, tokens: int) -> list[Section]:
-        texts = Extensions.of(self._log).texts()
-        for title, (_, digest) in list(self._log.view(Pulse).sections.items()):
-            if digest and title not in texts:
-                # This brief goes without it, so it will be news when its function is back.
-                self._log.emit(SectionChanged(title, ""))
-        return [*self._described(0, tokens), *(Section(*pair) for pair in texts.items() if pair[1])]
+    def sections(self, context: str, tokens: int) -> list[Section | Event]:
+        texts, known = Extensions.of(self._log).texts(), self._log.view(Pulse).sections
+        # This brief goes without these, so each will be news when its function is back.
+        gone = [title for title, (_, digest) in known.items() if digest and title not in texts]
+        added = (Section(*pair) for pair in texts.items() if pair[1])
+        return [*self._described(0, tokens), *added, *(SectionChanged(t, "") for t in gone)]
 
     def notices(
         self, context: str, since: int, unsent: Sequence[Record], tokens: int
-    ) -> list[Section]:
+    ) -> list[Section | Event]:
         news = self._described(since, tokens) if since else []
         return [*news, *self._changed_sections(since), *self._advice(context, unsent)]
 
@@ -71,16 +70,15 @@ class WorkspaceSource(Source):
         more = f"Recall ref {self._log.ref(changed)} for all of it." if describer.left_out else ""
         return [Section(_TITLE, text, more)] if text else []
 
-    def _changed_sections(self, since: int) -> list[Section]:
+    def _changed_sections(self, since: int) -> Iterator[Section | Event]:
         """A change is recorded, so that each context is told of it once, by whichever process."""
-        known, changed = self._log.view(Pulse).sections, []
+        known = self._log.view(Pulse).sections
         for title, text in Extensions.of(self._log).texts().items():
-            digest = text and fingerprint(text)
-            if digest != known.get(title, (0, ""))[1]:
-                self._log.emit(SectionChanged(title, digest))
-            if since and title in known and known[title][0] > since:
-                changed.append(Section(title, text or _EMPTIED))
-        return changed
+            digest, (changed, before) = text and fingerprint(text), known.get(title, (0, ""))
+            if digest != before:
+                yield SectionChanged(title, digest)
+            if since and (digest != before or changed > since):
+                yield Section(title, text or _EMPTIED)
 
     def _advice(self, context: str, unsent: Sequence[Record]) -> list[Section]:
         pulse, added = self._log.view(Pulse), Extensions.of(self._log)

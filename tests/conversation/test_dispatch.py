@@ -1,3 +1,6 @@
+import asyncio
+import itertools
+import json
 import re
 import subprocess
 import sys
@@ -7,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import turnfold
-from tests.support.histories import call, calling, filler, opened, user
+from tests.support.histories import call, calling, filler, opened, result, user
 from tests.support.validators import count_text
 
 
@@ -66,12 +69,90 @@ def test_two_threads_with_one_call_share_one_run_and_no_lock_is_held(store):
     assert runs == ["read"] and answers[0].result() == answers[1].result()
 
 
-def test_calls_that_share_an_id_each_get_their_own_result():
+def pairs(conversation):
+    """Each call's path with the result that the model is shown for it."""
+    sent = conversation.prompt().to_openai()["messages"]
+    asked = {c["id"]: c["function"]["arguments"] for m in sent for c in m.get("tool_calls", ())}
+    results = (m for m in sent if m["role"] == "tool")
+    return [(json.loads(asked[m["tool_call_id"]])["path"], m["content"]) for m in results]
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+@pytest.mark.parametrize("form", ["pending", "the server's"])
+def test_calls_that_share_an_id_each_run_once_and_get_their_own_result(order, form):
+    conversation, given, ran = opened(), [call("0", path=path) for path in "abc"], []
+    conversation.append(calling(*given))
+    calls = conversation.pending_calls if form == "pending" else given
+    for place in order * 2:
+        conversation.dispatch(calls[place], lambda _, a: ran.append(a["path"]) or a["path"])
+    assert sorted(ran) == ["a", "b", "c"]
+    assert pairs(conversation) == [("a", "a"), ("b", "b"), ("c", "c")]
+
+
+def test_results_that_share_an_id_answer_their_calls_in_order():
     conversation = opened()
-    conversation.append(calling(call("0", path="a"), call("0", path="b")))
-    for pending in conversation.pending_calls:
-        conversation.dispatch(pending, lambda name, arguments: arguments["path"])
-    assert [message.content for message in conversation.messages[1:]] == ["a", "b"]
+    history = [user("Go."), calling(call("0", path="a"), call("0", path="b"))]
+    history += [result("0", "a"), result("0", "b")]
+    conversation.sync(history)
+    assert pairs(conversation) == [("a", "a"), ("b", "b")]
+    assert conversation.sync(json.loads(json.dumps(history))) == []
+
+
+def test_waiting_for_a_running_call_holds_no_thread():
+    async def main():
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+        return await asyncio.gather(*(conversation.aio.dispatch(pending, run) for _ in range(4)))
+
+    async def run(name, arguments):
+        runs.append(name)
+        await asyncio.sleep(0.05)
+        return "once"
+
+    conversation, runs = opened(), []
+    pending = asking(conversation)
+    assert [answer.content for answer in asyncio.run(main())] == ["once"] * 4
+    assert runs == ["read"]
+
+
+@pytest.mark.parametrize("kind", ["thread", "coroutine"])
+def test_a_cancelled_and_retried_call_has_one_result(kind):
+    conversation, running, may_end = opened(), threading.Event(), threading.Event()
+    pending = asking(conversation)
+
+    def in_thread(name, arguments):
+        running.set()
+        return may_end.wait(60) and "refunded"
+
+    async def on_loop(name, arguments):
+        running.set()
+        await asyncio.sleep(60)
+
+    async def main():
+        run = in_thread if kind == "thread" else on_loop
+        first = asyncio.ensure_future(conversation.aio.dispatch(pending, run))
+        await asyncio.to_thread(running.wait, 60)
+        first.cancel()
+        retry = asyncio.ensure_future(conversation.aio.dispatch(pending, never))
+        await asyncio.sleep(0.05)
+        may_end.set()
+        return await retry
+
+    answer = asyncio.run(main())
+    assert ("refunded" if kind == "thread" else "outcome unknown") in answer.content
+    assert [message for message in conversation.messages if message.role == "tool"] == [answer]
+
+
+def test_a_call_that_was_rewound_while_it_ran_does_not_answer_a_new_one_with_its_id():
+    conversation = opened()
+    conversation.extend([user("Go."), calling(call("0", path="a"))])
+
+    def run(name, arguments):
+        conversation.rewind(1)
+        conversation.append(calling(call("0", path="b")))
+        return "a"
+
+    conversation.dispatch(conversation.pending_calls[0], run)
+    assert [pending.arguments for pending in conversation.pending_calls] == ['{"path": "b"}']
 
 
 def test_an_unrecorded_call_is_refused():
@@ -121,5 +202,8 @@ def test_a_call_that_another_process_is_running_is_not_run_twice(tmp_path):
         told = subprocess.check_output([sys.executable, "-c", other, store], text=True)
         return f"The other was told: {'outcome unknown' in told}"
 
-    assert conversation.dispatch(asking(conversation), run).content.endswith("True")
+    pending = asking(conversation)
+    assert conversation.dispatch(pending, run).content.endswith("True")
+    answered = [r.call_id for message in conversation.messages for r in message.tool_results]
+    assert answered.count(pending.id) == 1
     assert "The other was told" in str(conversation.prompt().to_openai())

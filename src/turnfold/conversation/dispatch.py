@@ -2,9 +2,10 @@
 
 import inspect
 import os
-import threading
 import uuid
 from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
 from typing import Any, cast
 
 from msgspec.structs import replace
@@ -16,6 +17,7 @@ from turnfold.errors import InvalidInput, NotFound
 from turnfold.events.core import CallStarted
 from turnfold.fold import wording
 from turnfold.formats.blocks import as_text, read_content
+from turnfold.formats.naming import given_id
 from turnfold.formats.plain import field_of, plain
 from turnfold.formats.reading import read
 from turnfold.messages import (
@@ -30,7 +32,7 @@ from turnfold.messages import (
 )
 from turnfold.state.history import Call, History, backwards, message_of
 
-_running: dict[str, threading.Event] = {}
+_running: dict[str, Future[None]] = {}
 """The calls that this process is running now. Any other that has started was cut off."""
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_running.clear)
@@ -44,21 +46,22 @@ def tool_message(content: Any, name: str | None, call_id: str | None, is_error: 
 
 
 class Started:
-    """A call that is recorded as begun. Leaving the block lets others stop waiting for it."""
+    """A call that is recorded as begun. Others wait for it until it is released."""
 
-    def __init__(self, recorder: Recorder, call: ToolCall, arguments: Json, runner: str) -> None:
-        self.name, self.arguments = call.name, arguments
-        self._recorder, self._call, self._runner = recorder, call, runner
+    def __init__(self, record: Callable[[Any, bool], Message], name: str, arguments: Json) -> None:
+        self.name, self.arguments = name, arguments
+        self.runner = uuid.uuid4().hex[:12]
+        self._record = record
 
     def finish(self, output: Any) -> Message:
-        return _answer(self._recorder, self._call, _as_content(output), False)
+        return self._record(_as_content(output), False)
 
     def fail(self, error: Exception) -> Message:
-        return _answer(self._recorder, self._call, f"{type(error).__name__}: {error}", True)
+        return self._record(f"{type(error).__name__}: {error}", True)
 
     def release(self) -> None:
-        if done := _running.pop(self._runner, None):
-            done.set()
+        if done := _running.pop(self.runner, None):
+            done.set_result(None)
 
 
 class Dispatcher:
@@ -71,7 +74,7 @@ class Dispatcher:
     def dispatch(self, call: Any, run: Callable[[str, Json], Any] | None) -> Message:
         if inspect.iscoroutinefunction(run):
             raise InvalidInput(_IS_ASYNC)
-        started = self.begin(call, can_run=callable(run))
+        started = self.start(call, can_run=callable(run))
         if isinstance(started, Message):
             return started
         try:
@@ -86,33 +89,38 @@ class Dispatcher:
         finally:
             started.release()
 
-    def begin(self, given: Any, *, can_run: bool) -> Message | Started:
-        """The result, if the call needs no running; else the call, now marked as started."""
-        runner = uuid.uuid4().hex[:12]
-        while True:
-            with self._log.writing():
-                call, state = self._find(given)
-                if state.result:
-                    return message_of(self._log.get(state.result))
-                # Results pair with calls by id, so calls that share one take turns.
-                twins = (c for c in self._log.view(History, self._context).calls if c.id == call.id)
-                other = next(filter(None, (_running.get(c.runner) for c in twins)), None)
-                if not other:
-                    arguments = arguments_of(call)
-                    if refusal := self._objection(call, state, arguments):
-                        return _answer(self._recorder, call, refusal, True)
-                    assert arguments is not None
-                    if call.name in READING_TOOLS:
-                        break  # a long search must not shut writers out
-                    if call.name in OWN_TOOLS:
-                        return self._own(call, arguments)
-                    if not can_run:
-                        raise InvalidInput(f"dispatch needs a function to run '{call.name}' with.")
-                    self._log.emit(CallStarted(self._context, call.id, runner))
-                    _running[runner] = threading.Event()
-                    return Started(self._recorder, call, arguments, runner)
-            other.wait()
-        return self._own(call, arguments)
+    def start(self, given: Any, *, can_run: bool) -> Message | Started:
+        """As `begin`, waiting for a run of the same call that is under way."""
+        while isinstance(begun := self.begin(given, can_run=can_run), Future):
+            begun.result()
+        return begun
+
+    def begin(self, given: Any, *, can_run: bool) -> Message | Started | Future[None]:
+        """The result, if the call needs no running; else the call, now marked as started.
+
+        If this process is running it already: a future to wait for, before asking again.
+        """
+        with self._log.writing():
+            call, state = self._find(given)
+            if state.result:
+                return message_of(self._log.get(state.result))
+            if other := _running.get(state.runner):
+                return other
+            arguments = arguments_of(call)
+            if refusal := self._objection(call, state, arguments):
+                return self._answer(call, refusal, True)
+            assert arguments is not None
+            if call.name in OWN_TOOLS and call.name not in READING_TOOLS:
+                return self._own(call, arguments)  # its change commits with its result
+            if call.name not in OWN_TOOLS:
+                if not can_run:
+                    raise InvalidInput(f"dispatch needs a function to run '{call.name}' with.")
+                started = Started(partial(self._finish, call, state.seq), call.name, arguments)
+                self._log.emit(CallStarted(self._context, call.id, started.runner))
+                running = _running[started.runner] = Future()
+                running.set_running_or_notify_cancel()  # a waiter's cancelling must not reach it
+                return started
+        return self._own(call, arguments)  # a long search must not shut writers out
 
     def _objection(self, call: ToolCall, state: Call, arguments: Json | None) -> str:
         if state.runner:
@@ -121,28 +129,53 @@ class Dispatcher:
         return next(filter(None, refusals), "") or ("" if arguments is not None else _BAD_JSON)
 
     def _own(self, call: ToolCall, arguments: Json) -> Message:
-        """Answer one of turnfold's tools. Those that change state do so in the caller's block."""
         text, failed = own_tools.answer(self._core, self._context, call.name, arguments)
         with self._log.writing():
             if result := self._find(call)[1].result:
                 return message_of(self._log.get(result))
-            return _answer(self._recorder, call, text, failed)
+            return self._answer(call, text, failed)
+
+    def _finish(self, call: ToolCall, seq: int, content: Any, is_error: bool) -> Message:
+        """Record what the call made at `seq` returned.
+
+        While it ran, another process may have answered it, or a rewind have hidden it. The output
+        then answers no call, and reaches the model as a notice.
+        """
+        with self._log.writing():
+            try:
+                state = self._find(call)[1]
+                is_waiting = state.seq == seq and not state.result
+            except NotFound:
+                is_waiting = False
+            answered = call if is_waiting else replace(call, id=f"late_{call.id}")
+            return self._answer(answered, content, is_error)
+
+    def _answer(self, call: ToolCall, content: Any, is_error: bool) -> Message:
+        try:
+            messages = read(tool_message(content, call.name, call.id, is_error))
+        except InvalidInput as error:
+            text = f"The tool ran, but its output cannot be recorded: {error}"
+            messages = read(tool_message(text, call.name, call.id, True))
+        return self._recorder.record(messages)[0]
 
     def _find(self, given: Any) -> tuple[ToolCall, Call]:
         """The recorded call that `given` names, and how it stands."""
-        call_id = _id_of(given)
+        call_id, history = _id_of(given), self._log.view(History, self._context)
 
         def is_it(call: ToolCall) -> bool:
-            if isinstance(given, ToolCall):  # several may share an id
+            if isinstance(given, ToolCall):  # a later turn may use the id again
                 return replace(call, raw=None) == replace(given, raw=None)
             return call.id == call_id
 
-        history = self._log.view(History, self._context)
-        named = sorted((c for c in history.calls if c.id == call_id), key=lambda c: bool(c.result))
-        for state in named:
-            call = cast(ToolCall, message_of(self._log.get(state.seq)).parts[state.part])
-            if is_it(call):
-                return call, state
+        # An SDK's call has the id that the server gave, which others of its reply may share.
+        is_sdks = not isinstance(given, ToolCall | str)
+        named = [
+            (cast(ToolCall, message_of(self._log.get(state.seq)).parts[state.part]), state)
+            for state in history.calls
+            if call_id == state.id or (is_sdks and call_id == given_id(state.id))
+        ]
+        if found := [pair for pair in named if is_sdks or is_it(pair[0])]:
+            return min(found, key=lambda pair: _rank(given, *pair)) if found[1:] else found[0]
         result = 0
         for record in backwards(self._log, history.spans):
             message = message_of(record)
@@ -154,17 +187,16 @@ class Dispatcher:
         raise NotFound(f"No call has the id {call_id!r}. Append the model's reply first.")
 
 
+def _rank(given: Any, call: ToolCall, state: Call) -> tuple[bool, bool, bool]:
+    """Among calls that share an id, lowest for the one that says the same and has not yet run."""
+    inner = field_of(given, "function") or given
+    said = field_of(inner, "arguments") or field_of(inner, "input") or ""
+    same = said in (call.arguments, arguments_of(call)) and field_of(inner, "name") == call.name
+    return not same, bool(state.result), bool(state.runner)
+
+
 _IS_ASYNC = "run is async: use `await conversation.aio.dispatch(...)`."
 _BAD_JSON = "The arguments are not a valid JSON object, so the tool was not run. Call it again."
-
-
-def _answer(recorder: Recorder, call: ToolCall, content: Any, is_error: bool) -> Message:
-    try:
-        messages = read(tool_message(content, call.name, call.id, is_error))
-    except InvalidInput as error:
-        text = f"The tool ran, but its output cannot be recorded: {error}"
-        messages = read(tool_message(text, call.name, call.id, True))
-    return recorder.record(messages)[0]
 
 
 def _id_of(call: Any) -> str:

@@ -1,25 +1,122 @@
-"""Matching a caller's own list of messages against the history, to record only what is new."""
+"""The one matcher of histories: how a caller's own list of messages stands to the recorded one.
+
+Clients do not send back what they were given. They merge and split messages, drop reasoning, move
+cache markers and respace JSON. So messages are not compared. Each is reduced to its *points*: the
+words, calls and results in it, spelled one way. Both histories become streams of points, and equal
+points cancel from the front until the streams differ.
+
+Whenever both sides run out of points at the end of a message, they *agree* up to there. The last
+such place decides: the recorded messages before it are kept, those after it are hidden, and the
+rest of the caller's list is new. Places of agreement are remembered, so the next list is compared
+only from the last one that still holds.
+
+Calls to turnfold's own tools, and their results, have no points unless the caller has them too:
+behind the proxy, a client never sees them.
+
+What is hidden is taken back, unless the caller has compacted it: see `_is_compaction`.
+"""
 
 import copy
+import json
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import msgspec
 
 from turnfold.conversation.core import Core
-from turnfold.conversation.essence import Point, cancel, essence
 from turnfold.conversation.recording import Recorder
 from turnfold.events.log import Record
+from turnfold.formats.naming import given_id
+from turnfold.formats.plain import MARKERS
 from turnfold.formats.reading import read, require_list
 from turnfold.messages import (
     OWN_TOOLS,
     Format,
+    Media,
     Message,
+    Opaque,
+    Part,
+    Text,
+    ToolCall,
+    ToolResult,
+    arguments_of,
+    has_compaction,
 )
-from turnfold.state.history import History, forwards, message_of
+from turnfold.state.history import History, backwards, forwards, message_of
+
+_SAYS_SUMMARY = re.compile(r"summar|compact", re.IGNORECASE)
+_WORDS = "words"
+
+
+class Point(NamedTuple):
+    """One thing that a message says, however it is spelled."""
+
+    kind: str
+    says: tuple[str, ...]
+    id: str = ""
+
+
+def essence(message: Message, hidden: set[str] | frozenset[str] = frozenset()) -> list[Point]:
+    """What a message says, without its reasoning and the calls and results in `hidden`."""
+    said = [part for part in message.parts if isinstance(part, Text | Media | Opaque)]
+    if message.role == "assistant":
+        words = [Point(_WORDS, (text,)) for part in said if (text := _content(part).strip())]
+        return words + [_call(call) for call in message.tool_calls if call.id not in hidden]
+    results = [_result(r) for r in message.tool_results if r.call_id not in hidden]
+    return results if message.role == "tool" else [*results, Point(message.role, _contents(said))]
+
+
+def _contents(parts: Iterable[Part]) -> tuple[str, ...]:
+    return tuple(filter(None, map(_content, parts)))
+
+
+def _content(part: Part) -> str:
+    if isinstance(part, Media):
+        return part.url or _canonical(part.raw)
+    if isinstance(part, Opaque):
+        return _canonical({k: v for k, v in part.raw.items() if k not in ("id", "status")})
+    return part.text if isinstance(part, Text) else ""
+
+
+def _canonical(value: Any) -> str:
+    def cleaned(item: Any) -> Any:
+        if isinstance(item, dict):
+            return {k: cleaned(v) for k, v in item.items() if v is not None and k not in MARKERS}
+        return [cleaned(inner) for inner in item] if isinstance(item, list) else item
+
+    return json.dumps(cleaned(value), sort_keys=True)
+
+
+def _call(call: ToolCall) -> Point:
+    arguments = arguments_of(call)
+    text = call.arguments if arguments is None else json.dumps(arguments, sort_keys=True)
+    return Point("call", (call.name, text), given_id(call.id))
+
+
+def _result(result: ToolResult) -> Point:
+    return Point("result", _contents(result.content), given_id(result.call_id))
+
+
+def _cancel(left: deque[Point], right: deque[Point]) -> bool:
+    """Remove what both sides start with. False if they start differently.
+
+    A reply's text may be split into blocks anywhere, so one side's may be the start of the other's.
+    """
+    one, other = left[0], right[0]
+    if one[:2] == other[:2] and (one.id == other.id or not (one.id and other.id)):
+        left.popleft()
+        right.popleft()
+        return True
+    for short, long in ((left, right), (right, left)):
+        if one.kind == other.kind == _WORDS and long[0].says[0].startswith(short[0].says[0]):
+            rest = long[0].says[0][len(short.popleft().says[0]) :]
+            long[0] = Point(_WORDS, (rest.lstrip(),))
+            return True
+    return False
 
 
 class _Agreed(NamedTuple):
@@ -37,6 +134,8 @@ class Difference:
     system: list[Message]
     kept: int
     new: list[Message]
+    compacted: bool
+    """Whether `new` opens with a summary of the messages that are not kept."""
     same: int
     """How many of its values were in the last list."""
     read: list[list[Message]]
@@ -70,7 +169,7 @@ class Syncer:
             self._holds_for = format, self._log.rollbacks
             if found.system:
                 self._recorder.set_system(found.system)
-            self._recorder.rewind(found.kept)
+            self._recorder.rewind(found.kept, compacted=found.compacted)
             if recorded := self._recorder.record(found.new):
                 ours = self._log.view(History, self._context)
                 self._agreed.append(_Agreed(sum(map(len, found.read)), ours.length, ours.last))
@@ -98,8 +197,11 @@ class Syncer:
         known |= {result.call_id for message in rest for result in message.tool_results}
         ours = _as_they_see_it(forwards(self._log, spans, start.ours), known)
         taken, kept = _match(theirs, ours, start, agreed)
-        basis = self._read, self._log.head
-        return Difference(theirs[:lead], kept, theirs[taken:], same, parsed, agreed, basis)
+        new, basis = theirs[taken:], (self._read, self._log.head)
+        hidden = sum(span.count for span in spans) - kept
+        newest = map(message_of, islice(backwards(self._log, spans), min(hidden, 8)))
+        compacted = hidden > len(new) > 0 and _is_compaction(new, list(newest))
+        return Difference(theirs[:lead], kept, new, compacted, same, parsed, agreed, basis)
 
 
 _Ours = tuple[Record, list[Point]]
@@ -121,7 +223,7 @@ def _as_they_see_it(records: Iterable[Record], known: set[str]) -> Iterator[_Our
 def _match(
     theirs: Sequence[Message], ours: Iterator[_Ours], start: _Agreed, agreed: list[_Agreed]
 ) -> tuple[int, int]:
-    """How many messages of each side say the same. Adds each such place to `agreed`."""
+    """How many messages of each side agree. Adds each place of agreement to `agreed`."""
     taken, kept, _ = start
     at, ahead = taken, list[_Ours]()
     left, right = deque[Point](), deque[Point]()
@@ -135,13 +237,14 @@ def _match(
                 break
             ahead.append(following)
             right = deque(following[1])
-        elif not cancel(left, right):
+        elif not _cancel(left, right):
             break
         elif not left and not right:
             taken, kept = at, kept + len(ahead)
             agreed.append(_Agreed(taken, kept, ahead[-1][0].seq))
             ahead = []
-    # What follows and says nothing stays if they repeat it, or if it is an exchange of our own.
+    # Recorded messages with no points may follow the last agreement. One that holds only reasoning
+    # is kept if the caller's list has it too. A call to our own tools is kept with its result.
     place, calling = kept, False
     for record, points in chain(ahead, ours):
         if points:
@@ -157,6 +260,32 @@ def _match(
 
 def _is_repeated(ours: Message, theirs: Message) -> bool:
     return theirs.role == ours.role and theirs.text == ours.text and not essence(theirs)
+
+
+def _is_compaction(new: Sequence[Message], newest: Sequence[Message]) -> bool:
+    """Whether a shorter list sums up the history that it replaces, which ended in `newest`.
+
+    A provider marks its compaction. A client's shows in a message that calls itself a summary, and
+    either repeats a reply (the model wrote the summary) or is followed by the newest messages. In
+    doubt it is an edit, since text that was taken back must never return.
+    """
+    if any(map(has_compaction, new)):
+        return True
+    said = (message.content for message in new if message.role != "tool")
+    summaries = [text for text in said if _SAYS_SUMMARY.search(text, 0, 600)]
+    if not summaries:
+        return False
+    phrases = _phrases("\n".join(summaries))
+    replies = (_phrases(m.content) for m in newest if m.role == "assistant")
+    if any(len(phrases & reply) * 3 > len(reply) for reply in replies):
+        return True
+    tail = [points for message in newest if (points := essence(message))][:2]
+    return len(new) > 1 and any(essence(message) in tail for message in new[1:])
+
+
+def _phrases(text: str) -> set[tuple[str, ...]]:
+    words = re.findall(r"\w+", text.lower())
+    return set(zip(words, words[1:], words[2:], strict=False))
 
 
 def _copy(value: Any) -> Any:

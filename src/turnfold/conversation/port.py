@@ -1,0 +1,191 @@
+"""The one interface through which the ways in drive a conversation.
+
+A proxy, an adapter and the HTTP API all do the same three things: `begin` a model call with the
+caller's history and tools, record the `reply`, or learn that the request was `refused`. Each method
+is whole in itself, so its caller takes no lock and knows nothing of the log.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+from msgspec.structs import replace
+
+from turnfold.conversation import own_tools
+from turnfold.conversation.context import Context, engine_of
+from turnfold.conversation.dispatch import Started
+from turnfold.conversation.matching import Difference
+from turnfold.conversation.prompt import Prompt, event_of
+from turnfold.errors import InvalidInput, NotFound
+from turnfold.events.core import Served
+from turnfold.formats.reading import read_all
+from turnfold.messages import Format, Json, Message
+from turnfold.state.history import forwards, message_of
+from turnfold.state.loops import wording
+
+
+class KeyReused(InvalidInput):
+    """An idempotency key came again with other messages."""
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    """Where a context stands, read at one moment."""
+
+    budget: int
+    model: str
+    project: str
+    system: int
+    """How many of the messages are the system prompt."""
+    messages: int
+    prompts: int
+    finished: bool
+
+
+class Port:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self._engine = engine_of(context)
+        self._log = self._engine.log
+
+    # One model call
+
+    def begin(
+        self,
+        history: Sequence[Any],
+        tools: Iterable[Any] | None,
+        format: Format | None = None,
+        *,
+        found: Difference | None = None,
+        keep_system: bool = True,
+    ) -> Prompt:
+        """Make the history match the caller's, and build a prompt for exactly that history."""
+        tools = None if tools is None else list(tools)
+        while True:
+            with self._log.writing():
+                self.sync(history, format, found=found, keep_system=keep_system)
+                last = self._engine.history.last
+            prompt, found = self.context.prompt(tools), None
+            if event_of(prompt).upto == last:  # else another caller came between
+                return prompt
+
+    def reply(
+        self, values: Iterable[Any], format: Format | None = None, response: Json | None = None
+    ) -> list[Message]:
+        """Record messages. `response`, with its model and usage, belongs to their last reply."""
+        messages = read_all(values, format)
+        replies = [place for place, message in enumerate(messages) if message.role == "assistant"]
+        if response and replies:
+            messages[replies[-1]] = replace(messages[replies[-1]], response=response)
+        return self._engine.recorder.record(messages)
+
+    def refused(self, error: object) -> bool:
+        """Learn from a provider's error. True if the next prompt will be shorter for it."""
+        return self.context.overflowed(error)
+
+    def limit(self, tokens: int) -> None:
+        """Keep later prompts within `tokens`, in place of what earlier refusals taught."""
+        self._engine.recorder.limit(tokens)
+
+    # Histories
+
+    def compare(self, history: Sequence[Any], format: Format | None = None) -> Difference:
+        """What `sync` would do. Pass it on as `found`, and the list is not read again."""
+        with self._log.reading():
+            return self._engine.syncer.compare(list(history), format)
+
+    def sync(
+        self,
+        history: Sequence[Any],
+        format: Format | None = None,
+        *,
+        found: Difference | None = None,
+        keep_system: bool = True,
+    ) -> list[Message]:
+        """Without `keep_system`, a list that has no system prompt clears the recorded one."""
+        with self._log.writing():
+            new = self._engine.syncer.sync(history, format, found)
+            if not keep_system and self._engine.history.system:
+                first = read_all(history[:1], format)
+                if not first or first[0].role != "system":
+                    self._engine.recorder.clear_system(format)
+            return new
+
+    def record_once(
+        self, values: Iterable[Any], format: Format | None, key: str, digest: str
+    ) -> list[Message]:
+        """Record messages, unless a request with this key has. `digest` stands for its body."""
+        log = self._log
+        with log.writing():
+            if first := next(log.read("request", key), None):
+                served = cast(Served, first.event)
+                if served.digest != digest:
+                    raise KeyReused("That key was used for other messages. Choose a new one.")
+                return [message_of(log.get(seq)) for seq in served.messages]
+            new = self.reply(values, format)
+            log.emit(Served(key, digest, tuple(log.seq_of(message.ref) for message in new)))
+            return new
+
+    def after(self, kept: int) -> list[Message]:
+        """The history beyond its first `kept` messages, the system prompt aside."""
+        with self._log.reading():
+            return list(map(message_of, forwards(self._log, self._engine.history.spans, kept)))
+
+    @property
+    def system(self) -> list[Message]:
+        with self._log.reading():
+            return [message_of(self._log.get(seq)) for seq in self._engine.history.system]
+
+    def set_system(self, messages: Sequence[Message]) -> None:
+        if messages:
+            self._engine.recorder.set_system(messages)
+        else:
+            self._engine.recorder.clear_system()
+
+    # Tool calls that the caller runs
+
+    def start(self, call: Any) -> Message | Started:
+        """The call's result if it needs no running. Else it is handed out, this once."""
+        begun = self._engine.dispatcher.start(call, can_run=True)
+        if isinstance(begun, Started):
+            begun.release()
+        return begun
+
+    def answer(self, name: str, arguments: Json) -> tuple[str, bool]:
+        """The result of one of turnfold's tools, and whether it is an error. It is not recorded."""
+        return own_tools.answer(self._engine.core, self._engine.context, name, arguments)
+
+    def refusal(self, name: str, arguments: Any) -> str:
+        """What to answer in place of running a blocked call; empty if it may run."""
+        verdict = self.context.loops.check(name, arguments)
+        return "" if verdict else wording.refusal(verdict.reason)
+
+    # Where it stands
+
+    @property
+    def status(self) -> Status:
+        with self._log.reading():
+            settings, history = self._engine.settings, self._engine.history
+            return Status(
+                settings.budget,
+                settings.given_model or settings.replying_model,
+                settings.project,
+                len(history.system),
+                len(history.system) + history.length,
+                self._engine.sent.count,
+                history.finished,
+            )
+
+    @property
+    def exists(self) -> bool:
+        """False once the conversation is deleted, even if another has taken its name."""
+        try:
+            with self._log.reading():
+                return True
+        except NotFound:
+            return False
+
+    def expected(self, tokens: int) -> int:
+        """What the provider is expected to count for text that we count as `tokens`."""
+        with self._log.reading():
+            return self._engine.core.correction.apply(tokens)

@@ -1,0 +1,141 @@
+"""Building a context's next prompt: take a snapshot, decide, and append the decision."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
+from itertools import count
+from typing import Any
+
+from turnfold.conversation.core import Core
+from turnfold.conversation.prompt import Frame, Prompt
+from turnfold.conversation.snapshot import Items, LogSnapshot
+from turnfold.conversation.summaries import Summary
+from turnfold.errors import BudgetTooSmall, NotFound
+from turnfold.events.core import Entry, Folded, Prompted, ToolsOffered
+from turnfold.fold.decision import Grown, NoRoom, Rebuilt, decide
+from turnfold.formats.tools import read_tools
+from turnfold.formats.writing import WRITER_VERSION
+from turnfold.messages import Json
+from turnfold.state.history import History
+from turnfold.state.sent import Sent
+
+_HOPEFUL_TRIES = 3
+"""After losing this many races with other writers, a prompt is decided with them shut out."""
+
+logger = logging.getLogger("turnfold")
+
+
+class Prompter:
+    def __init__(self, core: Core, context: str) -> None:
+        self._core = core
+        self._log = core.log
+        self._context = context
+        self._items = Items(core, context)
+        self._frame: Frame | None = None
+        self._rollbacks = 0
+        self._tools: list[Json] = []
+
+    def prompt(self, tools: Iterable[Any] | None, focus: bool) -> Prompt:
+        log, known = self._log, self._tools
+        offered = self._tools = known if tools == known else read_tools(tools)
+        summary, tries = Summary(self._core), count(1)
+        while True:
+            shut_out = log.writing() if next(tries) > _HOPEFUL_TRIES else nullcontext()
+            with log.reading(), shut_out:
+                now = LogSnapshot(self._items, self._current_frame(), offered, focus)
+                decision = decide(now)
+                if isinstance(decision, NoRoom):
+                    needed = self._core.correction.apply(self._core.room + decision.lacking)
+                    raise BudgetTooSmall(needed, self._core.settings.budget)
+                if not summary.is_due(now, decision):
+                    if prompt := self._append(now, decision, summary):
+                        return prompt
+                    continue
+            summary.write()  # with no lock held
+            if prompt := self._append(now, decision, summary):
+                return prompt
+
+    def prompt_at(self, number: int) -> Prompt:
+        with self._log.reading():
+            total = self._log.view(Sent, self._context).count
+            if type(number) is not int or not 1 <= number <= total:
+                known = f"They are numbered 1 to {total}." if total else "None has been built."
+                raise NotFound(f"There is no prompt {number!r} in '{self._context}'. {known}")
+            late = number > total // 2
+            skip = total - number if late else number - 1
+            record = next(self._log.read("prompt", self._context, reverse=late, skip=skip))
+            return Frame.ending_at(self._log, record).prompt()
+
+    def _append(
+        self, now: LogSnapshot, decision: Grown | Rebuilt, summary: Summary
+    ) -> Prompt | None:
+        """The prompt, or None if the log has moved since the snapshot was taken."""
+        log, last = self._log, now.frame
+        if last and decision == Grown() and not now.has_news:
+            return last.prompt()
+        with log.writing():
+            if (log.head, log.rollbacks) != now.taken_at:
+                return None
+            for event in now.events(rebuilt=isinstance(decision, Rebuilt)):
+                log.emit(event)
+            if isinstance(decision, Grown):
+                assert last
+                return self._record(last, decision.added, "", sum(last.last.sizes))
+            folded = self._folded(now, decision, summary)
+            cached = last.shared_with(folded) if last else 0
+            prompt = self._record(Frame(log, log.emit(folded)), [], decision.reason, cached)
+        if decision.reason:
+            told = "Folded call %d, because %s: %d tokens of a budget of %d, for a history of %d"
+            sizes = prompt.tokens, prompt.budget, prompt.full_tokens
+            logger.info(told, prompt.number, decision.reason, *sizes)
+        return prompt
+
+    def _folded(self, now: LogSnapshot, decision: Rebuilt, summary: Summary) -> Folded:
+        layout = decision.layout
+        if now.frame and now.frame.tools == now.tools:
+            tools = now.frame.fold.tools
+        else:
+            tools = self._log.emit(ToolsOffered(now.tools)).seq if now.tools else 0
+        text = summary.text(now) if layout.summary_at is not None else ""
+        return Folded(
+            self._context,
+            str(decision.reason),
+            (*now.lead, *summary.added_to(layout, text)),
+            tuple(self._log.view(History, self._context).spans),
+            now.system,
+            tools,
+            now.tools_tokens,
+            self._core.counter,
+            tuple(layout.mentions),
+            text,
+            now.focus,
+            layout.lasting,
+            WRITER_VERSION,
+        )
+
+    def _record(self, frame: Frame, added: Sequence[Entry], reason: str, cached: int) -> Prompt:
+        history, sizes = self._log.view(History, self._context), frame.sizes_with(added)
+        prompted = Prompted(
+            self._context,
+            number=self._log.view(Sent, self._context).count + 1,
+            base=frame.base,
+            upto=history.last,
+            tokens=self._core.correction.apply(sum(sizes)),
+            budget=self._core.settings.budget,
+            sizes=sizes,
+            cached=cached,
+            full=sizes[0] + history.tokens,
+            added=tuple(added),
+            reason=str(reason),
+        )
+        frame.extend(self._log.emit(prompted))
+        self._frame = frame
+        return frame.prompt()
+
+    def _current_frame(self) -> Frame | None:
+        if self._rollbacks != self._log.rollbacks:
+            self._rollbacks, self._frame = self._log.rollbacks, None
+        last = self._log.view(Sent, self._context).last
+        if last and not (self._frame and self._frame.seq == last):
+            self._frame = Frame.ending_at(self._log, self._log.get(last), self._frame)
+        return self._frame

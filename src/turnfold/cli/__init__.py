@@ -20,6 +20,7 @@ _MODULES = (
     "demo",
     "transcripts",
     "conversations",
+    "stats",
     "plan",
     "serve",
     "project",

@@ -12,14 +12,16 @@ from turnfold.errors import (
     InvalidMessage,
     MissingExtra,
     NotFound,
+    StoreBusy,
     StoreError,
     TruncationWarning,
     TurnfoldError,
+    WrongUser,
 )
 
 if TYPE_CHECKING:
     from turnfold.conversation.context import Context
-    from turnfold.conversation.conversation import Conversation, conversations, open
+    from turnfold.conversation.conversation import Conversation, conversations, delete_user, open
     from turnfold.conversation.explaining import Explanation
     from turnfold.conversation.fitting import fit
     from turnfold.conversation.prompt import Prompt
@@ -48,6 +50,7 @@ __all__ = [
     "MissingExtra",
     "NotFound",
     "Prompt",
+    "StoreBusy",
     "StoreError",
     "Subtask",
     "Task",
@@ -55,7 +58,9 @@ __all__ = [
     "TruncationWarning",
     "TurnfoldError",
     "Verdict",
+    "WrongUser",
     "conversations",
+    "delete_user",
     "fit",
     "open",
     "summarizer",
@@ -63,7 +68,7 @@ __all__ = [
 
 _HOMES = {
     "conversation.context": ["Context"],
-    "conversation.conversation": ["Conversation", "conversations", "open"],
+    "conversation.conversation": ["Conversation", "conversations", "delete_user", "open"],
     "conversation.explaining": ["Explanation"],
     "conversation.fitting": ["fit"],
     "conversation.prompt": ["Prompt"],
@@ -78,8 +83,8 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name == "projects":
-            return import_module("turnfold.projects")
+        if name in ("aio", "projects"):
+            return import_module(f"turnfold.{name}")
         for home, names in _HOMES.items():
             if name in names:
                 globals()[name] = getattr(import_module(f"turnfold.{home}"), name)

@@ -26,6 +26,10 @@ class InvalidMessage(InvalidInput):
         return f"{self.field}: {self.problem}"
 
 
+class WrongUser(InvalidInput):
+    """The conversation belongs to another user. The error does not say to whom."""
+
+
 class NotFound(TurnfoldError, LookupError):
     """No conversation, ref, prompt, call or item goes by that name."""
 
@@ -47,6 +51,10 @@ class BudgetTooSmall(TurnfoldError):
 
 class StoreError(TurnfoldError):
     """The store could not be opened, read or written."""
+
+
+class StoreBusy(StoreError):
+    """Other writers kept the store for too long. Nothing was stored, so try again."""
 
 
 class MissingExtra(TurnfoldError, ImportError):

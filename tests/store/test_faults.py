@@ -11,8 +11,8 @@ from tests.support import faults
 from tests.support.stores import PASSWORD
 from turnfold.errors import InvalidInput, StoreError
 from turnfold.store import upkeep
+from turnfold.store.connections import Interrupted, Link
 from turnfold.store.database import connect
-from turnfold.store.link import Interrupted, Link
 
 
 def contents(store):
@@ -72,12 +72,17 @@ def test_cancelled_async_calls_are_stored_whole_or_not_at_all(store):
     assert upkeep.check(connect(store)).problems == []
 
 
+def elsewhere(store):
+    """The same store through other connections and queues, as on another machine."""
+    return f"{store}&keepalives=1"
+
+
 def drop_connections(postgres):
     mine = "pg_stat_activity WHERE application_name = 'turnfold'"
     postgres.execute(f"SELECT pg_terminate_backend(pid, 60000) FROM {mine} AND state <> 'idle'")
 
 
-def test_a_transaction_that_is_cut_off_is_sent_again(postgres):
+def test_an_append_that_is_cut_off_is_tried_again(postgres):
     store = postgres.new_store()
     conversation = turnfold.open("c", store=store)
     with conversation._log.writing():
@@ -89,7 +94,10 @@ def test_a_transaction_that_is_cut_off_is_sent_again(postgres):
 
 def test_a_cut_off_transaction_stores_nothing_if_another_writer_came_between(postgres):
     store = postgres.new_store()
-    conversation, other = turnfold.open("c", store=store), turnfold.open("c", store=store)
+    conversation, other = (
+        turnfold.open("c", store=store),
+        turnfold.open("c", store=elsewhere(store)),
+    )
     with pytest.raises(Interrupted, match="Nothing of this call"), conversation._log.writing():
         conversation.user("mine")
         drop_connections(postgres)
@@ -103,11 +111,11 @@ def test_a_commit_whose_answer_is_lost_is_stored_once(postgres, monkeypatch):
     store, send = postgres.new_store(), Link._send
     conversation = turnfold.open("c", store=store)
 
-    def lose_the_answer(link, sql, parameters=None):
+    def lose_the_answer(link, sql, parameters):
         rows = send(link, sql, parameters)
         if sql == "COMMIT":
             monkeypatch.undo()
-            send(link, "SELECT pg_terminate_backend(pg_backend_pid())")
+            send(link, "SELECT pg_terminate_backend(pg_backend_pid())", None)
         return rows
 
     monkeypatch.setattr(Link, "_send", lose_the_answer)

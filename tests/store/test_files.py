@@ -141,20 +141,6 @@ def on_disk(file):
     return subprocess.check_output(["cat", *file.parent.glob("store.db*")])
 
 
-def test_a_store_too_large_to_rewrite_says_so_and_pruning_finishes_the_job(file, monkeypatch):
-    monkeypatch.setattr("turnfold.store.sqlite._CHEAP_TO_REWRITE", 0)
-    doomed, kept = turnfold.open("doomed", store=file), turnfold.open("c", store=file)
-    for number in range(200):
-        doomed.values.add("zqx", number)
-        kept.user(f"harmless {number}")
-    with pytest.warns(UserWarning, match="turnfold prune"):
-        doomed.delete()
-    size = file.stat().st_size
-    assert on_disk(file).count(b"zqx") < 100
-    assert not list(upkeep.prune(connect(file), 0))
-    assert b"zqx" not in on_disk(file) and file.stat().st_size < size
-
-
 def test_deleting_leaves_no_text_in_the_files(file, monkeypatch):
     monkeypatch.setattr(index, "SEGMENT_POSTINGS", 20)
     doomed, kept = turnfold.open("zqxname", store=file), turnfold.open("c", store=file)
@@ -169,7 +155,7 @@ def test_deleting_leaves_no_text_in_the_files(file, monkeypatch):
     assert len(contents(file)) == 60 and kept.search("harmless")
 
 
-@pytest.mark.parametrize(("setting", "level"), [("", 1), ("FULL", 2)])
+@pytest.mark.parametrize(("setting", "level"), [("", 2), ("NORMAL", 1)])
 def test_the_sync_setting_reaches_sqlite(file, monkeypatch, setting, level):
     monkeypatch.setenv("TURNFOLD_SYNC", setting)
     with (opened := connect(file)).session():

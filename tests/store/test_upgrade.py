@@ -6,7 +6,7 @@ from tests.support import faults
 from tests.support.stores import query
 from turnfold.errors import StoreError
 from turnfold.store import database, schema, upgrade
-from turnfold.store.link import Link
+from turnfold.store.connections import Link
 
 
 def layout(store):

@@ -13,8 +13,8 @@ import turnfold
 from tests.support import validators
 from tests.support.stores import query
 from turnfold.store import schema, upgrade, upkeep
+from turnfold.store.connections import Interrupted
 from turnfold.store.database import connect
-from turnfold.store.link import Interrupted
 
 PATIENCE = 150
 _processes = multiprocessing.get_context("fork")

@@ -19,7 +19,6 @@ _UNITS = {"seconds": 1, "minutes": 60, "hours": 3_600, "days": 86_400, "weeks": 
 @app.command()
 def check(store: Store = None, as_json: AsJson = False) -> None:
     """Verify a store: its file, and every event in it. Exits with 1 if it is damaged."""
-    import turnfold.conversation.core  # noqa: F401 (it defines every kind of event)
     from turnfold.store import upkeep
     from turnfold.store.database import connect
 
@@ -62,14 +61,18 @@ def prune(
     store: Store = None,
 ) -> None:
     """Delete the conversations that have been idle for a given time."""
-    from turnfold.store import upkeep
+    from turnfold.store import catalog, upkeep
     from turnfold.store.database import connect
 
     before = int((time.time() - _seconds(older_than)) * 1_000_000)
     if not prefix.isprintable():
         raise InvalidInput("--prefix must be printable text, as names are.")
     database, done = connect(store, create=False), 0
-    for name in (upkeep.idle_since if dry_run else upkeep.prune)(database, before, prefix):
+    if dry_run:
+        names = iter([row.name for row in catalog.find(database, prefix, idle_since=before)])
+    else:
+        names = upkeep.prune(database, before, prefix)
+    for name in names:
         _say(name)
         done += 1
     _say(f"{'Would delete' if dry_run else 'Deleted'} {counted(done, 'conversation')}.")

@@ -8,15 +8,18 @@ from typing import Any
 from turnfold.conversation.context import Context, engine_of, log_of
 from turnfold.conversation.contexts import MAIN, Contexts, require
 from turnfold.conversation.core import Core
-from turnfold.errors import InvalidInput, NotFound, check_name
+from turnfold.errors import InvalidInput, NotFound, WrongUser, check_name
 from turnfold.events.core import Configured, Pinned, Unpinned
+from turnfold.events.users import Owner, UserSet
 from turnfold.formats.reading import read
 from turnfold.state.values import Values
 from turnfold.state.workspace import Workspace
-from turnfold.store import catalog, work_folders
+from turnfold.store import catalog, erasure, work_folders
 from turnfold.store.database import Database, Location, connect
 from turnfold.store.journal import Journal
 from turnfold.tokens import as_count, parse_amount
+
+_WHOSE_MEMORY = "Memory is a user's: give user= with memory=True."
 
 
 class Conversation(Context):
@@ -28,6 +31,22 @@ class Conversation(Context):
     @property
     def name(self) -> str:
         return self._log.name
+
+    @property
+    def user_id(self) -> str:
+        """Whose conversation this is, as `open` was told; else empty."""
+        with self._log.reading():
+            return self._log.view(Owner).user
+
+    @property
+    def memory(self) -> bool:
+        with self._log.reading():
+            return self._log.view(Owner).memory
+
+    @property
+    def project(self) -> str:
+        with self._log.reading():
+            return self._engine.core.settings.project
 
     @property
     def budget(self) -> int:
@@ -75,7 +94,7 @@ class Conversation(Context):
 
     def delete(self) -> None:
         """Erase the conversation from the store, with all its contexts and state."""
-        self._log.erase()
+        erasure.erase(self._log)
 
 
 def open(
@@ -90,14 +109,22 @@ def open(
     counter: Any = None,
     project: str | None = None,
     summarize: Callable[[str], str] | None = None,
+    user: str | None = None,
+    memory: bool | None = None,
+    create: bool = True,
 ) -> Conversation:
     """Create or resume a conversation. Settings that are left out keep their stored values.
 
     `counter` and `summarize` are functions, which cannot be stored: give them each time.
+    Another `user`'s conversation is refused, and with `user=""` so is anybody's.
     """
     check_name(name, "A conversation's name")
     if budget is not None and window is not None:
         raise InvalidInput("Give a budget or a window, not both.")
+    if user not in (None, ""):
+        check_name(user, "A user's id")
+    if not isinstance(memory, bool | None):
+        raise InvalidInput("memory must be True or False.")
     if summarize is not None and not callable(summarize):
         raise InvalidInput("summarize must be a function from text to text.")
     wanted = Configured(
@@ -110,10 +137,20 @@ def open(
     _check_reserve(wanted.window, wanted.reserve)
     rules = [] if system is None else read({"role": "system", "content": system}, "system")
     count = as_count(counter)
-    core = Core(Journal(connect(store), name), count, summarize)
+    database = connect(store, create=create)
+    erasure.resume(database)
+    try:
+        log = Journal(database, name, create=create and bool(user or not memory))
+    except NotFound:
+        if create:
+            raise InvalidInput(_WHOSE_MEMORY) from None
+        raise
+    core = Core(log, count, summarize)
     conversation = Conversation(core)
-    if rules or wanted != Configured():
+    if rules or wanted != Configured() or user is not None or memory is not None:
         with core.log.writing():
+            require_user(conversation, user, project)
+            _set_user(log, user, memory)
             _configure(core, wanted)
             if rules:
                 engine_of(conversation).recorder.set_system(rules, additions_stay=True)
@@ -132,14 +169,52 @@ def existing_context(conversation: Conversation, name: str) -> Context:
         return conversation.contexts.get_context(require(log_of(conversation), name))
 
 
-def conversations(store: Location = None, prefix: str = "") -> list[str]:
-    """The names of a store's conversations, sorted."""
-    if not isinstance(prefix, str) or not prefix.isprintable():
-        return []
+def require_user(conversation: Conversation, user: str | None, project: str | None = None) -> None:
+    """Refuse a conversation that has another user. In another project, an id is another person."""
+    if (owner := conversation.user_id) and (
+        user not in (None, owner) or project not in (None, conversation.project)
+    ):
+        raise WrongUser(
+            f"The conversation '{conversation.name}' belongs to another user or project. "
+            "Choose another name."
+        )
+
+
+def conversations(
+    store: Location = None,
+    prefix: str = "",
+    *,
+    user: str | None = None,
+    project: str | None = None,
+    after: str = "",
+    limit: int | None = None,
+) -> list[str]:
+    """The names of a store's conversations, sorted. For the next page, give the last as `after`."""
+    if limit is not None and (type(limit) is not int or limit < 0):
+        raise InvalidInput("limit must be a whole number, from 0.")
     try:
-        return [name for name, _ in catalog.listing(connect(store, create=False), prefix)]
+        database = connect(store, create=False)
     except NotFound:
         return []
+    found = catalog.find(database, prefix, user=user, project=project, after=after, limit=limit)
+    return [row.name for row in found]
+
+
+def delete_user(user: str, project: str | None = None, *, store: Location = None) -> int:
+    """Erase a user's conversations, in one project or else in all. Gives how many went."""
+    check_name(user, "A user's id")
+    if project not in (None, ""):
+        check_name(project, "A project's id")
+    return len(list(erasure.erase_all(connect(store, create=False), user=user, project=project)))
+
+
+def _set_user(log: Journal, user: str | None, memory: bool | None) -> None:
+    owner = log.view(Owner)
+    wanted = UserSet(user or owner.user, owner.memory if memory is None else memory)
+    if wanted.memory and not wanted.user:
+        raise InvalidInput(_WHOSE_MEMORY)
+    if wanted != UserSet(owner.user, owner.memory):
+        log.emit(wanted)
 
 
 def _check_reserve(window: int | None, reserve: int | None) -> None:

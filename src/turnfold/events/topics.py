@@ -14,6 +14,7 @@ HOMES = {
     "loops": "turnfold.state.loops",
     "plan": "turnfold.state.plan",
     "project": "turnfold.projects.source",
+    "user": "turnfold.events.users",
     "value": "turnfold.state.values",
     "values": "turnfold.state.values",
     "workspace": "turnfold.state.workspace",

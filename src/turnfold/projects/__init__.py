@@ -7,6 +7,7 @@ project into the prompts of its conversations.
 from turnfold.projects.budgets import (
     add_items,
     calculate_budget,
+    delete_project,
     get_item,
     list_projects,
     remove_item,
@@ -31,6 +32,7 @@ __all__ = [
     "ProjectSummary",
     "add_items",
     "calculate_budget",
+    "delete_project",
     "get_item",
     "list_projects",
     "remove_item",

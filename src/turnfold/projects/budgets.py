@@ -1,9 +1,9 @@
 """Reading and changing a project. Each change is one transaction that holds the project's lock."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from turnfold.errors import InvalidInput, NotFound, check_name
 from turnfold.events.log import as_datetime
@@ -22,10 +22,12 @@ from turnfold.projects.items import (
     check_tokens,
     completed,
 )
+from turnfold.store import erasure
 from turnfold.store.database import Database, Location, connect
 from turnfold.store.projects import Head, ProjectRows, Row, totals
 from turnfold.tokens import o200k
 
+T = TypeVar("T")
 Store = Location | Database
 NewItem = ContextItem | Mapping[str, Any]
 
@@ -55,12 +57,15 @@ def set_budget(project_id: str, total_tokens: int, *, store: Store = None) -> Co
     check_tokens(total_tokens, "The total")
     if total_tokens > LARGEST_TOTAL:
         raise OutOfRange(f"The total can be at most {LARGEST_TOTAL} tokens.")
-    with _changing(project_id, store) as project:
+
+    def change(project: _Locked) -> ContextBudget:
         if project.used > total_tokens:
             advice = f"Remove items first, or keep the total at {project.used} or more."
             raise BudgetExceededError(project.used, total_tokens, advice)
         project.total = total_tokens
-    return project.budget()
+        return project.budget()
+
+    return _change(project_id, store, change)
 
 
 def add_items(
@@ -70,7 +75,8 @@ def add_items(
     several = isinstance(items, Iterable) and not isinstance(items, Mapping | str)
     batch = cast(Iterable[object], items if several else [items])
     new = [completed(item, f"items[{place}]") for place, item in enumerate(batch)]
-    with _changing(project_id, store) as project:
+
+    def change(project: _Locked) -> AddedItems:
         taken = set(project.items)
         for item in new:
             if item.id in taken:
@@ -79,7 +85,9 @@ def add_items(
             taken.add(cast(str, item.id))
         evicted = project.make_room(sum(item.tokens or 0 for item in new), evict=evict)
         added = [_item(project.add(item), item.content) for item in new]
-    return AddedItems(added, project.budget(), [_item(row) for row in evicted])
+        return AddedItems(added, project.budget(), [_item(row) for row in evicted])
+
+    return _change(project_id, store, change)
 
 
 def update_item(
@@ -105,21 +113,50 @@ def change_item(
     check_fields(fields)
     if (content := fields.pop("content", None)) is not None and "tokens" not in fields:
         fields["tokens"] = o200k(content)
-    with _changing(project_id, store) as project:
+
+    def change(project: _Locked) -> tuple[ContextItem, ContextBudget]:
         old, old_content = _find(project.rows, project_id, item_id)
         new = old._replace(**fields)
         project.make_room(new.tokens - old.tokens)
         project.update(old, new, None if content == old_content else content)
-    return _item(new, old_content if content is None else content), project.budget()
+        return _item(new, old_content if content is None else content), project.budget()
+
+    return _change(project_id, store, change)
 
 
 def remove_item(project_id: str, item_id: str, *, store: Store = None) -> ContextBudget:
     """Erase an item, pinned or not."""
-    with _changing(project_id, store) as project:
+
+    def change(project: _Locked) -> ContextBudget:
         if not isinstance(item_id, str) or item_id not in project.items:
             raise _unknown(project_id, item_id)
         project.remove(project.items[item_id])
-    return project.budget()
+        return project.budget()
+
+    return _change(project_id, store, change)
+
+
+def delete_project(project_id: str, *, store: Store = None) -> int:
+    """Erase a project with its items and all its conversations. Gives how many of those went."""
+    check_name(project_id, "A project's id")
+    database = _database(store)
+
+    def drop() -> None:
+        (rows := ProjectRows(database, project_id)).lock(DEFAULT_TOTAL)
+        rows.drop()
+        erasure.leave_no_trace(database)
+
+    erased = len(list(erasure.erase_all(database, project=project_id)))
+    database.transact(drop, repeatable=True)
+    return erased
+
+
+@contextmanager
+def locked(project_id: str, store: Store) -> Iterator[None]:
+    """Make the changes in the block one transaction, in which nobody else changes the project."""
+    with _session(project_id, store, write=True) as rows:
+        rows.lock(DEFAULT_TOTAL)
+        yield
 
 
 class _Locked:
@@ -130,6 +167,7 @@ class _Locked:
         self.rows = rows
         self._found = rows.lock(DEFAULT_TOTAL)
         self.total, self._revision, self._withdrawn = self._found
+        self.has_erased = False
         self.items = {row.id: row for row in rows.listing()[1]}
 
     @property
@@ -181,11 +219,13 @@ class _Locked:
             new = new._replace(revision=self._revision)
             if old.pinned:
                 self._withdrawn = self._revision
+        self.has_erased |= content is not None or new.name != old.name
         self.rows.save(new, content)
         self.items[new.id] = new
 
     def remove(self, row: Row) -> None:
         self._withdrawn = self._revision = self._revision + 1
+        self.has_erased = True
         self.rows.remove(row.id)
         del self.items[row.id]
 
@@ -195,19 +235,26 @@ class _Locked:
             self.rows.save_head(head)
 
 
-@contextmanager
-def _changing(project_id: str, store: Store) -> Iterator[_Locked]:
-    with _session(project_id, store, write=True) as rows:
-        project = _Locked(project_id, rows)
-        yield project
+def _change(project_id: str, store: Store, change: Callable[[_Locked], T]) -> T:
+    check_name(project_id, "A project's id")
+    database = _database(store)
+
+    def work() -> T:
+        project = _Locked(project_id, ProjectRows(database, project_id))
+        outcome = change(project)
         project.save()
+        if project.has_erased:
+            erasure.leave_no_trace(database)
+        return outcome
+
+    return database.transact(work, f"project {project_id}")
 
 
 @contextmanager
 def _session(project_id: str, store: Store, *, write: bool = False) -> Iterator[ProjectRows]:
     check_name(project_id, "A project's id")
     database = _database(store)
-    with database.session(write=write):
+    with database.session(write=write, lock=f"project {project_id}"):
         yield ProjectRows(database, project_id)
 
 

@@ -2,30 +2,32 @@
 
 import os
 import re
-import threading
 import weakref
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Generator, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from threading import get_ident
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import ClauseElement, Select
 
 from turnfold.errors import InvalidInput, NotFound, StoreError
 from turnfold.store import files, schema, upgrade
-from turnfold.store.driver import WAIT_SECONDS, Driver
-from turnfold.store.link import Link
-from turnfold.store.pool import Pool
+from turnfold.store.connections import Interrupted, Link, Pool, Unanswered
+from turnfold.store.driver import Driver
 from turnfold.store.sqlite import File, Memory
 
+T = TypeVar("T")
 Location = str | os.PathLike[str] | None
 
 MEMORY = ":memory:"
 DEFAULT = f"{files.FOLDER}/turnfold.db"
 KEPT_OPEN = 8
 """How many stores stay open with no conversation using them."""
+_KEPT_FOR_READERS = 3
+_MOST_STALLED = 8
+_MOST_TRIES = 3
 
 _POSTGRES = re.compile(r"\s*postgres(?:ql)?(?:\+\w+)?://(.*?)\s*", re.IGNORECASE | re.DOTALL)
 _NOT_A_PATH = re.compile(r"^\s*[a-z][\w+]+:/|\b(password|dbname)=|\0", re.IGNORECASE)
@@ -85,9 +87,10 @@ class Database:
         self.in_memory = driver.in_memory
         self._pool = Pool(driver)
         self._held = self._pool.held
-        self._writer = threading.Lock()  # a file's writers queue here, not in SQLite's polling
         self._compiled = _compiled.setdefault(driver.dialect.name, {})
         self._openings = 0
+        self.local: dict[str, Any] = {}
+        """What this process has worked out about the store. It goes when the file is replaced."""
         weakref.finalize(self, self._pool.close)
 
     def make_ready(self, create: bool) -> None:
@@ -110,31 +113,89 @@ class Database:
                 raise
             self._pool.add(link)
             self._openings += 1
+            self.local = {}
+
+    def limit_waiting(self, seconds: float) -> None:
+        """For a server, which would rather refuse a request than keep it waiting."""
+        self.driver.wait_seconds, self.driver.most_stalled = seconds, _MOST_STALLED
+        if self.driver.remote:
+            self._pool.close()  # each connection has the old deadline
+
+    def ping(self) -> None:
+        """Answers or raises within seconds, however busy the other connections are."""
+        try:
+            self.driver.ping()
+        except self.driver.errors as error:
+            raise self.driver.explain(error) from error
 
     @contextmanager
-    def session(self, *, write: bool = False) -> Iterator[None]:
+    def session(self, *, write: bool = False, lock: str = "", flush: bool = True) -> Iterator[None]:
         """Hold a connection for this thread; with `write`, in a transaction.
 
         Sessions may be nested. An inner one that fails takes back its own changes only.
-        On PostgreSQL writers run side by side, so lock the rows that you rely on.
+        On PostgreSQL writers run side by side, so lock the rows that you rely on, and name them in
+        `lock`: those who want the same then wait here, where they hold no connection.
+        A cache needs no `flush`, since a power cut may take it.
         """
         thread = get_ident()
-        link = self._held.get(thread)
-        outermost = link is None
-        try:
+        link, after_commit = self._held.get(thread), None
+        with ExitStack() as stack:
             if link is None:
                 if not self._openings or self.driver.has_moved():
                     self._follow_the_file()
+                if write and self.driver.remote:
+                    if lock:
+                        stack.enter_context(self._pool.turn(lock))
+                    writers = self.driver.most_connections - _KEPT_FOR_READERS
+                    stack.enter_context(self._pool.turn(at_once=writers))
+                stack.callback(self._pool.give_back, thread)
                 link = self._pool.take(thread)
             if not write:
                 yield
             elif link.writing:
                 yield from self._savepoint(link)
             else:
-                yield from self._transaction(link)
-        finally:
-            if outermost:
-                self._pool.give_back(thread)
+                if not self.driver.remote:
+                    stack.enter_context(self.turn_to_write())
+                after_commit = yield from self._transaction(link, flush)
+        if after_commit:
+            after_commit()
+
+    def transact(
+        self,
+        work: Callable[[], T],
+        lock: str = "",
+        *,
+        flush: bool = True,
+        repeatable: bool = False,
+        lost: StoreError | None = None,
+    ) -> T:
+        """Run `work` in a transaction, and again from its start if the connection is lost.
+
+        It is `repeatable` if running it after its own commit does no harm. `lost` is how an earlier
+        try ended. Inside another transaction nothing is tried again, since all of that is lost.
+        """
+        doubt = lost if isinstance(lost, Unanswered) else None
+        tries = 0
+        while True:
+            tries += 1
+            try:
+                with self.session(write=True, lock=lock, flush=flush):
+                    return work()
+            except StoreError as error:
+                doubt = error if isinstance(error, Unanswered) else doubt
+                can_retry = isinstance(error, Interrupted) or (repeatable and error is doubt)
+                if not can_retry or self.in_transaction or tries == _MOST_TRIES:
+                    raise doubt or error from error.__cause__
+
+    def turn_to_write(self) -> AbstractContextManager[None]:
+        """A file's writers queue here, and not in SQLite's polling, which is unfair."""
+        return self._pool.turn()
+
+    @property
+    def in_transaction(self) -> bool:
+        link = self._held.get(get_ident())
+        return link is not None and link.writing
 
     def run(self, statement: ClauseElement, **parameters: Any) -> list[Any]:
         """The rows of a statement that was built once, with `bindparam` for what varies."""
@@ -148,6 +209,7 @@ class Database:
             compiled = self._compiled[statement] = (str(built), built.params)
         if not isinstance(statement, Select):
             link.changed = True
+            link.size += len(parameters.get("body") or parameters.get("content") or b"")
         return link.execute(compiled[0], compiled[1] | parameters)
 
     @property
@@ -169,26 +231,28 @@ class Database:
                 "Put it back, or open the conversation again to start anew."
             ) from None
 
-    def _transaction(self, link: Link) -> Iterator[None]:
-        queues = not self.driver.remote
-        if queues and not self._writer.acquire(timeout=WAIT_SECONDS):
-            raise StoreError(f"The store at {self.place} stayed busy with another thread's write.")
+    def _transaction(
+        self, link: Link, flush: bool
+    ) -> Generator[None, None, Callable[[], None] | None]:
+        if not flush:
+            self.driver.set_flushing(link.execute, False)
         try:
-            link.erased = False
             link.begin()
             yield
+            after_commit = link.after_commit
+            if link.size and not link.erasing:
+                self.driver.check_room(link.execute, link.size)
             link.commit()
+            return after_commit
         except BaseException:
             link.rollback()
             raise
         finally:
-            if queues:
-                self._writer.release()
-        if link.erased:
-            self.driver.scrub(link.execute, thorough=False)
+            if not flush:
+                self.driver.set_flushing(link.execute, True)
 
     def _savepoint(self, link: Link) -> Iterator[None]:
-        receipt = link.receipt
+        link.changed = True  # a new connection would not have the savepoint
         link.execute("SAVEPOINT inner_session")
         try:
             yield
@@ -196,6 +260,5 @@ class Database:
             with suppress(StoreError):  # the link has then failed, and cannot commit
                 link.execute("ROLLBACK TO inner_session")
                 link.execute("RELEASE inner_session")
-            link.receipt = receipt
             raise
         link.execute("RELEASE inner_session")

@@ -1,15 +1,15 @@
 """What the store needs to know of a database engine."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
 from sqlalchemy import Dialect
 
-from turnfold.errors import NotFound
+from turnfold.errors import NotFound, StoreBusy, StoreError
 
-WAIT_SECONDS = 120
-"""How long a call waits for its turn to write."""
+PING_SECONDS = 2
 
 Execute = Callable[[str], list[Any]]
 
@@ -17,15 +17,25 @@ Execute = Callable[[str], list[Any]]
 class Driver(ABC):
     place: str
     """Where the store is, fit to be shown: it never holds a password."""
+    label: str
+    """What to call it in an error that a server may pass on to its callers."""
+    wait_seconds: float = 120
+    """How long a call waits for its turn to write."""
+    most_stalled: float = math.inf
+    """With this many waiting in a queue that has stalled, newcomers are refused at once."""
     dialect: Dialect
     errors: type[Exception]
     most_connections: int
     remote = False
     """Whether this is a server, whose writers lock rows and whose connections can be lost."""
     in_memory = False
-    begin: str
     tables: str
     """The query for the names of the tables that tell whose database this is."""
+
+    @property
+    @abstractmethod
+    def begin(self) -> str:
+        """The SQL that starts a transaction."""
 
     @abstractmethod
     def open(self) -> Any:
@@ -39,10 +49,20 @@ class Driver(ABC):
     def has_patience(self, waited: float) -> bool: ...
 
     @abstractmethod
-    def explain(self, error: Exception) -> str: ...
+    def explain(self, error: Exception) -> StoreError: ...
+
+    @abstractmethod
+    def ping(self) -> None:
+        """Raise one of `errors` unless the database answers within `PING_SECONDS`."""
 
     def missing(self) -> NotFound:
-        return NotFound(f"There is no store at {self.place}.")
+        return NotFound(f"There is no store at {self.label}.")
+
+    def busy(self) -> StoreBusy:
+        return StoreBusy(
+            f"The store at {self.place} stayed busy with other writers. Nothing of this call was "
+            "stored. Try again, or look for a program that holds a transaction open."
+        )
 
     # A server needs none of the rest, which is the care of a file.
 
@@ -61,6 +81,10 @@ class Driver(ABC):
     def close(self, connection: Any) -> None:
         connection.close()
 
-    def scrub(self, execute: Execute, thorough: bool) -> None:
-        """Leave no copy of deleted rows. `thorough` may take as long as copying the store."""
+    def check_room(self, execute: Execute, size: int) -> None:
+        """Called before the commit of `size` bytes. Raises if the disk cannot spare them."""
+        return
+
+    def set_flushing(self, execute: Execute, flush: bool) -> None:
+        """Say whether this connection's next commits must outlast a power cut."""
         return

@@ -1,8 +1,10 @@
 """Making a store's file: private to its owner, and out of git."""
 
+import errno
 import os
 import re
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -22,14 +24,44 @@ def create(path: Path) -> None:
         remove_side_files(path)
         with suppress(FileExistsError):
             path.touch(0o600, exist_ok=False)
+        flush_folders(path)
 
 
 def make_folder(path: Path) -> None:
     """Get ready for a store at `path`, which git is then told to ignore."""
     own_folder = not path.parent.exists() or path.parent.name == FOLDER
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-    with suppress(OSError), locked(path.parent):  # a courtesy, and no reason to refuse the store
-        _keep_out_of_git(path, own_folder)
+    try:
+        with locked(path.parent):
+            _keep_out_of_git(path, own_folder)
+    except OSError as error:
+        # Where we may not write to the repository, each later opening tries again.
+        if not isinstance(error, PermissionError) and error.errno != errno.EROFS:
+            raise
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """Replace a file in one step, so that a failure leaves the old one as it was."""
+    path = path.resolve()
+    with tempfile.TemporaryDirectory(prefix=".turnfold-", dir=path.parent) as folder:
+        with (draft := Path(folder, "draft")).open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if path.exists():
+            draft.chmod(path.stat().st_mode)
+        draft.replace(path)
+
+
+def flush_folders(path: Path) -> None:
+    """Make a new file's name outlast a power cut, and its folder's name too."""
+    for folder in path.parents[:2]:
+        with suppress(OSError):  # Windows cannot open a folder, and has no need to
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
 
 
 def remove_side_files(path: Path) -> None:
@@ -59,8 +91,8 @@ def locked(folder: Path) -> Iterator[None]:
 def _keep_out_of_git(path: Path, own_folder: bool) -> None:
     """Name the store's files exactly, in a list that git does not track."""
     ignore = path.with_name(".gitignore")
-    if own_folder and not ignore.exists():
-        ignore.write_text(f"{_HEADING}/.gitignore\n")
+    if own_folder and not (ignore.exists() and ignore.read_bytes()):
+        write_whole(ignore, f"{_HEADING}/.gitignore\n".encode())
     if ignore.exists() and ignore.read_bytes().startswith(_HEADING.strip().encode()):
         _add_rules(ignore, path.name)
     elif root := next((folder for folder in path.parents if (folder / ".git").exists()), None):
@@ -84,5 +116,5 @@ def _add_rules(file: Path, name: str) -> None:
     known = file.read_bytes() if file.exists() else b""
     rules = (os.fsencode(f"/{exact}{ending}") for ending in ("", *SIDE_FILES))
     if new := [rule + b"\n" for rule in rules if rule not in known.splitlines()]:
-        with file.open("ab") as out:
-            out.write((b"\n" if known and not known.endswith(b"\n") else b"") + b"".join(new))
+        gap = b"\n" if known and not known.endswith(b"\n") else b""
+        write_whole(file, known + gap + b"".join(new))

@@ -1,4 +1,9 @@
-"""One conversation's log: its transactions, and catching up with other writers."""
+"""One conversation's log: its transactions, and catching up with other writers.
+
+A `writing` block takes the conversation's lock, catches up, and gathers events in memory. They are
+appended when the outermost block ends. If the connection was lost meanwhile, and the lock with it,
+that append is tried again, and goes through if the log's head has not moved.
+"""
 
 import os
 import threading
@@ -9,25 +14,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, cast
 
-from sqlalchemy import bindparam, delete, select, text
+from sqlalchemy import bindparam, exists, select, text
 
 from turnfold.errors import InvalidInput, NotFound, StoreError
 from turnfold.events.core import Created
 from turnfold.events.log import Event, Record, V
 from turnfold.store import codec
+from turnfold.store.connections import Interrupted, Unanswered
 from turnfold.store.database import Database
-from turnfold.store.link import Interrupted
-from turnfold.store.records import LOCK, Records
-from turnfold.store.schema import conversations, events, matching
+from turnfold.store.records import Records
+from turnfold.store.schema import IS_LIVE, conversations, events, matching
 from turnfold.store.views import SNAPSHOT_EVERY, Views
 
 _LETTERS = "bcdfghjkmnpqrstvwxz"
 
 _FIND = select(conversations.c.id).where(*matching(conversations, "name"))
 _CREATE = text("INSERT INTO turnfold_conversations (name) VALUES (:name) ON CONFLICT DO NOTHING")
-_ERASE = delete(conversations).where(conversations.c.id == bindparam("conversation"))
+_THIS = conversations.c.id == bindparam("conversation")
+_LOCK = select(conversations.c.id).where(_THIS).with_for_update(key_share=True)  # only writers wait
 _TIMES = select(events.c.seq, events.c.time).where(*matching(events, "conversation"))
-_HEAD = _TIMES.order_by(events.c.seq.desc()).limit(1)
+_HEAD = _TIMES.where(exists().where(_THIS, IS_LIVE)).order_by(events.c.seq.desc()).limit(1)
 _AT = _TIMES.where(*matching(events, "seq"))
 
 
@@ -54,30 +60,28 @@ class Journal:
                     self._attach(found[0][0])
                     return
         if not create:
-            raise NotFound(f"There is no conversation named '{name}' in {database.place}.")
-        try:
-            self._create(first)
-        except Interrupted:
-            self._create(first)
+            raise NotFound(f"There is no conversation named '{name}' in {database.driver.label}.")
+        database.transact(lambda: self._create(first), repeatable=not first)
 
     def _create(self, first: Record | None) -> None:
         database = self.database
-        with database.session(write=True):
-            while not (found := database.run(_FIND, name=self.name)):
-                database.run(_CREATE, name=self.name)
-            conversation = found[0][0]
-            if not database.run(_HEAD, conversation=conversation):
-                # A ref that strays in from another conversation should fail, not find other text.
-                number = conversation + zlib.crc32(codec.to_bytes(self.name))
-                one, two = divmod(number % len(_LETTERS) ** 2, len(_LETTERS))
-                first = first or Record(1, _now(), Created(_LETTERS[one] + _LETTERS[two]))
-                Records(database, conversation, self.name).add(1, first.time, first.event)
-            elif first:
-                raise InvalidInput(
-                    f"There is already a conversation named '{self.name}' in {database.place}. "
-                    "Choose another name, or delete that one."
-                )
-            self._attach(conversation)
+        while not (found := database.run(_FIND, name=self.name)):
+            database.run(_CREATE, name=self.name)
+        conversation = found[0][0]
+        if not database.run(_HEAD, conversation=conversation):
+            # A ref that strays in from another conversation should fail, not find other text.
+            number = conversation + zlib.crc32(codec.to_bytes(self.name))
+            one, two = divmod(number % len(_LETTERS) ** 2, len(_LETTERS))
+            first = first or Record(1, _now(), Created(_LETTERS[one] + _LETTERS[two]))
+            records = Records(database, conversation, self.name)
+            records.add(1, first.time, first.event)
+            records.append()
+        elif first:
+            raise InvalidInput(
+                f"There is already a conversation named '{self.name}' in {database.driver.label}. "
+                "Choose another name, or delete that one."
+            )
+        self._attach(conversation)
 
     def _attach(self, conversation: int) -> None:
         self.id = conversation
@@ -105,54 +109,82 @@ class Journal:
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        with self._lock:
-            self._depth += 1
-            try:
-                if self._depth > 1:
+        self._enter()
+        try:
+            if self._depth > 1:
+                yield
+                return
+            with self.database.session():
+                self._catch_up()
+                try:
                     yield
-                    return
-                with self.database.session():
-                    self._catch_up()
-                    try:
-                        yield
-                    except Exception:
-                        self._newest()  # a reader takes no lock, so the cause may be a deletion
-                        raise
-            finally:
-                self._depth -= 1
+                except Exception:
+                    self._newest()  # a reader takes no lock, so the cause may be a deletion
+                    raise
+        finally:
+            self._depth -= 1
+            self._lock.release()
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        with self._lock:
-            inner, head = self._writing > 0, None
-            self._depth += 1
-            self._writing += 1
+        self._enter()
+        self._writing += 1
+        pending = self._records.pending
+        kept, before = len(pending), (self._head, self._time)
+        decided = False
+        try:
+            if self._writing > 1:
+                yield
+                return
             try:
-                with self.database.session(write=True):
-                    if not inner:
-                        if self.database.driver.remote:
-                            self.run(LOCK)
-                        self._catch_up()
-                    head = self._head
+                with self.database.session(write=True, lock=f"conversation {self.id}"):
+                    if self.database.driver.remote:
+                        self.run(_LOCK)
+                    self._catch_up()
+                    before = self._head, self._time
                     yield
-                    if self._head > head and not inner:
+                    decided = True
+                    if pending:
+                        self._records.append()
                         self._views.save_if_due(self._head)
-            except BaseException:
-                if head is not None and head != self._head:
-                    self._take_back()
-                    if self._depth > 1:  # the block around this one may carry on
-                        with suppress(StoreError, NotFound):
-                            self._catch_up()
-                raise
-            finally:
-                self._depth -= 1
-                self._writing -= 1
+            except (Interrupted, Unanswered) as lost:
+                if not decided or not pending or self.database.in_transaction:
+                    raise
+                self._append_again(before, lost)
+            self._records.pending = []
+        except BaseException:
+            if len(pending) > kept:
+                del pending[kept:]
+                self._take_back()
+                self._head, self._time = before  # the block around this one may carry on
+            raise
+        finally:
+            self._writing -= 1
+            self._depth -= 1
+            self._lock.release()
+
+    def _enter(self) -> None:
+        if not self._lock.acquire(timeout=self.database.driver.wait_seconds):
+            raise self.database.driver.busy()
+        self._depth += 1
+
+    def _append_again(self, before: tuple[int, int], lost: StoreError) -> None:
+        def append() -> bool:
+            self.run(_LOCK)  # it waits for our own commit, if that is still under way
+            if self._newest() != before:
+                return self._records.were_appended()
+            self._records.append()
+            return True
+
+        if not self.database.transact(append, repeatable=True, lost=lost):
+            raise Interrupted(
+                f"The connection to {self.database.place} was lost, and another writer came "
+                "between. Nothing of this call was stored: make it again."
+            )
 
     def emit(self, event: Event, at: int | None = None) -> Record:
         """Append an event. `at` gives an imported one its own time."""
         assert self._writing
-        if not self._head:
-            self._catch_up()
         now = max(self._time, _now() if at is None else at)
         record = self._records.add(self._head + 1, now, event)
         self._advance(record)
@@ -183,11 +215,10 @@ class Journal:
         upto = self._head if upto is None else upto
         return self._records.read(topic, key, after, upto, reverse, skip)
 
-    def erase(self) -> None:
-        with self.writing():
-            self.run(_ERASE)
-            self.database.link.erased = True
-            self._forget()
+    def let_go(self) -> None:
+        """Drop all that is held in memory, once the conversation has been erased."""
+        with self._lock:
+            self._take_back()
             self.local.clear()
 
     def _deleted(self) -> NotFound:
@@ -239,6 +270,7 @@ class Journal:
             self._lock.release()
         else:
             self._lock, self._depth, self._writing = threading.RLock(), 0, 0
+            self._records.pending = []
             self._take_back()
 
 

@@ -77,6 +77,8 @@ _ADD = insert(items).values({column.name: bindparam(column.name) for column in i
 _UPDATE = update(items).where(_ITEMS, _ITEM)
 _SAVE = _UPDATE.values({name: bindparam(name) for name in ("revision", "name", "tokens", "pinned")})
 _SAVE_CONTENT = _UPDATE.values(content=bindparam("content"))
+_DROP_ITEMS = delete(items).where(_ITEMS)
+_DROP = delete(projects).where(_PROJECT)
 _REMOVE = delete(items).where(_ITEMS, _ITEM)
 
 
@@ -138,6 +140,10 @@ class ProjectRows:
 
     def remove(self, item: str) -> None:
         self._run(_REMOVE, item=item)
+
+    def drop(self) -> None:
+        self._run(_DROP_ITEMS)
+        self._run(_DROP)
 
     def _run(self, statement: ClauseElement, **parameters: Any) -> list[Any]:
         return self._database.run(statement, of=self._project, **parameters)

@@ -1,16 +1,20 @@
-"""One conversation's rows of events, as records. The most recent are kept in memory."""
+"""One conversation's rows of events, as records. The most recent are kept in memory.
+
+New events are `pending`, and are read from here like any other, until `append` writes them all.
+"""
 
 import functools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
-from sqlalchemy import ClauseElement, Integer, bindparam, select
+from sqlalchemy import ClauseElement, Integer, bindparam, func, select, update
 
 from turnfold.errors import StoreError, TurnfoldError
-from turnfold.events.core import Said
+from turnfold.events.core import Configured, Said
 from turnfold.events.log import Event, Record, as_datetime
 from turnfold.events.topics import event_type
+from turnfold.events.users import UserSet
 from turnfold.formats.naming import with_ids
 from turnfold.formats.parsing import parse
 from turnfold.store import codec
@@ -22,11 +26,10 @@ CACHED_BYTES = 32 * 1024 * 1024
 _BYTES_PER_TOKEN = 4
 _FEW = 32
 
-LOCK = (
-    select(conversations.c.id)
-    .where(conversations.c.id == bindparam("conversation"))
-    .with_for_update(key_share=True)  # FOR NO KEY UPDATE: it shuts out writers only
-)
+_UPDATE = update(conversations).where(conversations.c.id == bindparam("conversation"))
+_SET_HEAD = _UPDATE.values(head=bindparam("seq"), updated=bindparam("time"))
+_SET_OWNER = _UPDATE.values(owner=bindparam("value"))
+_SET_PROJECT = _UPDATE.values(project=bindparam("value"))
 _ADD_EVENT = inserting(events)
 _EVENT = select(events.c.time, events.c.body).where(*matching(events, "conversation", "seq"))
 _ADD_BLOB = inserting(blobs)
@@ -34,17 +37,30 @@ _HAS_BLOB = select(blobs.c.digest).where(*matching(blobs, "conversation", "diges
 _BLOB = _HAS_BLOB.with_only_columns(blobs.c.body)
 
 
+class _Row(NamedTuple):
+    seq: int
+    time: int
+    topic: str
+    body: bytes
+    key: bytes
+    blobs: dict[bytes, bytes]
+    copied: tuple[ClauseElement, str] | None
+    """What the event says that the conversation's own row repeats."""
+
+
 @functools.cache
-def _page(by_topic: bool, by_key: bool, reverse: bool) -> ClauseElement:
+def _queries(by_topic: bool, by_key: bool, reverse: bool) -> tuple[ClauseElement, ClauseElement]:
+    """For a page of events, and for how many there are."""
     names = ["conversation", *["topic"] * by_topic, *["key"] * by_key]
-    return (
-        select(events.c.seq, events.c.time, events.c.topic, events.c.body)
-        .where(*matching(events, *names))
-        .where(events.c.seq > bindparam("after"), events.c.seq <= bindparam("upto"))
+    within = events.c.seq > bindparam("after"), events.c.seq <= bindparam("upto")
+    count = select(func.count()).where(*matching(events, *names), *within)
+    page = (
+        count.with_only_columns(events.c.seq, events.c.time, events.c.topic, events.c.body)
         .order_by(events.c.seq.desc() if reverse else events.c.seq)
         .limit(bindparam("size", type_=Integer))
         .offset(bindparam("skip", type_=Integer))
     )
+    return page, count
 
 
 class Records:
@@ -53,6 +69,7 @@ class Records:
         self._conversation = conversation
         self._name = name
         self.mark = ""
+        self.pending: list[_Row] = []
         self.cached: dict[int, Record] = {}
         self._sizes: dict[int, int] = {}
         self._cached_bytes = 0
@@ -69,14 +86,30 @@ class Records:
         record = self._record(seq, time, event)
         shared: dict[bytes, bytes] = {}
         body = codec.encode(event, shared)
-        for digest, data in shared.items():
-            if not self.run(_HAS_BLOB, digest=digest):
-                self.run(_ADD_BLOB, digest=digest, body=data)
+        copied = None
+        if isinstance(event, UserSet):
+            copied = _SET_OWNER, event.user
+        elif isinstance(event, Configured) and event.project is not None:
+            copied = _SET_PROJECT, event.project
         key = codec.to_key(event.key)
-        self.run(_ADD_EVENT, seq=seq, time=time, topic=event.topic(), key=key, body=body)
-        self._database.link.receipt = functools.partial(self._holds, seq, time, body)
+        self.pending.append(_Row(seq, time, event.topic(), body, key, shared, copied))
         self._remember(record, len(body) + sum(map(len, shared.values())))
         return record
+
+    def append(self) -> None:
+        """Write the pending events. They stay pending, since the commit may yet fail."""
+        for seq, time, topic, body, key, shared, copied in self.pending:
+            for digest, data in shared.items():
+                if not self.run(_HAS_BLOB, digest=digest):
+                    self.run(_ADD_BLOB, digest=digest, body=data)
+            self.run(_ADD_EVENT, seq=seq, time=time, topic=topic, key=key, body=body)
+            if copied:
+                self.run(copied[0], value=copied[1])
+        self.run(_SET_HEAD, seq=self.pending[-1].seq, time=self.pending[-1].time)
+
+    def were_appended(self) -> bool:
+        last = self.pending[-1]
+        return self.run(_EVENT, seq=last.seq) == [(last.time, last.body)]
 
     def read(
         self, topic: str | None, key: str | None, after: int, upto: int, reverse: bool, skip: int
@@ -88,26 +121,49 @@ class Records:
                 found = [r for r in found if topic is None or r.event.topic() == topic]
                 yield from [r for r in found if key is None or r.event.key == key][skip:]
                 return
-        statement = _page(topic is not None, key is not None, reverse)
-        where, size = {"topic": topic, "key": codec.to_key(key or "")}, 8
-        while after < upto:
-            rows = self.run(statement, after=after, upto=upto, size=size, skip=skip, **where)
-            for row in rows:
-                yield self.cached.get(row[0]) or self._decode(*row)
+        pending = self.pending
+        first = pending[0].seq if pending else upto + 1
+        places = range(max(0, after + 1 - first), min(len(pending), upto + 1 - first))
+        indexed = None if key is None else codec.to_key(key)
+        fresh = (
+            row
+            for row in map(pending.__getitem__, reversed(places) if reverse else places)
+            if topic in (None, row.topic) and indexed in (None, row.key)
+        )
+        page, count = _queries(topic is not None, key is not None, reverse)
+        where = {"topic": topic, "key": indexed, "after": after, "upto": min(upto, first - 1)}
+        if not reverse:
+            yield from self._stored(page, where, skip, reverse)
+            if skip and places:
+                skip -= self.run(count, **where)[0][0]
+        for row in fresh:
+            if (skip := skip - 1) < 0:
+                yield self.cached.get(row.seq) or self._decode(
+                    row.seq, row.time, row.topic, row.body, row.blobs
+                )
+        if reverse:
+            yield from self._stored(page, where, max(0, skip), reverse)
+
+    def _stored(
+        self, page: ClauseElement, where: dict[str, Any], skip: int, reverse: bool
+    ) -> Iterator[Record]:
+        size = 8
+        while where["after"] < where["upto"]:
+            rows = self.run(page, size=size, skip=skip, **where)
+            for seq, time, topic, body in rows:
+                yield self.cached.get(seq) or self._decode(seq, time, topic, body, {})
             if len(rows) < size:
                 return
-            after, upto = (after, rows[-1][0] - 1) if reverse else (rows[-1][0], upto)
+            where = where | ({"upto": rows[-1][0] - 1} if reverse else {"after": rows[-1][0]})
             size, skip = min(size * 4, 256), 0
 
-    def _holds(self, seq: int, time: int, body: bytes) -> bool:
-        self.run(LOCK)  # waits for a commit that is still under way
-        return self.run(_EVENT, seq=seq) == [(time, body)]
-
-    def _decode(self, seq: int, time: int, topic: str, body: bytes) -> Record:
+    def _decode(
+        self, seq: int, time: int, topic: str, body: bytes, at_hand: dict[bytes, bytes]
+    ) -> Record:
         sizes = []
 
         def blob(digest: bytes) -> bytes:
-            data: bytes = self.run(_BLOB, digest=digest)[0][0]
+            data: bytes = at_hand.get(digest) or self.run(_BLOB, digest=digest)[0][0]
             sizes.append(len(data))
             return data
 

@@ -17,10 +17,13 @@ from sqlalchemy import (
     Text,
     bindparam,
     insert,
+    literal_column,
 )
 
-FORMAT = "0001"
+FORMAT = "0002"
 VERSION_TABLE = "turnfold_format"
+ERASED = "\x01"
+"""Starts the name of a deleted conversation until its rows are gone. No real name sorts so low."""
 
 metadata = MetaData()
 
@@ -41,9 +44,21 @@ conversations = Table(
     "turnfold_conversations",
     metadata,
     Column("id", Integer, primary_key=True),
-    Column("name", Text, nullable=False, unique=True),
+    # Names sort by code point on both engines, so that a prefix is a range of the index.
+    Column(
+        "name", Text().with_variant(Text(collation="C"), "postgresql"), nullable=False, unique=True
+    ),
+    # The rest repeats what the log says, so that conversations can be found without reading it.
+    Column("owner", Text, nullable=False, server_default=""),
+    Column("project", Text, nullable=False, server_default=""),
+    Column("head", BigInteger, nullable=False, server_default="0"),
+    Column("updated", BigInteger, nullable=False, server_default="0"),
+    Index("turnfold_conversations_by_owner", "owner", "project"),
+    Index("turnfold_conversations_by_project", "project"),
     sqlite_autoincrement=True,  # an id is never used again, so a stale handle finds nothing
 )
+
+IS_LIVE = conversations.c.name >= literal_column("' '")
 
 events = Table(
     "turnfold_events",
@@ -63,6 +78,16 @@ blobs = Table(
     _conversation(),
     Column("digest", LargeBinary, primary_key=True),
     Column("body", LargeBinary, nullable=False),
+)
+
+quotes = Table(
+    "turnfold_quotes",
+    metadata,
+    _conversation(),
+    Column("digest", LargeBinary, primary_key=True),
+    Column("source", Integer, ForeignKey(conversations.c.id, ondelete="CASCADE"), nullable=False),
+    Column("body", LargeBinary, nullable=False),
+    Index("turnfold_quotes_by_source", "source"),
 )
 
 snapshots = Table(

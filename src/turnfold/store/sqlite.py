@@ -1,11 +1,13 @@
 """A store in one SQLite file, or in memory."""
 
 import os
+import shutil
 import sqlite3
 import stat
-import time
-import warnings
+import threading
+from collections import Counter
 from contextlib import suppress
+from io import FileIO
 from pathlib import Path
 from typing import Any
 
@@ -13,24 +15,34 @@ from sqlalchemy.dialects.sqlite.pysqlite import SQLiteDialect_pysqlite
 
 from turnfold.errors import InvalidInput, StoreError
 from turnfold.store import files
-from turnfold.store.driver import WAIT_SECONDS, Driver, Execute
+from turnfold.store.driver import Driver, Execute
 
-SCRUB_SECONDS = 10.0
 _SMALLEST_DATABASE = 512
-_CHEAP_TO_REWRITE = 25_000  # pages in use: 100 MB, for which writers wait about a second
+_SPARE_BYTES = 512 * 1024
+"""Left free on the disk, because deleting must first write to the log."""
+_PLENTY_BYTES = 2**30
 # Short, because SQLite's own waiting is deaf to Ctrl-C, and polls ever more rarely, which would
 # put those who have waited longest last.
 _POLL_SECONDS = 0.1
 
 _ADVICE = {
-    sqlite3.SQLITE_BUSY: "stayed busy ({}). Look for a program that holds a transaction open",
-    sqlite3.SQLITE_FULL: "has no room ({}). Free some space, and try again",
+    sqlite3.SQLITE_FULL: "has no room ({}). Free some space on its disk, or run: turnfold prune",
     sqlite3.SQLITE_IOERR: "could not be read or written ({}). Check that its disk is not full",
     sqlite3.SQLITE_CORRUPT: "is damaged ({}). Restore it from a backup",
     sqlite3.SQLITE_NOTADB: "is damaged, or is not a turnfold store ({}). Check the path",
     sqlite3.SQLITE_READONLY: "cannot be written ({}). Check the permissions of the file and folder",
     sqlite3.SQLITE_CANTOPEN: "cannot be opened ({}). Check the permissions of the file and folder",
 }
+
+# Closing any descriptor of a file drops all of this process's locks on it, SQLite's too. So one
+# that we open ourselves is closed only after the last connection. Both go by the file's identity.
+_connections: Counter[object] = Counter()
+_raw_files: dict[object, FileIO] = {}
+_counting = threading.RLock()
+
+
+class _Connection(sqlite3.Connection):
+    file: object = None
 
 
 class Sqlite(Driver):
@@ -40,13 +52,14 @@ class Sqlite(Driver):
     dialect = SQLiteDialect_pysqlite(paramstyle="named")
 
     def __init__(self, place: str) -> None:
-        self.place = place
+        self.place = self.label = place
 
-    def _connect(self, uri: str, *pragmas: str) -> sqlite3.Connection:
-        connection = sqlite3.connect(
+    def _connect(self, uri: str, *pragmas: str) -> _Connection:
+        connection = _Connection(
             uri, uri=True, timeout=_POLL_SECONDS, isolation_level=None, check_same_thread=False
         )
         try:
+            connection.create_function("lower", 1, str.lower)  # SQLite's own knows only ASCII
             for pragma in ("foreign_keys=ON", *pragmas):
                 connection.execute(f"PRAGMA {pragma}")
         except BaseException:
@@ -58,11 +71,20 @@ class Sqlite(Driver):
         return _code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
 
     def has_patience(self, waited: float) -> bool:
-        return waited < WAIT_SECONDS
+        return waited < self.wait_seconds
 
-    def explain(self, error: Exception) -> str:
+    def explain(self, error: Exception) -> StoreError:
+        if self.is_passing(error):
+            return self.busy()
         advice = _ADVICE.get(_code(error), "failed ({}). Run: turnfold check")
-        return f"The store at {self.place} {advice.format(error)}."
+        return StoreError(f"The store at {self.place} {advice.format(error)}.")
+
+    def ping(self) -> None:
+        connection = self.open()
+        try:
+            connection.execute(self.tables)
+        finally:
+            self.close(connection)
 
 
 class Memory(Sqlite):
@@ -109,19 +131,31 @@ class File(Sqlite):
 
     def open(self) -> Any:
         sync = _sync_setting()
-        connection = self._connect(
-            f"{self._path.as_uri()}?mode=rw",
-            f"synchronous={sync}",
-            f"fullfsync={sync == 'full'}",
-            "secure_delete=ON",
-            "journal_size_limit=4194304",
-        )
+        with _counting:
+            connection = self._connect(
+                f"{self._path.as_uri()}?mode=rw",
+                f"synchronous={sync}",
+                f"fullfsync={sync == 'full'}",
+                "secure_delete=ON",
+                "journal_size_limit=4194304",
+            )
+            connection.file = self._file
+            _connections[self._file] += 1
         self._wal = _identity(f"{self.place}-wal")
         return connection
+
+    def raw(self) -> FileIO:
+        """The file's bytes. Keep a connection open while you use this, and do not close it."""
+        with _counting:
+            if self._file not in _raw_files:
+                _raw_files[self._file] = FileIO(self.place, "r+")
+            return _raw_files[self._file]
 
     def adopt(self, execute: Execute) -> None:
         # A backup has no write-ahead log, so it can be read where nothing can be written.
         if os.access(self.place, os.W_OK) and os.access(self._path.parent, os.W_OK):
+            with suppress(OSError):  # the repository may be newer than the store
+                files.make_folder(self._path)
             execute("PRAGMA journal_mode=WAL")
             execute(self.tables)  # the log is made at the first read
             self._wal = _identity(f"{self.place}-wal")
@@ -137,31 +171,34 @@ class File(Sqlite):
             with suppress(OSError), files.locked(self._path.parent):
                 if self._wal and self._wal == _identity(f"{self.place}-wal"):
                     files.remove_side_files(self._path)
-        connection.close()
+        with _counting:
+            connection.close()
+            _connections[connection.file] -= 1
+            if not _connections[connection.file]:
+                del _connections[connection.file]
+                if raw := _raw_files.pop(connection.file, None):
+                    raw.close()
 
-    def scrub(self, execute: Execute, thorough: bool) -> None:
-        # Deleted rows are overwritten, but SQLite leaves copies where it once moved them.
-        pages, free = (execute(f"PRAGMA {name}_count")[0][0] for name in ("page", "freelist"))
-        if not thorough and pages - free > max(_CHEAP_TO_REWRITE, free):
-            self._warn("it is too large to rewrite at each deletion")
-        else:
-            try:
-                execute("VACUUM")
-            except StoreError:  # deleting is how room is made, so this must not fail it
-                self._warn("it could not be rewritten, which needs as much free disk again")
-        deadline = time.monotonic() + SCRUB_SECONDS
-        while execute("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
-            if time.monotonic() > deadline:
-                self._warn("another program is in the middle of a long read")
-                return
-            time.sleep(0.01)
+    def free_bytes(self) -> int:
+        try:
+            return shutil.disk_usage(self.place).free
+        except OSError:  # the file has just been moved, which the next call will notice
+            return _PLENTY_BYTES
 
-    def _warn(self, why: str) -> None:
-        warnings.warn(
-            f"Traces of the deleted text may remain in {self.place}, because {why}. "
-            "`turnfold prune` removes them.",
-            stacklevel=2,
-        )
+    def check_room(self, execute: Execute, size: int) -> None:
+        free = self.free_bytes()
+        if free >= _PLENTY_BYTES + 2 * size:
+            return
+        # A commit goes to the log first, and the file must then have room to take the log in.
+        pages, page = (execute(f"PRAGMA page_{what}")[0][0] for what in ("count", "size"))
+        if free < size + max(0, pages * page - self._path.stat().st_size) + _SPARE_BYTES:
+            raise StoreError(
+                f"The disk that holds {self.place} is full, so nothing of this call was stored. "
+                "Free some space, or run: turnfold prune"
+            )
+
+    def set_flushing(self, execute: Execute, flush: bool) -> None:
+        execute(f"PRAGMA synchronous={_sync_setting() if flush else 'normal'}")
 
 
 def _code(error: Exception) -> int:
@@ -177,7 +214,7 @@ def _identity(path: str) -> tuple[int, int] | None:
 
 
 def _sync_setting() -> str:
-    setting = os.environ.get("TURNFOLD_SYNC", "").strip().lower() or "normal"
+    setting = os.environ.get("TURNFOLD_SYNC", "").strip().lower() or "full"
     if setting not in ("normal", "full"):
         raise InvalidInput(f"TURNFOLD_SYNC must be 'normal' or 'full', not {setting!r}.")
     return setting

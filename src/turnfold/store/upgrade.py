@@ -1,5 +1,6 @@
 """Bringing a store to the current format, or refusing one that is not ours to touch."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,8 +11,8 @@ from sqlalchemy.schema import CreateIndex, CreateTable
 
 from turnfold.errors import StoreError
 from turnfold.store import schema
+from turnfold.store.connections import Link
 from turnfold.store.driver import Driver
-from turnfold.store.link import Link
 
 FORMAT = select(schema.version)
 MIGRATIONS = Path(__file__).with_name("migrations")
@@ -38,6 +39,8 @@ def migrate(link: Link, driver: Driver) -> None:
 
     # Rebuilding a table must not delete the rows that refer to it.
     link.execute("SELECT 1" if driver.remote else "PRAGMA foreign_keys=OFF")
+    if driver.remote:
+        link.connection.seconds = math.inf  # a large store may take long
     url = f"{driver.dialect.name}+{driver.dialect.driver}://"
     engine = create_engine(url, creator=lambda: link.connection, poolclass=StaticPool)
     try:
@@ -62,8 +65,8 @@ def _alone(link: Link, driver: Driver) -> Iterator[None]:
         link.begin()
         if driver.remote:
             link.execute(f"SELECT pg_advisory_xact_lock({_ADVISORY_LOCK})")
-        yield
         link.changed = True
+        yield
         link.commit()
     except BaseException:
         link.rollback()

@@ -4,13 +4,13 @@ import os
 import sqlite3
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 from msgspec import Struct
 
 from turnfold.errors import InvalidInput, NotFound, StoreError
-from turnfold.store import catalog, files
+from turnfold.store import catalog, erasure, files, scrub, upgrade
 from turnfold.store.database import Database
 from turnfold.store.journal import Journal
 
@@ -28,7 +28,7 @@ def check(database: Database) -> Checked:
     checked = Checked()
     try:
         checked.problems += _faults_of_file(database)
-        names = [name for name, _ in catalog.listing(database)]
+        names = [row.name for row in catalog.find(database)]
     except StoreError as error:
         checked.problems.append(str(error))
         return checked
@@ -38,7 +38,7 @@ def check(database: Database) -> Checked:
         except StoreError as error:
             checked.problems.append(str(error))
         except NotFound:
-            if name not in dict(catalog.listing(database, name)):
+            if name not in [row.name for row in catalog.find(database, name, limit=1)]:
                 continue  # it was deleted meanwhile
             checked.problems.append(f"The events of '{name}' are missing.")
         checked.conversations += 1
@@ -80,7 +80,9 @@ def back_up(database: Database, target: Path) -> None:
             draft = Path(folder, "backup")
             draft.touch(0o600)
             with database.session():
-                database.link.execute("VACUUM INTO :file", {"file": str(draft)})
+                # Straight on the connection, or a fault of the backup's disk is put down to ours.
+                database.run(upgrade.FORMAT)
+                database.link.connection.execute("VACUUM INTO ?", [str(draft)])
             with closing(sqlite3.connect(draft)) as copy:
                 if copy.execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]:
                     raise StoreError(f"{database.place} is damaged. Run: turnfold check")
@@ -88,26 +90,17 @@ def back_up(database: Database, target: Path) -> None:
                 os.fsync(written.fileno())
             files.remove_side_files(target)
             draft.replace(target)
+            files.flush_folders(target)
     except (OSError, sqlite3.Error) as error:
-        cause = getattr(error, "strerror", error)
-        raise StoreError(f"The backup at {target} cannot be written: {cause}.") from error
-
-
-def idle_since(database: Database, time: int, prefix: str = "") -> list[str]:
-    """The conversations whose last event is older than `time`."""
-    return [name for name, last in catalog.listing(database, prefix) if last and last < time]
+        if getattr(error, "sqlite_errorname", "").startswith("SQLITE_CORRUPT"):
+            raise database.driver.explain(error) from error
+        raise StoreError(
+            f"The backup at {target} was not written: {getattr(error, 'strerror', error)}. "
+            "Check that its folder can be written, and that its disk is not full."
+        ) from error
 
 
 def prune(database: Database, time: int, prefix: str = "") -> Iterator[str]:
     """Delete the conversations whose last event is older than `time`, and name each."""
-    for name in idle_since(database, time, prefix):
-        with suppress(NotFound):
-            log = Journal(database, name, create=False)
-            with log.writing():
-                if log.get(log.head).time >= time:  # it has just come back to life
-                    continue
-                log.erase()
-                database.link.erased = False  # one scrubbing, below, does for them all
-            yield name
-    with database.session():
-        database.driver.scrub(database.link.execute, thorough=True)
+    yield from erasure.erase_all(database, prefix, idle_since=time)
+    scrub.compact(database)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import turnfold
 from tests.support.histories import TOOL_MARK, filler, histories, opened, step, user, words
-from tests.support.validators import CHECKS, blocks, count_tokens, extends
+from tests.support.validators import CHECKS, KEYS, blocks, count_tokens, extends
 
 EXAMPLES = int(os.environ.get("TURNFOLD_EXAMPLES", 60))
 budgets = st.sampled_from([200, 350, 700, 1_500, 6_000])
@@ -23,6 +23,7 @@ def requests(prompt):
         "openai": prompt.to_openai(),
         "responses": prompt.to_responses(),
         "anthropic": prompt.to_anthropic(),
+        "gemini": prompt.to_gemini(),
     }
 
 
@@ -48,7 +49,7 @@ def started(budget, **options):
 @given(histories, budgets, gaps, st.booleans())
 def test_every_prompt_fits_is_valid_and_extends_the_last_until_a_fold(history, budget, gaps, task):
     before, conversation = None, started(budget)
-    if not task:
+    if not task and history[0].get("role") != "system":  # which would join the system prompt
         conversation.rewind(0)
     for prompt in play(conversation, history, gaps):
         now = requests(prompt)
@@ -130,7 +131,10 @@ def test_fit_gives_a_valid_list_within_budget(history, budget, format):
     if format == "anthropic" and fitted[-1]["role"] == "assistant":
         fitted.append({"role": "user", "content": "."})
         budget += 4
-    request = {"input" if format == "responses" else "messages": fitted}
+    elif format == "gemini" and fitted[-1]["role"] == "model":
+        fitted.append({"role": "user", "parts": [{"text": "."}]})
+        budget += 4
+    request = {KEYS[format]: fitted}
     CHECKS[format](request)
     assert count_tokens(request) <= budget
 
@@ -142,7 +146,7 @@ def test_fit_keeps_the_task_as_a_list_grows_or_is_fed_back(history, budget, form
     for n, message in enumerate(history[:12]):
         messages += [message, *step(f"s{n}", 12)]
         fitted = turnfold.fit(messages, budget, format=format)
-        request = {"input" if format == "responses" else "messages": fitted}
+        request = {KEYS[format]: fitted}
         CHECKS[format](request)
         assert count_tokens(request) <= budget
         assert "The task." in json.dumps(fitted)

@@ -15,7 +15,7 @@ from turnfold.text import shorten
 
 Json = dict[str, Any]
 Role = Literal["system", "user", "assistant", "tool"]
-Format = Literal["openai", "responses", "anthropic", "ollama"]
+Format = Literal["openai", "responses", "anthropic", "gemini", "ollama"]
 
 READING_TOOLS = ("turnfold_recall", "turnfold_search")
 OWN_TOOLS = (*READING_TOOLS, "turnfold_plan", "turnfold_notes")

@@ -6,11 +6,10 @@ import pytest
 import turnfold
 from tests.support.histories import assistant, call, calling, opened, png, result, user
 from tests.support.standin import Call, Reply, StandIn
-from tests.support.validators import CHECKS, without_markers
+from tests.support.validators import CHECKS, KEYS, without_markers
 
 IMAGE, PDF = png(64, 64), "JVBERi0xLjQK"
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}}
-KEYS = {"openai": "messages", "responses": "input", "anthropic": "messages"}
 
 HISTORIES = {
     "openai": [
@@ -86,8 +85,35 @@ HISTORIES = {
             ]
         ),
     ],
+    "gemini": [
+        {
+            "role": "user",
+            "parts": [
+                {"text": "Look."},
+                {"inlineData": {"mimeType": "image/png", "data": IMAGE}},
+                {"inline_data": {"mime_type": "application/pdf", "data": PDF}},
+            ],
+        },
+        {
+            "role": "model",
+            "parts": [
+                {"text": "secret-thought", "thought": True},
+                {"functionCall": {"name": "read"}, "thoughtSignature": "secret-sign"},
+                {"functionCall": {"name": "read", "args": {"path": "y"}}},
+            ],
+        },
+        {
+            "role": "user",
+            "parts": [
+                {"functionResponse": {"name": "read", "response": {"error": "first"}}},
+                {"functionResponse": {"name": "read", "response": {"rows": ["second"]}}},
+                {"text": "Hurry."},
+            ],
+        },
+    ],
 }
 TOOLS = {
+    "gemini": {"functionDeclarations": [{"name": "read", "parametersJsonSchema": SCHEMA}]},
     "openai": {"type": "function", "function": {"name": "read", "parameters": SCHEMA}},
     "responses": {"type": "function", "name": "read", "parameters": SCHEMA, "strict": False},
     "anthropic": {"name": "read", "input_schema": SCHEMA},
@@ -99,7 +125,7 @@ def request_for(format, history, tools=None, **settings):
     conversation.extend(history)
     request = getattr(conversation.prompt(tools), f"to_{format}")()
     CHECKS[format](request)
-    return request
+    return request | request.pop("config", {})
 
 
 @pytest.mark.parametrize("format", KEYS)
@@ -115,18 +141,20 @@ def test_content_crosses_to_another_format_and_private_fields_do_not(source, tar
     assert all(piece in text for piece in ("Look.", IMAGE, PDF, "first", "second"))
     assert "secret" not in text
     (tool,) = without_markers(request["tools"])
-    assert SCHEMA in tool.get("function", tool).values()
+    assert SCHEMA in tool.get("functionDeclarations", [tool.get("function", tool)])[0].values()
 
 
 def send(provider, format, request):
     if format == "anthropic":
         return provider.anthropic().messages.create(model="claude-x", max_tokens=99, **request)
+    if format == "gemini":
+        return provider.gemini().models.generate_content(model="gemini-x", **request)
     client = provider.openai()
     api = client.responses if format == "responses" else client.chat.completions
     return api.create(model="gpt-5", **request)
 
 
-def test_one_conversation_passes_through_all_three_real_sdks():
+def test_one_conversation_passes_through_every_real_sdk():
     def script(request):
         return Reply("Reading.", [Call("read", {"path": "a"}), Call("read", {"path": "b"})], "Hm.")
 
@@ -183,8 +211,9 @@ def test_what_cannot_be_translated_becomes_a_placeholder():
 
 def test_a_built_in_tool_is_offered_only_to_its_provider():
     tools = [{"type": "web_search"}, {"type": "web_search_20250305", "name": "web_search"}]
+    tools.append({"googleSearch": {}})
     offered = [without_markers(request_for(f, [user("Go.")], tools)).get("tools") for f in KEYS]
-    assert offered == [None, tools[:1], tools[1:]]
+    assert offered == [None, *([tool] for tool in tools)]
 
 
 def test_the_callers_cache_markers_give_way_to_ours():
@@ -228,6 +257,9 @@ def nested(depth):
         ({**user("x"), "deep": nested(5_000)}, "message"),
         ({"type": "function_call", "call_id": "a"}, "message.name"),
         ({"choices": []}, "message.choices[0]"),
+        ({"role": "user", "parts": [{"text": 5}]}, "message.parts[0].text"),
+        ({"role": "user", "parts": [{"functionCall": {"name": "a"}}]}, "message.parts[0]"),
+        ({"promptFeedback": {"blockReason": "SAFETY"}}, "message.candidates"),
     ],
 )
 def test_a_bad_message_names_its_field(message, field):

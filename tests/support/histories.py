@@ -163,9 +163,30 @@ anthropic = st.one_of(
     ),
 )
 
+_spoken = _shape(text=_said)
+_inline = _shape(inlineData={"mimeType": "image/png", "data": png(9, 9)})
+_asks = _shape(name=_names, args=_inputs) | _shape(id=_ids, name=_names, args=_inputs)
+_answers = _shape(name=_names, response=_shape(output=_output)) | _shape(
+    id=_ids, name=_names, response=_shape(rows=_output, count=1), parts=_some(_inline)
+)
+gemini = st.one_of(
+    _shape(role="user", parts=_some(_spoken, _inline, *[_shape(functionResponse=_answers)] * 2)),
+    _shape(role="user", parts=_some(_shape(function_response=_answers))),
+    _shape(
+        role="model",
+        parts=_some(
+            _spoken,
+            _shape(text=_said, thought=True),
+            _shape(functionCall=_asks, thoughtSignature="c2lnbmVk"),
+            _shape(function_call=_asks, thought_signature="c2lnbmVk"),
+            _shape(executableCode=_shape(language="PYTHON", code=_said)),
+        ),
+    ),
+)
+
 histories = st.one_of(
     *(
         st.lists(messages, min_size=4, max_size=24)
-        for messages in (chat, responses, anthropic, chat | responses | anthropic)
+        for messages in (chat, responses, anthropic, gemini, chat | responses | anthropic | gemini)
     )
 )

@@ -8,12 +8,13 @@
         assert not provider.refusals
 
 A script is a function of the `Request`, or a list to play in order. It gives text, a `Call`, a
-list of calls, a `Reply` or a `Failure`. Formats are "openai", "responses" and "anthropic".
+list of calls, a `Reply` or a `Failure`. Formats are those of `validators.CHECKS`.
 """
 
 import contextlib
 import json
 import math
+import re
 import select
 import socket
 import threading
@@ -26,6 +27,7 @@ from tests.support.validators import (
     blocks,
     count_text,
     count_tokens,
+    gemini_functions,
     require,
     response_items,
 )
@@ -36,7 +38,9 @@ FORMATS = {
     "/v1/responses": "responses",
     "/v1/messages": "anthropic",
 }
+GEMINI = re.compile(r"/v1\w*/models/([^/:]+):(generateContent|streamGenerateContent)")
 _WRITERS = {
+    "gemini": standin_replies.gemini,
     "openai": standin_replies.chat,
     "responses": standin_replies.responses,
     "anthropic": standin_replies.anthropic,
@@ -86,22 +90,29 @@ class Request:
 
     @property
     def model(self):
-        return self.body.get("model", "scripted")
+        in_path = GEMINI.match(self.path)
+        return in_path[1] if in_path else self.body.get("model", "scripted")
+
+    @property
+    def streams(self):
+        return bool(self.body.get("stream")) or ":streamGenerateContent" in self.path
 
     @property
     def turns(self):
-        return self.body.get("messages") or response_items(self.body)
+        return self.body.get("messages") or self.body.get("contents") or response_items(self.body)
 
     @property
     def tools(self):
         """The names of the tools on offer."""
+        if self.format == "gemini":
+            return [each["name"] for each in gemini_functions(self.body)]
         return [tool.get("function", tool).get("name") for tool in self.body.get("tools") or []]
 
     @property
     def text(self):
         """All that the model can read, but for tool schemas."""
         system = self.body.get("system") or self.body.get("instructions")
-        return "\n".join(_strings([system, self.turns]))
+        return "\n".join(_strings([system, self.body.get("systemInstruction"), self.turns]))
 
     @property
     def results(self):
@@ -109,6 +120,7 @@ class Request:
         parts = [p for turn in self.turns for p in (turn, *blocks(turn.get("content") or []))]
         kinds = ("tool", "tool_result", "function_call_output")
         answers = [part for part in parts if (part.get("role") or part.get("type")) in kinds]
+        answers += [p for t in self.turns for p in t.get("parts", []) if "functionResponse" in p]
         return ["\n".join(_strings(part)) for part in answers]
 
 
@@ -151,10 +163,12 @@ class StandIn:
 
     @property
     def environ(self):
-        """The variables that point both SDKs here."""
+        """The variables that point the SDKs here."""
         return {
             "OPENAI_BASE_URL": self.openai_url,
             "ANTHROPIC_BASE_URL": self.anthropic_url,
+            "GOOGLE_GEMINI_BASE_URL": self.url,
+            "GEMINI_API_KEY": "scripted",
             "OPENAI_API_KEY": "scripted",
             "ANTHROPIC_API_KEY": "scripted",
         }
@@ -169,6 +183,12 @@ class StandIn:
         from anthropic import Anthropic
 
         self._clients.append(Anthropic(base_url=self.url, api_key="scripted", max_retries=0))
+        return self._clients[-1]
+
+    def gemini(self):
+        from google import genai
+
+        self._clients.append(genai.Client(api_key="scripted", http_options={"base_url": self.url}))
         return self._clients[-1]
 
     def _answer(self, request):
@@ -205,6 +225,8 @@ class StandIn:
                 thought = self._reasoned.get((turn.get("tool_calls") or [{}])[0].get("id"))
                 kept = thought in (None, turn.get("reasoning_content"))
                 require(kept, "reasoning_content goes back on a turn with calls", turn)
+        elif request.format == "gemini":
+            standin_replies.check_signatures(body)
         else:
             ids = [item.get("id") for item in request.turns]
             leaders = {after: before for before, after in self._followers.items()}
@@ -231,6 +253,8 @@ class StandIn:
 
 
 def error_body(format, message, kind="invalid_request_error", code=None):
+    if format == "gemini":
+        return {"error": {"code": 400, "message": message, "status": "INVALID_ARGUMENT"}}
     if format == "anthropic":
         return {"type": "error", "error": {"type": kind, "message": message}}
     return {"error": {"message": message, "type": kind, "param": None, "code": code}}
@@ -243,6 +267,8 @@ def too_long(format, tokens, window):
         "responses": "Your input exceeds the context window of this model. Please adjust your "
         "input and try again.",
         "anthropic": f"prompt is too long: {tokens} tokens > {window} maximum",
+        "gemini": f"The input token count ({tokens}) exceeds the maximum number of tokens "
+        f"allowed ({window}).",
     }[format]
     return error_body(format, message, code="context_length_exceeded")
 
@@ -264,7 +290,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         raw = self.rfile.read(int(self.headers.get("content-length") or 0))
         path = self.path.partition("?")[0]
-        format = FORMATS.get(path) if self.command == "POST" else None
+        format = "gemini" if GEMINI.fullmatch(path) else FORMATS.get(path)
+        format = format if self.command == "POST" else None
         try:
             body = json.loads(raw)
         except (ValueError, RecursionError):
@@ -284,7 +311,7 @@ class _Handler(BaseHTTPRequestHandler):
             shaped = error_body(format, answer.message, kind)
             return self._send(answer.status, answer.body or shaped, answer.headers)
         whole, events = self.provider._write(answer, request)
-        if body.get("stream"):
+        if request.streams:
             return self._stream(answer, events, request)
         if answer.stall_after is not None and not self._stall(request):
             return None
@@ -307,7 +334,7 @@ class _Handler(BaseHTTPRequestHandler):
             if at == reply.cut_after or (at == reply.stall_after and not self._stall(request)):
                 self.close_connection = True
                 return
-            name = "" if request.format == "openai" else f"event: {event['type']}\n"
+            name = "" if request.format in ("openai", "gemini") else f"event: {event['type']}\n"
             data = f"{name}data: {event if event == '[DONE]' else json.dumps(event)}\n\n".encode()
             self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
         self.wfile.write(b"0\r\n\r\n")
@@ -338,5 +365,9 @@ def _strings(value):
     elif isinstance(value, dict):
         if isinstance(value.get("input"), dict):
             yield json.dumps(value["input"], ensure_ascii=False)
-        for key in ("content", "text", "output", "tool_calls", "function", "arguments"):
+        if "functionCall" in value:
+            yield json.dumps(value["functionCall"].get("args"), ensure_ascii=False)
+        if "functionResponse" in value:
+            yield from _strings(list(value["functionResponse"]["response"].values()))
+        for key in ("content", "parts", "text", "output", "tool_calls", "function", "arguments"):
             yield from _strings(value.get(key))

@@ -3,7 +3,7 @@
 import hashlib
 import json
 
-from tests.support.validators import THINKING, blocks, require, without_markers
+from tests.support.validators import THINKING, blocks, gemini_body, require, without_markers
 
 
 def chat(reply, request, n, spent):
@@ -145,6 +145,45 @@ def anthropic(reply, request, n, spent):
         events.append({"type": "content_block_stop", "index": index})
     events.append({"type": "message_delta", "delta": ending, "usage": {"output_tokens": spent}})
     return body, [*events, {"type": "message_stop"}]
+
+
+def gemini(reply, request, n, spent):
+    thoughts = [{"text": reply.thinking, "thought": True}] if reply.thinking else []
+    calls = [
+        {
+            "functionCall": {"name": name, "args": json.loads(arguments)}
+            | ({"id": id} if call.id else {})
+        }
+        for call, (id, name, arguments) in zip(reply.calls, _calls(reply, ""), strict=True)
+    ]
+    for part in calls[:1]:
+        part["thoughtSignature"] = _digest(part["functionCall"]["name"])
+    usage = {
+        "promptTokenCount": request.tokens,
+        "candidatesTokenCount": spent,
+        "totalTokenCount": request.tokens + spent,
+    }
+
+    def response(parts, **ending):
+        candidate = {"content": {"role": "model", "parts": parts}, "index": 0, **ending}
+        head = {"modelVersion": request.model, "responseId": f"reply{n}", **reply.extra}
+        return {"candidates": [candidate], "usageMetadata": usage, **head}
+
+    finish = "MAX_TOKENS" if reply.truncated else "STOP"
+    said = [{"text": reply.text}] if reply.text else []
+    pieces = [part | {"text": p} for part in (*thoughts, *said) for p in _pieces(part["text"])]
+    events = [response([part]) for part in (*pieces, *calls)]
+    ending = response([{"text": ""}], finishReason=finish)
+    return response([*thoughts, *said, *calls], finishReason=finish), [*events, ending]
+
+
+def check_signatures(request):
+    """A signature is one that was given out here, or the one that skips the check."""
+    for content in gemini_body(request)["contents"]:
+        for part in content["parts"]:
+            if "functionCall" in part and "thoughtSignature" in part:
+                valid = (_digest(part["functionCall"]["name"]), "skip_thought_signature_validator")
+                require(part["thoughtSignature"] in valid, "Corrupted thought signature", part)
 
 
 def check_bound_thinking(request):

@@ -15,6 +15,7 @@ THINKING = ("thinking", "redacted_thinking")
 CACHE_MARKERS = ("cache_control", "prompt_cache_breakpoint")
 IMAGE_TOKENS = 85  # the least that any provider charges
 
+_GEMINI_DATA = ("args", "response", "parameters", "parametersJsonSchema", "parameters_json_schema")
 _OPENAI_ONLY = {"image_url", "input_text", "output_text", "input_image", "input_file", "file"}
 _CHAT_PARTS = {
     "user": {"text", "image_url", "input_audio", "file"},
@@ -145,13 +146,77 @@ def check_anthropic(request):
     require(marks <= 4, "At most four cache breakpoints", marks)
 
 
-CHECKS = {"openai": check_openai, "responses": check_responses, "anthropic": check_anthropic}
+def check_gemini(request):
+    request = gemini_body(request)
+    contents = _listed(request, "contents")
+    names = [each.get("name", "") for each in gemini_functions(request)]
+    _check_tools({"tools": names}, str)
+    for tool in request.get("tools") or []:
+        require(not {"type", "name", "function"} & set(tool), "Another provider's tool", tool)
+    for part in (request.get("systemInstruction") or {}).get("parts", []):
+        require(part.get("text"), "The system instruction holds only text", part)
+    waiting, before = [], None
+    for content in contents:
+        role, parts = content.get("role", "user"), content.get("parts")
+        require(role in ("user", "model"), "A turn is the user's or the model's", role)
+        require("content" not in content and parts, "A turn needs parts", content)
+        for part in parts:
+            require(isinstance(part, dict) and part and "type" not in part, "Not a part", part)
+            require(part != {"text": ""}, "No empty text", content)
+        calls = [part["functionCall"] for part in parts if "functionCall" in part]
+        answers = [part["functionResponse"] for part in parts if "functionResponse" in part]
+        require(not (calls if role == "user" else answers), "Not in this role's turn", content)
+        asked, given = ([(x.get("id", ""), x.get("name")) for x in xs] for xs in (waiting, answers))
+        if all(id for id, _ in asked):
+            asked, given = sorted(asked), sorted(given)
+        require(asked == given, "The next turn answers each call, by name and id", content)
+        for answer in answers:
+            require(isinstance(answer.get("response"), dict), "A response is an object", answer)
+        for call in calls:
+            require(call.get("name"), "A call needs a name", call)
+            require(isinstance(call.get("args", {}), dict), "A call's args are an object", call)
+            require(before == "user", "A call turn follows a user or response turn", call)
+        first = next((part for part in parts if "functionCall" in part), None)
+        require(not first or first.get("thoughtSignature"), "A first call needs a signature", first)
+        waiting, before = calls, role
+    require(before == "user", "A prompt must not end with the model's turn")
+
+
+CHECKS = {
+    "openai": check_openai,
+    "responses": check_responses,
+    "anthropic": check_anthropic,
+    "gemini": check_gemini,
+}
+KEYS = {"openai": "messages", "responses": "input", "anthropic": "messages", "gemini": "contents"}
+
+
+def gemini_body(request):
+    """The SDK's arguments, or a body in either spelling, as the body in camelCase."""
+
+    def camel(value):
+        if isinstance(value, dict):
+            return {
+                re.sub("_(.)", lambda m: m[1].upper(), k): v if k in _GEMINI_DATA else camel(v)
+                for k, v in value.items()
+            }
+        return list(map(camel, value)) if isinstance(value, list) else value
+
+    return camel({k: v for k, v in request.items() if k != "config"} | request.get("config", {}))
+
+
+def gemini_functions(request):
+    tools = gemini_body({"tools": request.get("tools") or []})["tools"]
+    return [each for tool in tools for each in tool.get("functionDeclarations", [])]
 
 
 def count_tokens(request):
     """A request's size in o200k, in any format: its words, 3 for each message, and its tools."""
-    turns = request.get("messages") or response_items(request)
-    system = request.get("system") or request.get("instructions")
+    request = gemini_body(request) if "contents" in request else request
+    turns = request.get("messages") or request.get("contents") or response_items(request)
+    system = (
+        request.get("system") or request.get("instructions") or request.get("systemInstruction")
+    )
     said = sum(3 * _is_turn(turn) + _words(turn) for turn in turns)
     tools = sum(
         count_text(json.dumps(tool.get("function", tool), separators=(",", ":")))
@@ -189,6 +254,9 @@ def response_items(request):
 
 def _pieces(request):
     """A request in cache order, block by block, as Anthropic's last turn may grow."""
+    if "contents" in request:
+        request = gemini_body(request)
+        return [request.get("tools"), request.get("systemInstruction"), *request["contents"]]
     request = without_markers(request)
     pieces = [request.get("tools"), blocks(request.get("system")), request.get("instructions")]
     for turn in request.get("messages") or response_items(request):
@@ -208,13 +276,17 @@ def _words(value):
         return sum(map(_words, value))
     if not isinstance(value, dict):
         return 0
-    if value.get("type") in ("image", "image_url", "input_image"):
+    if value.get("type") in ("image", "image_url", "input_image") or "inlineData" in value:
         return IMAGE_TOKENS
+    if call := value.get("functionCall"):
+        return _words({"name": call["name"], "input": call.get("args", {})})
+    if answer := value.get("functionResponse"):
+        return _words([*answer["response"].values(), answer.get("parts")])
     if isinstance(value.get("input"), dict):
         arguments = json.dumps(value["input"], ensure_ascii=False, separators=(",", ":"))
         return _words(value.get("name")) + count_text(arguments)
     spoken = ("content", "text", "thinking", "reasoning_content", "summary", "refusal", "output")
-    called = ("tool_calls", "function", "custom", "name", "arguments", "input")
+    called = ("tool_calls", "function", "custom", "name", "arguments", "input", "parts")
     return sum(_words(value.get(key)) for key in spoken + called)
 
 

@@ -12,6 +12,7 @@ from turnfold.errors import InvalidInput
 from turnfold.events.core import Entry, Folded, Prompted, ToolsOffered
 from turnfold.events.log import Log, Record
 from turnfold.fold.showing import show_all
+from turnfold.formats.gemini import sdk_arguments
 from turnfold.formats.registry import provider
 from turnfold.formats.tools import write_tools
 from turnfold.formats.writing import WRITER_VERSION, Writer
@@ -156,6 +157,9 @@ class Prompt:
     def to_anthropic(self, *, cache: Literal["5m", "1h"] | None = "5m") -> Json:
         """`cache` is how long Anthropic keeps the prefix. None sends no cache markers."""
         return self.request("anthropic", cache=cache)
+
+    def to_gemini(self) -> Json:
+        return sdk_arguments(self.request("gemini"))
 
     def explain(self) -> Explanation:
         """What was sent, and what became of each message of the history."""

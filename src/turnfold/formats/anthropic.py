@@ -274,7 +274,8 @@ class Anthropic(Provider):
         read = tokens_at(usage, "cache_read_input_tokens")
         written = tokens_at(usage, "cache_creation_input_tokens")
         total = tokens_at(usage, "input_tokens") + read + written
-        return Usage(total, tokens_at(usage, "output_tokens"), read, written)
+        for_long = tokens_at(usage, "cache_creation", "ephemeral_1h_input_tokens")
+        return Usage(total, tokens_at(usage, "output_tokens"), read, written, for_long)
 
     def goes_on(self, reply: Message) -> bool:
         return (reply.response or {}).get("stop_reason") in ("pause_turn", "compaction")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from turnfold.formats.blocks import OWN_BLOCKS, block_types, read_message
-from turnfold.formats.plain import expect, optional, sendable
+from turnfold.formats.plain import expect, field_of, optional, sendable
 from turnfold.formats.provider import (
     Provider,
     Stream,
@@ -197,13 +197,15 @@ class Chat(Provider):
 
     def usage(self, response: Json) -> Usage:
         usage = response.get("usage") or response
+        details = field_of(usage, "prompt_tokens_details")
         return Usage(
             tokens_at(usage, "prompt_tokens"),
             tokens_at(usage, "completion_tokens"),
-            tokens_at(usage, "prompt_tokens_details", "cached_tokens")
+            tokens_at(details, "cached_tokens")
             or tokens_at(usage, "prompt_cache_hit_tokens"),  # DeepSeek
-            tokens_at(usage, "prompt_tokens_details", "cache_write_tokens")
+            tokens_at(details, "cache_write_tokens")
             or tokens_at(usage, "cache_creation_input_tokens"),  # LiteLLM
+            tokens_at(details, "cache_creation_token_details", "ephemeral_1h_input_tokens"),
         )
 
     def claims_tool(self, schema: Json) -> bool:

@@ -1,6 +1,8 @@
 """Plain JSON data: made from SDK objects, checked field by field, and made safe to send."""
 
+import base64
 import math
+import re
 from collections.abc import Mapping
 from enum import Enum
 from typing import Any, TypeVar
@@ -14,6 +16,8 @@ MAX_DEPTH = 100
 MAX_CHARACTERS = 128 * 1024 * 1024
 
 T = TypeVar("T")
+_BINARY = re.compile(r"\.(inline_?data\.data|thought_?signature)$", re.IGNORECASE)
+"""The fields that Python programs give as bytes, and that go over the wire as base64."""
 _NAMES = {str: "text", list: "a list", dict: "an object", bool: "true or false"}
 
 
@@ -42,7 +46,11 @@ def plain(value: Any, field: str) -> Any:
 
 
 def _unwrapped(item: Any, path: str) -> Any:
+    if isinstance(item, bytes) and _BINARY.search(path):
+        return base64.b64encode(item).decode()
     if hasattr(item, "model_dump"):
+        if getattr(item, "model_config", {}).get("ser_json_bytes") == "base64":  # it holds bytes
+            return item.model_dump(mode="json", exclude_none=True, by_alias=True, warnings=False)
         return item.model_dump(exclude_unset=True, by_alias=True, warnings=False)
     if isinstance(item, Enum):
         return item.value

@@ -12,12 +12,14 @@ from turnfold.messages import Format, Json, Message
 
 
 class Usage(Struct, frozen=True):
-    """The tokens that a response reports. `input` is all of it, whether cached or not."""
+    """The tokens that a response reports. `input` includes the cached, and `output` thinking."""
 
     input: int = 0
     output: int = 0
     cache_read: int = 0
     cache_write: int = 0
+    long_cache_write: int = 0
+    """The share of `cache_write` that is kept for the longer lifetime, at a higher price."""
 
 
 class Unpacked(NamedTuple):
@@ -85,6 +87,10 @@ class Provider(ABC):
 
     @abstractmethod
     def claims_tool(self, schema: Json) -> bool: ...
+
+    def functions(self, schema: Json, field: str) -> list[Json]:
+        """The functions in one of its schemas, for a format that groups them."""
+        return [schema]
 
     @abstractmethod
     def tools(self, functions: list[Json]) -> list[Json]:

@@ -3,6 +3,7 @@
 from turnfold.errors import InvalidInput
 from turnfold.formats.anthropic import Anthropic
 from turnfold.formats.chat import Chat
+from turnfold.formats.gemini import Gemini
 from turnfold.formats.ollama import Ollama
 from turnfold.formats.provider import Provider, Usage
 from turnfold.formats.responses import Responses
@@ -10,7 +11,7 @@ from turnfold.messages import Format, Json, Message
 
 # Where several claim a message, the first has it. Ollama's are Chat's with a few fields more.
 PROVIDERS: dict[Format, Provider] = {
-    each.name: each for each in (Ollama(), Chat(), Anthropic(), Responses())
+    each.name: each for each in (Gemini(), Ollama(), Chat(), Anthropic(), Responses())
 }
 DEFAULT: Format = "openai"
 """The format of a message that is written the same in several."""

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from itertools import groupby
 from typing import Any
 
 from turnfold.errors import InvalidMessage
@@ -11,7 +12,7 @@ from turnfold.formats.registry import DEFAULT, provider, tool_format
 from turnfold.messages import Format, Json
 
 _TEXT_INPUT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
-_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
+_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parametersJsonSchema")
 
 
 def read_tools(tools: Iterable[Any] | None) -> list[Json]:
@@ -25,27 +26,34 @@ def read_tools(tools: Iterable[Any] | None) -> list[Json]:
         field = f"tools[{index}]"
         schema = expect(plain(tool, field), dict, field)
         schema.pop("cache_control", None)
-        _function(schema, field)
+        _functions(schema, field)
         schemas.append(schema)
     return schemas
 
 
 def write_tools(schemas: list[Json], format: Format) -> list[Json]:
     """The schemas in `format`. A provider's built-in tool is offered to that provider only."""
-    written = []
-    for schema in schemas:
-        if tool_format(schema) == format:
-            written.append(schema)
-        elif function := _function(schema, "tool"):
-            written += provider(format).tools([function])
+    written: list[Json] = []
+    for is_own, run in groupby(schemas, lambda schema: tool_format(schema) == format):
+        if is_own:
+            written += run
+        else:
+            written += provider(format).tools([f for each in run for f in _functions(each, "tool")])
     return [safe(schema) for schema in written]
 
 
 def tools_text(schemas: list[Json]) -> str:
     """The schemas as text to count: each in the longer of its own shape and OpenAI Chat's."""
-    shapes = ([schema, *write_tools([schema], DEFAULT)] for schema in schemas)
-    longest = (max((json.dumps(s, ensure_ascii=False) for s in both), key=len) for both in shapes)
+    shapes = (([schema], write_tools([schema], DEFAULT)) for schema in schemas)
+    longest = (
+        max((json.dumps(s, ensure_ascii=False)[1:-1] for s in two), key=len) for two in shapes
+    )
     return f"[{', '.join(longest)}]" if schemas else ""
+
+
+def _functions(schema: Json, field: str) -> list[Json]:
+    declared = provider(tool_format(schema)).functions(schema, field)
+    return list(filter(None, (_function(each, field) for each in declared)))
 
 
 def _function(schema: Json, field: str) -> Json | None:

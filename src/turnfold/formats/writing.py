@@ -51,12 +51,14 @@ class Writer:
                 self._system(run)
             elif role == "assistant":
                 self._turn(run, runs[index + 1][1] if index + 1 < len(runs) else [])
+            elif role == "tool":
+                self._results(run)
             else:
                 for message in run:
                     if message is PAUSE:
                         self._pause()
                     else:
-                        (self._result if role == "tool" else self._user)(message)
+                        self._user(message)
 
     def items(self) -> list[Json]:
         """A copy that the caller may change."""
@@ -76,6 +78,10 @@ class Writer:
 
     def _turn(self, run: list[Message], following: list[Message]) -> None:
         raise NotImplementedError
+
+    def _results(self, run: list[Message]) -> None:
+        for message in run:
+            self._result(message)
 
     def _result(self, message: Message) -> None:
         raise NotImplementedError

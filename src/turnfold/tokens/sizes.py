@@ -80,6 +80,8 @@ def image_tokens(part: Part, model: str) -> int:
     patches = math.ceil(1.2 * min(2_500, math.ceil(width / 32) * math.ceil(height / 32)))
     if "claude" in model:
         cost = min(squares, 1_568 if is_early_claude(model) else 4_784)
+    elif "gemini" in model:
+        cost = max(1_120, 258 * math.ceil(width / 768) * math.ceil(height / 768))
     elif is_openai(model):
         cost = tiles if re.search(r"gpt-4|\bo[13]\b", model) else patches
     else:

@@ -52,6 +52,11 @@ def test_a_failed_edit_replaces_nothing():
     assert "error: Done." in text and "handler_20" in text and "edited since" not in text
 
 
+def test_an_edit_that_fails_only_in_words_replaces_nothing_either():
+    _, (fold, *_) = editing(content="Error: permission denied")
+    assert "permission denied" in text_of(fold) and "edited since" not in text_of(fold)
+
+
 def test_explained_excerpts_are_the_very_lines_that_recall_gives():
     conversation, (fold, *_) = editing()
     text = "\n".join(digests(fold))

@@ -32,7 +32,7 @@ class Core:
         self.pins = Pins(log)
         self.plan = PlanSource(log)
         self.notes = ValueSource(log)
-        self._state = (self.pins, self.plan, self.notes, WorkspaceSource(log), LoopSource(log))
+        self.state = (self.pins, self.plan, self.notes, WorkspaceSource(log), LoopSource(log))
         self._projects: dict[str, Source] = {}
 
     @property
@@ -49,7 +49,7 @@ class Core:
         return self.correction.room(self.settings.budget)
 
     def sources(self) -> Iterator[Source]:
-        yield from self._state
+        yield from self.state
         project = self.settings.project  # with none, an earlier one may need taking back
         if project not in self._projects:
             self._projects = {project: ProjectSource(self.log, project, self.count)}

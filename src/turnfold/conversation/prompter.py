@@ -39,6 +39,8 @@ class Prompter:
         log, known = self._log, self._tools
         offered = self._tools = known if tools == known else read_tools(tools)
         summary, tries = Summary(self._core), count(1)
+        for source in self._core.state:
+            source.refresh()
         while True:
             shut_out = log.writing() if next(tries) > _HOPEFUL_TRIES else nullcontext()
             with log.reading(), shut_out:

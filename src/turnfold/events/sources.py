@@ -37,14 +37,18 @@ class Hit(Struct, frozen=True):
 
 
 class Source:
-    """Hooks that do nothing until they are overridden. All run inside a block of the log.
+    """Hooks that do nothing until they are overridden. They run inside a block of the log.
 
-    Only `answer` writes. What `sections` and `notices` want recorded, such as what the model has
+    Only `refresh` and `answer` write.
+    What `sections` and `notices` want recorded, such as what the model has
     been told, they return as events beside their text. Those are appended with the prompt.
     """
 
     tool: Json | None = None
     """The schema, in OpenAI Chat shape, of a tool that `answer` serves."""
+
+    def refresh(self) -> None:
+        """Record what has changed in the world. It runs before a prompt is decided, in no block."""
 
     def sections(self, context: str, tokens: int) -> Sequence[Section | Event]:
         """This source's part of a new brief, aiming at no more than `tokens`."""

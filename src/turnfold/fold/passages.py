@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from turnfold.calls.effects import effect_of, is_replaced_text
 from turnfold.messages import (
     Message,
     Reasoning,
@@ -26,8 +27,6 @@ _CODE_LIKE = re.compile(r"[/_]|\w\.\w|[a-z][A-Z]|[A-Za-z]\d|\d[A-Za-z]")
 _FILE = re.compile(r"(?:^|/)([\w\-.]+\.[A-Za-z][a-z]{0,4})$")
 _GUTTER = re.compile(r"^(?: *+(?:[\w./]{1,200}+[:-])??\d++[\t:→|│-]|[+>-])", re.MULTILINE)
 _NOISE = re.compile(r"[\x00-\x08\x1b█▉━]|\r[^\n]")
-_OLD_TEXT = re.compile(r"old|search|before|original", re.IGNORECASE)
-_WRITES_IN_PLACE = re.compile(r"\b(?:sed|perl) -\w?i|[^\d&=-]> ?[\w./]+\.\w")
 
 
 @dataclass(slots=True, eq=False)
@@ -100,6 +99,7 @@ def read(message: Message, sizes: list[int]) -> list[Reading]:
 def _read_call(call: ToolCall, reading: Reading) -> list[tuple[int, int]]:
     """Fills in what the call does, and gives the spans that may be quoted: never replaced text."""
     arguments = arguments_of(call)
+    reading.writes = bool(effect_of(call.name, call.arguments).writes)
     values = [("", call.arguments)] if arguments is None else list(leaves(arguments))
     whole = reading.text[:MOST_CHARACTERS]
     gist, old, new = list[str](), set[str](), set[str]()
@@ -107,7 +107,7 @@ def _read_call(call: ToolCall, reading: Reading) -> list[tuple[int, int]]:
     for key, value in values[:2_000]:
         if not isinstance(value, str) or not (text := value[:MOST_CHARACTERS].strip()):
             continue
-        if _OLD_TEXT.match(key) and len(values) > 2:
+        if reading.writes and is_replaced_text(key):
             if (at := whole.find(f"\n{key}:", max(0, start - 1))) >= 0:
                 if old:
                     spans.append((start, at))
@@ -117,7 +117,6 @@ def _read_call(call: ToolCall, reading: Reading) -> list[tuple[int, int]]:
         lines, is_patch = text.split("\n"), "\n@@" in text
         for line, line_key in zip(lines, line_keys(text), strict=True):
             (old if is_patch and line.startswith("-") else new).add(line_key)
-        reading.writes = reading.writes or len(lines) > 3
         heads = [line for line in lines if line.startswith(("*** ", "+++ ")) and "." in line]
         head = (" ".join(heads[:4]) if heads else lines[0])[:TARGET]
         if len(gist) < 6 and not (old and gist):
@@ -128,7 +127,6 @@ def _read_call(call: ToolCall, reading: Reading) -> list[tuple[int, int]]:
     reading.values = frozenset(v for v in gist if len(v) >= SHORTEST_LINE and v[-1] != "…")
     reading.names = names_in(reading.gist)
     reading.files = files_in(reading.names)
-    reading.writes = bool(reading.writes or old or _WRITES_IN_PLACE.search(reading.gist))
     reading.removes = frozenset(line for line in old - new if len(line) >= SHORTEST_LINE)
     is_told = not old and all(len(str(value)) < 20 or value in gist for _, value in values)
     if is_told or (old and not start):

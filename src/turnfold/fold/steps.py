@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
+from turnfold.calls.outcomes import has_failed
 from turnfold.fold.items import Item
 from turnfold.fold.passages import Reading
-from turnfold.messages import ToolCall, ToolResult
+from turnfold.messages import ToolCall, ToolResult, text_of
 
 REACH = 3
 """How many turns back a result may still move to join its call."""
@@ -44,7 +45,7 @@ class Exchange:
     @property
     def failed(self) -> bool:
         answer = self.result and self.result.item.message.parts[self.result.parts[0]]
-        return isinstance(answer, ToolResult) and answer.is_error
+        return isinstance(answer, ToolResult) and has_failed(text_of(answer), answer.is_error)
 
 
 @dataclass(slots=True)

@@ -2,9 +2,9 @@
 
 import re
 
+from turnfold.calls.outcomes import exit_code
 from turnfold.messages import Media, Opaque, Text, ToolResult
 from turnfold.state.converting import fingerprint
-from turnfold.state.failing import exit_code
 
 _OWN_VOICE = "[turnfold"
 _SEARCHED = 128 * 1024

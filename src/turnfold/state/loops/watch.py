@@ -2,9 +2,9 @@
 
 from msgspec import Struct, field
 
+from turnfold.calls.outcomes import error_of
 from turnfold.events.log import Event
 from turnfold.messages import Media, Message, Text, ToolCall
-from turnfold.state.failing import error_of
 from turnfold.state.loops import patterns, results, wording
 from turnfold.state.loops.calls import Call, read_call
 from turnfold.state.loops.events import Acted, Escalated, Lifted, LimitsSet, Progressed, Restarted

@@ -10,9 +10,9 @@ from typing import Any, cast
 from msgspec import Struct
 from msgspec.structs import replace
 
+from turnfold.calls.outcomes import error_of
 from turnfold.events.log import Log, Record
 from turnfold.messages import Json, ToolCall, arguments_of, text_of
-from turnfold.state.failing import error_of
 from turnfold.state.history import History, message_of
 from turnfold.state.loops.events import Acted
 from turnfold.state.plan.tree import Stint, Tree

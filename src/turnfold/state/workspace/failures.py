@@ -6,9 +6,9 @@ import re
 import traceback
 from contextlib import suppress
 
+from turnfold.calls.outcomes import has_failed
 from turnfold.errors import InvalidInput
 from turnfold.messages import ToolResult, leaves, text_of
-from turnfold.state.failing import has_failed
 
 QUOTED = r"""(?:'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*")"""
 

@@ -1,8 +1,12 @@
-"""Whether a tool's result is a failure, and which of its lines name the error."""
+"""How a call ended, judged from its result: whether it failed, and with which error."""
 
 import re
+from typing import Literal
 
-from turnfold.text import shorten
+from turnfold.text import shorten, without_colours
+
+UNKNOWN = "outcome unknown"
+"""What turnfold's own answer to a call that was cut off says. Such a call has not failed."""
 
 _LINE = 160
 _EXIT = re.compile(r"(?:exit(?:ed with)?|return)[ _]?(?:code|status)\W{1,3}?(-?\d+)", re.I)
@@ -21,6 +25,15 @@ _ERROR_LINE = re.compile(
     r"|not found|(?:did|could|can) ?not|can't"
 )
 _RAISED = re.compile(r"^(?:E +)?[\w.]{0,80}(?:Error|Exception|\.error)\b.*", re.MULTILINE)
+_TALLY = re.compile(
+    r"\b[1-9]\d* (?:tests? |specs? |examples? )?(?:fail(?:ed|ing|ures?)|errors?)\b"
+    r"|^\W{0,4}FAIL(?:ED|URE)?\b|^Traceback \(most",
+    re.MULTILINE,
+)
+_PASSED = re.compile(
+    r"\bpass(?:ed|ing)\b|^\W{0,4}(?:ok|pass)\b|\bsucce(?:ss|ed)|\b(?:0|no) (?:issues|errors|fail)",
+    re.IGNORECASE | re.MULTILINE,
+)
 _MARKUP = re.compile(r"</?[a-z_]{1,30}>")
 
 
@@ -32,6 +45,8 @@ def exit_code(text: str) -> str:
 
 def has_failed(text: str, flagged: bool) -> bool:
     """Whether it plainly failed: by its flag, by its exit code, or else by its first words."""
+    if is_unknown(text):
+        return False
     if flagged:
         return True
     if code := exit_code(text):
@@ -39,6 +54,34 @@ def has_failed(text: str, flagged: bool) -> bool:
     # A harness may put a line of its own before a short error.
     openings = text.split("\n", 2)[:2] if len(text) <= 400 else [text]
     return any(map(_OPENS_BADLY.match, openings))
+
+
+def is_unknown(text: str) -> bool:
+    return text.startswith("[turnfold") and UNKNOWN in text[:200]
+
+
+def verdict(text: str, flagged: bool) -> tuple[Literal["passed", "failed", "unclear"], str]:
+    """How a check came out, and the line that says so.
+
+    A tally of failures outranks the exit code, which may be that of a `| tail` after the check.
+    """
+    ending = without_colours(text[-3_000:])
+    if tally := _last_line(_TALLY, ending):
+        raised = _RAISED.findall(ending) if tally.startswith("Traceback") else []
+        return "failed", shorten(raised[-1], _LINE) if raised else tally
+    if error := error_of(text, flagged, by_mention=True):
+        return "failed", error[0]
+    if has_failed(text, flagged):
+        return "failed", ""
+    passed = _last_line(_PASSED, ending)
+    return "passed" if passed or exit_code(text) == "0" else "unclear", passed
+
+
+def _last_line(pattern: re.Pattern[str], text: str) -> str:
+    if not (found := list(pattern.finditer(text))):
+        return ""
+    start = text.rfind("\n", 0, found[-1].end()) + 1
+    return shorten(text[start:].partition("\n")[0].strip("= "), _LINE)
 
 
 def error_of(text: str, flagged: bool, *, by_mention: bool = False) -> list[str]:

@@ -1,6 +1,6 @@
 import pytest
 
-from turnfold.state.failing import error_of
+from turnfold.calls.outcomes import error_of, verdict
 
 
 @pytest.mark.parametrize(
@@ -23,3 +23,19 @@ def test_a_mention_of_failure_counts_only_on_request():
     text = "collected 3 items\n\n1 failed, 2 passed"
     assert error_of(text, False) == []
     assert error_of(text, False, by_mention=True) == ["1 failed, 2 passed"]
+
+
+@pytest.mark.parametrize(
+    ("text", "flagged", "expected"),
+    [
+        ("..F\n=== 1 failed, 2 passed ===\nexit code 0", False, ("failed", "1 failed, 2 passed")),
+        ("...\n\x1b[32m3 passed\x1b[0m in 1s", False, ("passed", "3 passed in 1s")),
+        ("Tests: 0 failed, 4 passed", False, ("passed", "Tests: 0 failed, 4 passed")),
+        ("Traceback (most recent call last):\nKeyError: 1", False, ("failed", "KeyError: 1")),
+        ("exit code 0", False, ("passed", "")),
+        ("42", False, ("unclear", "")),
+        ("[turnfold notice] No result: outcome unknown.", True, ("unclear", "")),
+    ],
+)
+def test_a_checks_verdict(text, flagged, expected):
+    assert verdict(text, flagged) == expected

@@ -1,0 +1,202 @@
+"""What a call asks for, judged from its name and arguments."""
+
+import functools
+import json
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+from turnfold.messages import OWN_TOOLS, Json, ToolCall, arguments_of, leaves
+
+_LONGEST_SCRIPT = 60_000
+_LONGEST_PATH = 400
+_MOST_VALUES = 2_000
+
+
+def _any_of(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+_COMMENTARY = _any_of("thought thoughts reasoning rationale explanation")
+_COMMAND_KEYS = ("command", "cmd", "commands", "code", "script")
+_VERB_KEYS = _any_of("command action operation op mode type")
+_LOOKING = _any_of(
+    "get read list ls search find grep rg glob view show look lookup fetch describe inspect cat "
+    "head tail stat status think pwd wc nl diff tree which cd echo"
+)
+_WRITING = _any_of(
+    "write edit multiedit create update delete remove replace insert add apply save move fix patch "
+    "append rename copy modify overwrite"
+)
+_RUNNING = _any_of("set run exec")
+_CHECKING = _any_of(
+    "test tests pytest unittest runtests tox nox jest vitest mocha rspec phpunit ctest lint eslint "
+    "ruff flake8 pylint mypy pyright tsc typecheck check vet clippy build compile make mvn gradle "
+    "gradlew verify repro reproduce diagnostics"
+)
+_NEVER_CHECKS = _LOOKING | _any_of(
+    "git gh sed awk rm mv cp mkdir touch chmod tee printf pip export"
+)
+
+_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_PATH_KEY = re.compile(r"(?i)(?:path|file|file_?name|notebook|uri)s?$|^(?:source|dest\w*)$")
+_OLD_KEY = re.compile(r"(?i)old|search|before|original")
+_NEW_KEY = re.compile(r"(?i)new|replace|(?:file_?)?(?:text|contents?)$|diff|patch|code_edit")
+_PATCHED = re.compile(
+    r"^(?:\*\*\* (?:(?:Add|Update|Delete) File|Move to): |\+\+\+ (?:b/)?)([^\t\n]+)", re.MULTILINE
+)
+_HEREDOC = re.compile(r"""<<-?\s*['"\\]?(\w+)['"]?([^\n]*)\n.*?(?:^\s*\1\s*$|\Z)""", re.M | re.S)
+_SHELL_WORD = re.compile(
+    r"""&&|\|\||\d?>&\d|[\d&]?>>?|[|;\n]|(?:"(?:\\.|[^"\\])*+"|'[^']*+'|\\.|[^\s"'|;>&])++""", re.S
+)
+_JOINS = _any_of("&& || | ;") | {"\n"}
+_HIDES_COMMANDS = re.compile(r"\$\(|`| -(?:delete|exec)")
+_CODE_WRITES = re.compile(
+    r"""open\((["'][^"'\n]+["']|\w+), *(?:mode=)?["'][wax]"""
+    r"""|(?:Path\()?\b(\w+|["'][^"'\n]+["'])\)?\.write_(?:text|bytes)\("""
+    r"""|(?:\.to_(?:csv|excel|parquet|json)|savefig|writeFileSync)\((["'][^"'\n]+["'])"""
+)
+_FILE_NAME = re.compile(r"(?!-|/dev/)[^\s$*?(){}<>=,:'\"`\\]*[^\W\d][^\s$*?(){}<>=,:'\"`\\]*")
+
+
+@dataclass(frozen=True, slots=True)
+class Effect:
+    arguments: str
+    """Spelled one way, and without commentary, so that it is the same for identical calls."""
+    command: str
+    """The shell command or code that it runs, which may change things even if it fails."""
+    reads: tuple[str, ...]
+    writes: tuple[str, ...]
+    """The files that it is seen to create, change or remove."""
+    looks: bool
+    """Whether it plainly changes nothing. When in doubt, it may."""
+    check: str
+    """If it runs tests, a linter or a build: which."""
+    asks_user: bool
+    """Whether it puts a question to the user, so that its result is the user's answer."""
+    loads_skill: bool
+
+
+@functools.lru_cache(maxsize=256)
+def effect_of(name: str, text: str) -> Effect:
+    """`text` is the call's arguments, as the model wrote them."""
+    given = arguments_of(ToolCall("", name, text))
+    arguments: Json = {"input": text} if given is None else given
+    if given is not None:
+        remarks = _COMMENTARY | {"description"} if "command" in given else _COMMENTARY
+        plain = {key: value for key, value in given.items() if key not in remarks} or given
+        text = json.dumps(plain, sort_keys=True, ensure_ascii=False) if plain else ""
+    values = [(k, v) for k, v in leaves(arguments) if isinstance(v, str)][:_MOST_VALUES]
+    words = _words_of(name)
+    verbs = words.union(*(_words_of(v) for k, v in values if k in _VERB_KEYS and v.isidentifier()))
+    paths = [v for k, v in values if _PATH_KEY.search(k) and _is_path(v)]
+    command = _command_of(arguments)
+    if paths and command.isidentifier():  # an editor's subcommand, such as "view"
+        command = ""
+    is_code = "(" in command and command == arguments.get("code")  # where ">" only compares
+    programs = [] if is_code else list(_programs(command[:_LONGEST_SCRIPT]))
+
+    is_looking = not verbs.isdisjoint(_LOOKING) and verbs.isdisjoint(_WRITING | _RUNNING)
+    carries_text = not is_looking and any(_NEW_KEY.match(key) for key, _ in values)
+    edits = not command and (carries_text or not verbs.isdisjoint(_WRITING))
+    writes = [*paths] if edits else []
+    if not is_looking:
+        patches = (v for _, v in values if "\n@@" in v or "*** Begin Patch" in v)
+        writes += (path.strip() for patch in patches for path in _PATCHED.findall(patch))
+        writes += _written_by(programs, command)
+    writes = [path for path in dict.fromkeys(writes) if path != "/dev/null"]
+    if programs and not is_looking:
+        only_looks = all(map(_only_looks, programs)) and not _HIDES_COMMANDS.search(command)
+        is_looking = only_looks and not writes
+    checks = [" ".join(program) for program in programs if _is_check(program)]
+    if not command and not writes and words & _CHECKING and words <= _CHECKING | _RUNNING:
+        checks = [f"{name}({text})"]
+    return Effect(
+        text.strip(),
+        command,
+        reads=() if edits else tuple(paths),
+        writes=tuple(writes),
+        looks=is_looking or name in OWN_TOOLS,
+        check=" && ".join(checks),
+        asks_user="ask" in words or (not words.isdisjoint({"user", "human"}) and "input" in words),
+        loads_skill="skill" in words or (is_looking and "SKILL.md" in text),
+    )
+
+
+def is_replaced_text(key: str) -> bool:
+    """Whether an argument of this name, in a call that writes, holds the text that it removes."""
+    return bool(_OLD_KEY.match(key))
+
+
+@functools.lru_cache(maxsize=1_024)
+def _words_of(name: str) -> frozenset[str]:
+    return frozenset(word.lower() for word in _WORDS.findall(name[:200]))
+
+
+def _is_path(value: str) -> bool:
+    return 0 < len(value) <= _LONGEST_PATH and "\n" not in value and not value.startswith("http")
+
+
+def _command_of(arguments: Json) -> str:
+    for key in _COMMAND_KEYS:
+        command = arguments.get(key)
+        if isinstance(command, list) and command and all(isinstance(w, str) for w in command):
+            in_shell = len(command) == 3 and command[1] in ("-c", "-lc")
+            return command[2] if in_shell else ("\n" if key == "commands" else " ").join(command)
+        if isinstance(command, str):
+            return command
+    return ""
+
+
+def _programs(command: str) -> Iterator[list[str]]:
+    """The words of each simple command in a shell script, without the text of here-documents."""
+    words: list[str] = []
+    script = _HEREDOC.sub(r"\2", command) if "<<" in command else command
+    for word in (*_SHELL_WORD.findall(script.replace("\\\n", " ")), ";"):
+        if word in _JOINS:
+            if words:
+                yield words
+            words = []
+        elif ">&" not in word and (words or "=" not in word):  # a leading A=b sets a variable
+            words.append(word)
+
+
+def _written_by(programs: list[list[str]], command: str) -> Iterator[str]:
+    folder = ""
+    for program, *rest in programs:
+        targets = [b for a, b in pairwise([program, *rest]) if a in (">", ">>", "&>")]
+        end = next((place for place, word in enumerate(rest) if word[-1] == ">"), len(rest))
+        operands = [word for word in rest[:end] if word[0] != "-" and word not in ("''", '""')]
+        if program == "git" and operands[:1] in (["mv"], ["rm"], ["restore"]):
+            program, operands = "rm", operands[1:]
+        if program == "cd":
+            folder = posixpath.join(folder, operands[0].strip("'\"")) if operands else ""
+        elif program in ("sed", "perl") and any(re.match(r"-\w?i|--in-place", w) for w in rest):
+            targets += operands[max(1, rest.count("-e")) :]
+        elif program in ("tee", "touch", "rm", "mv", "cp"):
+            targets += operands[-1:] if program == "cp" else operands
+        for target in targets:
+            if _FILE_NAME.fullmatch(path := target.strip("'\"")):
+                yield posixpath.normpath(posixpath.join(folder, path))
+    for found in _CODE_WRITES.finditer(command, 0, _LONGEST_SCRIPT) if "(" in command else ():
+        target = next(filter(None, found.groups()))
+        if target.isidentifier():  # a variable, which the script may have set to a plain path
+            bound = re.search(rf"""\b{target} = (?:Path\()?(["'][^"'\n]+["'])""", command)
+            target = bound[1] if bound else ""
+        if _FILE_NAME.fullmatch(path := target.strip("'\"")):
+            yield path
+
+
+def _only_looks(program: list[str]) -> bool:
+    if program[0] == "git":
+        return program[1:2] in (["status"], ["diff"], ["log"], ["show"], ["grep"], ["blame"])
+    return program[0] in _LOOKING or program[:2] == ["sed", "-n"]
+
+
+def _is_check(program: list[str]) -> bool:
+    if program[0] in _NEVER_CHECKS or program[0][0] == "#" or "(" in program[0]:
+        return False
+    named = (posixpath.basename(word) for word in program[:4] if word[0] not in "'\"")
+    return any(not _words_of(word).isdisjoint(_CHECKING) for word in named)

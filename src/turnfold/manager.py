@@ -125,6 +125,7 @@ class ContextManager:
     add_api_credential = _flat("workspace", Workspace.add_api_credential)
     record_model_training = _flat("workspace", Workspace.record_model_training)
     update_sandbox = _flat("workspace", Workspace.update_sandbox)
+    follow = _flat("workspace", Workspace.follow)
     generate_system_context = _flat("workspace", Workspace.generate_system_context)
     generate_error_recovery_context = _flat("workspace", Workspace.generate_error_recovery_context)
     add_section = _flat("workspace", Workspace.add_section)

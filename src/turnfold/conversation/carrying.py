@@ -7,8 +7,8 @@ from turnfold.conversation.conversation import Conversation
 from turnfold.state.loops.events import LimitsSet
 from turnfold.state.values import as_json, storable
 from turnfold.state.values.events import KeyLimited
-from turnfold.state.workspace.extensions import Extensions
 from turnfold.state.workspace.facts import SandboxSet
+from turnfold.state.workspace.source import Extensions
 
 
 def check_storable(source: Conversation) -> None:

@@ -108,6 +108,9 @@ def test_a_table_loads_right_however_it_was_saved(workspace, upload, name):
         ("phone,sum\n912 345 678,1.5\n", {"phone": ["912 345 678"], "sum": [1.5]}),
         ("Report\n\na,b\nx,y\nz,w\n", {"a": ["x", "z"], "b": ["y", "w"]}),
         ("zip,n\n01234,07\n99000,0\n", {"zip": ["01234", "99000"], "n": [7, 0]}),
+        ("a,b\nr1,1,2\nr2,3,4\n", {"Unnamed: 0": ["r1", "r2"], "a": [1, 3], "b": [2, 4]}),
+        ("size,10,20\nx,5,3\n", {"size": ["x"], "10": [5], "20": [3]}),
+        ("01234,1.5\n99000,2.5\n", {0: ["01234", "99000"], 1: [1.5, 2.5]}),
         ("#,name\n1,x\n", {"#": [1], "name": ["x"]}),
     ],
     ids=lambda value: value[:12] if isinstance(value, str) else "",
@@ -123,11 +126,15 @@ def test_an_unusual_table_is_not_misread(workspace, upload, content, table):
         ("cp1251", ["город", "Москва столица России", "Новосибирск", "Нижний Новгород"]),
         ("cp932", ["都市の名前", "東京は日本の首都です", "大阪のお店", "さっぽろ"]),
         ("cp1252", ["größe", "10 €", "“déjà vu”", "Ærø"]),
+        ("cp1252", ["price", *(f"£{n}" for n in range(3_000))]),
+        ("cp1252", ["año", *["Logroño", "José Muñoz", "¿Qué tal?", "Cádiz", "España"] * 200]),
+        ("utf-8", ["word", *["plain"] * 20_000, "é"]),
     ],
 )
 def test_legacy_encodings_are_told_apart(workspace, upload, encoding, words):
     upload("old.csv", "".join(f"{word},x\n" for word in words).encode(encoding))
     assert load(workspace)[words[0]].tolist() == words[1:]
+    assert "a guess" in notes(workspace) or encoding in ("cp1252", "utf-8")
 
 
 CODES = {
@@ -143,10 +150,125 @@ def test_a_code_keeps_its_leading_zero(workspace, upload, name):
     assert load(workspace).to_dict("list") == {"zip": ["01234"], "n": [1]}
 
 
-def test_a_row_with_too_many_fields_is_named_and_the_others_load(workspace, upload):
-    upload("ragged.csv", "name,age\nAda,36\nKing, Bo,41\nCy,7\n")
-    with pytest.warns(pd.errors.ParserWarning, match="line 3"):
-        assert load(workspace).to_dict("list") == {"name": ["Ada", "Cy"], "age": [36, 7]}
+def notes(workspace):
+    return " ".join(workspace.to_dict()["files"][-1]["notes"])
+
+
+@pytest.mark.parametrize("before", [0, 1, 5_000])
+def test_a_row_with_too_many_fields_is_loaded_and_named(workspace, upload, before):
+    upload("ragged.csv", "name,age\n" + "Ada,36\n" * before + "King, Bo,41\nCy,7\n")
+    frame = load(workspace)
+    assert (len(frame), frame["name"].iloc[-2], frame["extra_1"].max()) == (before + 2, "King", 41)
+    assert "1 row with too many fields" in notes(workspace)
+    assert "King, Bo, 41" in workspace.generate_system_context()
+
+
+def test_a_stray_quotation_mark_swallows_no_rows(workspace, upload):
+    upload("sizes.csv", 'item,n\n"Big pipe,1\nnut,2\n5" bolt,3\n')
+    assert load(workspace)["n"].tolist() == [1, 2, 3]
+
+
+AS_WRITTEN = {
+    "regions": ["EU", "NA", "None"],
+    "long ids": ["1234567890123456789", "", "1234567890123456791"],
+    "phones": ["+4930123456", "+14155550100"],
+    "departments": ["01", "75"],
+    "parts": ["12E3", "45E1"],
+    "version": ["3.10", "3.1"],
+    "late code": ["12345"] * 3_000 + ["01234"],
+    "dates": ["04.03.2024", "25.11.2024"],
+}
+
+
+@pytest.mark.parametrize("column", AS_WRITTEN)
+@pytest.mark.parametrize("extension", ["csv", "xlsx", "json", "jsonl.gz"])
+def test_text_that_pandas_would_change_loads_as_written(workspace, upload, column, extension):
+    cells = AS_WRITTEN[column]
+    frame = pd.DataFrame({"n": 1, column: cells})
+    content = {
+        "csv": lambda: frame.to_csv(index=False),
+        "xlsx": lambda: written(frame.to_excel, index=False),
+        "json": lambda: frame.to_json(orient="records"),
+        "jsonl.gz": lambda: gzip.compress(frame.to_json(orient="records", lines=True).encode()),
+    }
+    upload(f"a.{extension}", content[extension]())
+    assert load(workspace).fillna("").to_dict("list") == {"n": [1] * len(cells), column: cells}
+
+
+def test_json_keeps_long_numbers_and_durations(workspace, upload):
+    upload(
+        "a.json", '[{"id": 1234567890123456789, "cpu_time": 45000000}, {"cpu_time": 1, "id": null}]'
+    )
+    assert load(workspace).to_dict("list") == {
+        "id": [1234567890123456789, None],
+        "cpu_time": [45000000, 1],
+    }
+
+
+def test_na_is_a_gap_among_numbers_and_a_word_among_words(workspace, upload):
+    upload("a.csv", "region,n\nNA,1\n,4\nEU,NA\n")
+    frame = load(workspace)
+    assert (frame["region"].count(), frame["n"].sum(), notes(workspace)) == (2, 5, "")
+
+
+@pytest.mark.parametrize(
+    ("content", "told"),
+    [
+        ("a,n\nx,1\ny,2\nTotal,3\n", "The last row, 'Total', looks like a total"),
+        ("a,n\nx,1\nEast total,1\ny,2\nGrand Total,3\n", "'East total', 'Grand Total' look like"),
+        ("Ort;n\n" + "x;1\n" * 5_000 + "Summe;5000\n", "The last row, 'Summe'"),
+        ("a,n\nx,1\ny,2\n,3\n", "no label"),
+        ("a,n\nx,1\ny,2\nSource: the office\n", "may be a remark"),
+        ("a,price\nx,$5\ny,$100\n", "'price' has '$5'"),
+        ("a,price\nx,4.5\ny,(4.75)\n", "'price' has '(4.75)'"),
+        ("a,share\nx,4 %\ny,12 %\n", "'share' has '4 %'"),
+        ("a,weight\nx,4\ny,-\nz,12\n", "'weight' has '-'"),
+        ("Ort;n\nAu;950\nBad;1.200\n", "In '1.200' the mark is read as that of thousands"),
+        ("a\tn\nx\t1.200\ny\t3.456\n", "the mark is read as that of decimals"),
+        ("Sales\n\na,n\nx,1\n", "Skipped above the header: 2 rows, from 'Sales'"),
+        ("Ann,34,Boston\nBob,41,Denver\n", "The first row looks like data"),
+    ],
+    ids=range(13),
+)
+def test_what_would_spoil_a_sum_is_told(workspace, upload, content, told):
+    upload("a.csv", content)
+    load(workspace)
+    assert told in notes(workspace)
+    assert told in workspace.generate_system_context()
+
+
+def test_a_clean_table_has_a_plain_line_and_no_notes(workspace, upload):
+    path = upload("a.csv", "day,who,n,phone\n2024-01-02,Sumner,1.5,555-0100\n2024-01-03,Bo,-2,\n")
+    (file,) = workspace.to_dict()["files"]
+    assert (file["load"], file["notes"]) == (f"import pandas as pd; df = pd.read_csv({path!r})", [])
+
+
+def test_a_table_too_large_to_check_says_so(workspace, upload, monkeypatch):
+    monkeypatch.setattr("turnfold.state.workspace.tables._MOST_CELLS", 100)
+    upload("a.csv", "a,n\n" + "x,1\n" * 500)
+    assert "Only the first 100 rows were checked" in notes(workspace)
+
+
+def test_every_sheet_has_its_columns_and_its_line(workspace, upload):
+    targets = [["Targets"], [], ["class", 2024], ["a", "0123"], ["Total", "0123"]]
+    upload("book.xlsx", workbook(notes=[["Read me"]], data=ROWS, empty=[], targets=targets))
+    text, frames = workspace.generate_system_context(), {}
+    for sheet in workspace.to_dict()["files"][0]["sheets"]:
+        exec(sheet["load"], made := {})
+        frames[sheet["name"]] = made["df"].to_dict("list")
+        assert sheet["load"] in text and sheet["columns"] == list(map(str, made["df"].columns))
+    assert frames == {
+        "data": TABLE,
+        "notes": {"Read me": []},
+        "targets": {"class": ["a", "Total"], 2024: ["0123", "0123"]},
+    }
+    assert "looks like a total" in text
+
+
+def test_a_workbook_of_many_sheets_shows_those_that_fit(workspace, upload):
+    upload("book.xlsx", workbook(**{f"day {n}": ROWS for n in range(60)}))
+    assert 5 < workspace.generate_system_context().count("columns: ") < 60
+    assert workspace.get_summary()["tokens"] <= 2_000
 
 
 def test_an_accent_on_the_last_line_of_a_large_file_is_noticed(workspace, upload):

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import traceback
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -132,6 +133,35 @@ def test_an_unknown_column_gets_the_nearest(workspace, sales, code):
     assert advice.startswith("The column is 'Revenue', in sales.csv.")
 
 
+def test_a_column_on_another_sheet_is_not_blamed_on_another_file(conversation, upload, tmp_path):
+    with pd.ExcelWriter(book := tmp_path / "book.xlsx") as writer:
+        pd.DataFrame({"Month": [1], "Sum": [2]}).to_excel(writer, sheet_name="All", index=False)
+        goals = pd.DataFrame({"Group": [1], "Goal": [2]})
+        goals.to_excel(writer, sheet_name="Goals", index=False, startrow=2)
+    other, path = upload("other.csv", "Groups,n\n1,2\n"), upload("book.xlsx", book.read_bytes())
+    advice = step(
+        conversation, f"pd.read_csv({other!r}); pd.read_excel({path!r}, 'Goals')['Group']"
+    )
+    assert "'Groups'" not in advice
+    assert list(follow(advice)) == ["Group", "Goal"]
+
+
+def test_a_near_column_is_sure_only_in_the_one_table_in_use(conversation, workspace, upload, sales):
+    costs = upload("costs.csv", "Regions,Cost\nNorth,1\n")
+    workspace.update_uploaded_files(["unseen.csv"])
+
+    def advice_after(loading):
+        for code, result in ((loading, "ok"), ("df['Regon']", "KeyError: 'Regon'")):
+            conversation.assistant("", [{"name": "python", "arguments": {"code": code}}])
+            conversation.tool(result)
+        return conversation.prompt().to_openai()["messages"][-1]["content"]
+
+    assert "The column is 'Region', in sales.csv" in advice_after(f"df = read({sales!r})")
+    assert "sales.csv" not in advice_after(f"df = read({costs!r})")
+    assert "The column is" not in advice_after(f"a, df = read({sales!r}), read('unseen.csv')")
+    assert "The column is" not in advice_after("df = read('elsewhere.csv')")
+
+
 def test_a_bare_key_error_gets_the_known_columns_as_candidates(workspace, sales):
     advice = workspace.generate_error_recovery_context(KeyError("zzz"))
     assert "Columns of sales.csv: " in advice
@@ -161,9 +191,11 @@ def test_a_misread_file_gets_its_line(workspace, upload, sales, name, content, c
 
 
 def test_a_load_line_that_has_just_failed_is_not_advised_again(conversation, upload):
-    path = upload("late.csv", "a,b\n" + "1,2\n" * 400 + "1,2,3\n")
+    path = upload("late.csv", "a,b\n1,2\n")
+    Path(path).write_text("a,b\n1,2\n1,2,3\n")
+    conversation.workspace.update_sandbox(folder=str(Path(path).parent))  # no longer followed
     shown = step(conversation, f"pd.read_csv({path!r})")
-    assert "Expected 2 fields in line 402" in shown
+    assert "Expected 2 fields in line 3" in shown
     assert "Use its line" not in shown
 
 

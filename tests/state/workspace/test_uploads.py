@@ -1,4 +1,5 @@
 import json
+import sys
 import uuid
 from pathlib import Path
 
@@ -91,6 +92,21 @@ def test_a_placed_file_stays_and_others_follow_the_folder(workspace):
     workspace.update_sandbox(folder="C:\\work\\")
     paths = [file["path"] for file in workspace.to_dict()["files"]]
     assert paths == ["C:\\work\\a_2.csv", "/home/user/a.csv", "/mnt/b.csv"]
+
+
+@pytest.mark.parametrize("name", ["part_{}.csv", "same.csv"])
+def test_adding_a_file_runs_no_more_code_among_many(workspace, name):
+    def calls_to_add(*numbers):
+        calls = []
+        sys.setprofile(lambda frame, *_: calls.append(".workspace" in frame.f_globals["__name__"]))
+        workspace.update_uploaded_files({"name": name.format(n), "id": f"i{n}"} for n in numbers)
+        sys.setprofile(None)
+        return sum(calls)
+
+    calls_to_add(0, 1)
+    early = calls_to_add(2)
+    calls_to_add(*range(3, 150))
+    assert calls_to_add(150) < 1.5 * early
 
 
 def test_an_upload_never_lands_on_an_artifact(workspace):

@@ -155,14 +155,48 @@ def test_bad_input_is_refused(workspace, change):
         ({"host": "db", "password": "Xq7z"}, "host db, password ***"),
         ("postgresql://ann:${DB_PASSWORD}@db", "postgresql://ann:${DB_PASSWORD}@db"),
         ("https://db:8443/x?mail=a@b.example", "https://db:8443/x?mail=a@b.example"),
+        ("Server=db;Password=a&Xq7z Xq7z;UID=ann", "Server=db;Password=***;UID=ann"),
+        ("Password=a Xq7z;UID=ann", "Password=***;UID=ann"),
+        ("odbc:///?c=UID%3Dann%3BPWD%3DXq7z%3BA%3Db", "UID%3Dann%3BPWD%3D***%3BA%3Db"),
+        ("KeyName=Root;SharedAccessKey=Xq7z=", "KeyName=Root;SharedAccessKey=***"),
+        ("PGPASSWORD=Xq7z psql -h db", "PGPASSWORD=*** psql -h db"),
+        ("mysql -u ann -pXq7z -P3306 shop", "mysql -u ann -p*** -P3306 shop"),
+        ("mongosh --password Xq7z db", "mongosh --password *** db"),
+        ("curl -u ann:Xq7z https://db", "curl -u ann:*** https://db"),
+        ("user: ann, password: Xq7z", "user: ann, password: ***"),
+        ("X-Api-Key: Xq7z", "X-Api-Key: ***"),
+        ("Authorization: Bearer Xq7zXq7z", "Authorization: Bearer ***"),
+        (
+            "https://db/?sv=1&sig=Xq7z&X-Amz-Security-Token=Xq7z",
+            "sv=1&sig=***&X-Amz-Security-Token=***",
+        ),
+        ('{"clientSecret": "Xq7z", "host": "db"}', '"clientSecret": ***, "host": "db"'),
+        ("host=db bypass=on monkey=1 keyspace=shop", "host=db bypass=on monkey=1 keyspace=shop"),
     ],
-    ids=range(14),
+    ids=range(28),
 )
 def test_a_password_is_neither_stored_shown_nor_logged(conversation, caplog, connection, shown):
     with caplog.at_level(logging.DEBUG, "turnfold"):
         conversation.workspace.add_database_connection(connection=connection)
     assert shown in conversation.workspace.generate_system_context()
     assert "Xq7z" not in recorded(conversation) + caplog.text
+
+
+@pytest.mark.parametrize(
+    "name", ["dbPass", "secretAccessKey", "refreshToken", "api_keys", "AUTH", "API key", "pwd"]
+)
+def test_a_field_that_holds_a_credential_is_not_recorded(conversation, workspace, name):
+    workspace.add_api_credential({name: "Xq7z", "service": "s", "nested": [{name: ["Xq7z"]}]})
+    assert "Xq7z" not in recorded(conversation)
+
+
+def test_a_plain_credential_is_masked_in_any_entry(conversation, workspace):
+    workspace.update_sandbox(env={"HF_TOKEN": "Xq7z", "LANG": "C"})
+    workspace.record_analysis(summary=f"Used password=Xq7z and sk-{'Xq7z' * 6}; max_tokens=5")
+    workspace.record_model_training(model_type="sk-learn-gradient-boosting", pad_token="<pad>")
+    assert "Xq7z" not in recorded(conversation)
+    for kept in ("LANG C", "max_tokens=5", "sk-learn-gradient-boosting", "<pad>"):
+        assert kept in workspace.generate_system_context()
 
 
 def test_a_key_appears_only_by_its_variable(conversation, workspace, monkeypatch):

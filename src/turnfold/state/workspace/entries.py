@@ -3,15 +3,15 @@
 import logging
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from turnfold.errors import InvalidInput
 from turnfold.formats.plain import safe
 from turnfold.messages import Json
 from turnfold.state.converting import jsonable
+from turnfold.state.workspace.credentials import HIDDEN, is_secret, masked
 from turnfold.state.workspace.facts import Kind, Noted, basename
-from turnfold.state.workspace.secrets import HIDDEN, SECRET_NAME, without_passwords, without_secrets
 
 _NEEDED: dict[Kind, tuple[str, ...]] = {
     "artifact": ("path", "name"),
@@ -20,17 +20,6 @@ _NEEDED: dict[Kind, tuple[str, ...]] = {
     "api": ("service", "endpoint"),
     "model": ("model_type", "saved_path"),
 }
-_SPELLINGS = {
-    "env": "env_var",
-    "env_variable": "env_var",
-    "environment_variable": "env_var",
-    "python": "python_version",
-    "cwd": "folder",
-    "working_dir": "folder",
-    "working_directory": "folder",
-}
-_SECRET = re.compile(SECRET_NAME, re.IGNORECASE)
-_SURELY_SECRET = re.compile(r"(?:\w+_)?(?:password|secret|api_?key)", re.IGNORECASE)
 _VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]{0,99}|[a-z_]{1,40}")
 
 logger = logging.getLogger("turnfold.workspace")
@@ -73,13 +62,12 @@ def _fields(given: Any, keywords: Json, *, connects: bool) -> Json:
     if given is not None and not isinstance(given, Mapping):
         raise InvalidInput(f"Give one mapping or keywords, not {type(given).__name__}.")
     pairs = {**(given or {}), **keywords}.items()
-    fields = {_SPELLINGS.get(name, name): value for name, value in pairs if value is not None}
+    fields = {name: value for name, value in pairs if value is not None}
     variable = fields.pop("env_var", "")
     if variable and not _VARIABLE.fullmatch(variable := str(variable).removeprefix("$")):
         raise InvalidInput("env_var takes the name of an environment variable, not its value.")
-    is_secret = (_SECRET if connects else _SURELY_SECRET).fullmatch
     secrets = {os.environ.get(variable, ""): f"${variable}"}
-    for name in [name for name in fields if is_secret(str(name))]:
+    for name in [name for name in fields if is_secret(str(name), connects=connects)]:
         value = str(fields.pop(name))
         if not variable and re.fullmatch(r"\$?[A-Z]+(?:_[A-Z]+)+", value):
             variable = value.removeprefix("$")
@@ -87,24 +75,21 @@ def _fields(given: Any, keywords: Json, *, connects: bool) -> Json:
             secrets.setdefault(value, HIDDEN)
             logger.warning("The field %r was not recorded. Name its variable in env_var.", name)
 
-    def scrub(text: str) -> str:
-        for secret, instead in secrets.items():
-            # A short one may well be the user's or the database's name too.
-            text = text.replace(secret, instead) if len(secret) >= 10 else text
-        return without_secrets(text) if connects else without_passwords(text)
+    def scrub(value: Any) -> Any:
+        match value:
+            case dict():
+                hidden = {k: HIDDEN for k in value if is_secret(k, connects=connects)}
+                return {name: scrub(item) for name, item in value.items()} | hidden
+            case list():
+                return list(map(scrub, value))
+            case str():
+                for secret, instead in secrets.items():
+                    # A short one may well be the user's or the database's name too.
+                    value = value.replace(secret, instead) if len(secret) >= 10 else value
+                return masked(value, connects=connects)
+        return value
 
     listed = {k: list(v) if isinstance(v, Iterator | range) else v for k, v in fields.items()}
-    scrubbed = _scrubbed(safe(jsonable(listed, "A field")), scrub, is_secret)
+    scrubbed = scrub(safe(jsonable(listed, "A field")))
     fields = {name: value for name, value in scrubbed.items() if value != ""}
     return fields | ({"env_var": variable} if variable else {})
-
-
-def _scrubbed(value: Any, scrub: Callable[[str], str], is_secret: Callable[[str], object]) -> Any:
-    if isinstance(value, dict):
-        return {
-            name: HIDDEN if is_secret(name) else _scrubbed(item, scrub, is_secret)
-            for name, item in value.items()
-        }
-    if isinstance(value, list):
-        return [_scrubbed(item, scrub, is_secret) for item in value]
-    return scrub(value) if isinstance(value, str) else value

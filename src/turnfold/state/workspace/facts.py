@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable
-from typing import Literal
+from typing import ClassVar, Literal
+from unicodedata import normalize
 
 from msgspec import Struct
 
@@ -11,14 +12,27 @@ from turnfold.messages import Json
 
 DEFAULT_FOLDER = "/home/user"
 KEPT_ANALYSES = 100
+GONE = "gone from the disk"
 
 Kind = Literal["artifact", "analysis", "database", "api", "model"]
+Stamp = tuple[int, float]
+"""A file's size, and the time of its last change."""
+
+PATH_FIELDS: dict[Kind, str] = {"artifact": "path", "model": "saved_path"}
 
 _ABSOLUTE = re.compile(r"[/\\~]|[A-Za-z]:[/\\]|\w+://")
 
 
+class Table(Struct, frozen=True, omit_defaults=True):
+    """`options` are the keyword arguments of its reader, and `notes` what they cannot put right."""
+
+    options: Json = {}
+    columns: tuple[str | int, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
 class Layout(Struct, frozen=True, omit_defaults=True):
-    """How to read a file. `options` are the keyword arguments of its reader."""
+    """How to read a file. `options`, `columns` and `notes` are those of its main table."""
 
     type: str
     options: Json = {}
@@ -26,6 +40,12 @@ class Layout(Struct, frozen=True, omit_defaults=True):
     sheets: tuple[str, ...] = ()
     seen: bool = False
     """Whether this comes from the file's content, and not only from its name."""
+    notes: tuple[str, ...] = ()
+    other_sheets: tuple[Table, ...] = ()
+
+    @property
+    def tables(self) -> list[Table]:
+        return [Table(self.options, self.columns, self.notes), *self.other_sheets]
 
 
 class File(Struct, frozen=True, omit_defaults=True):
@@ -38,6 +58,19 @@ class File(Struct, frozen=True, omit_defaults=True):
     ids: tuple[str, ...] = ()
     source: str = ""
     placed: str = ""
+    uploaded: str = ""
+    """A checksum of the source, if there is one."""
+    checksum: str = ""
+    """That of the content which `layout` describes. It differs once the copy has been changed."""
+    revision: int = 0
+    """How often the content is known to have changed."""
+    state: str = ""
+    """What has become of it on the disk, in words."""
+
+    @property
+    def known_by(self) -> tuple[bool, bool, bool]:
+        """Whether it has an id, a place and a source, any of which tells it from a namesake."""
+        return bool(self.ids), bool(self.placed), bool(self.source)
 
 
 class Uploaded(Event, frozen=True, tag="workspace.uploaded"):
@@ -56,6 +89,12 @@ class Noted(Event, frozen=True, tag="workspace.noted"):
 
 class SandboxSet(Event, frozen=True, tag="workspace.sandbox"):
     fields: Json
+
+
+class Stamped(Event, frozen=True, tag="workspace.stamped"):
+    """Files were seen on the disk, by their paths. That alone is no news."""
+
+    stamps: dict[str, Stamp]
 
 
 class Reset(Event, frozen=True, tag="workspace.reset"):
@@ -100,10 +139,16 @@ class Pulse(View):
                 self.has_ids = self.has_ids or any(file.ids for file in files)
 
 
-class Facts(View):
+class Facts(View, dict=True):
     """Files and entries are in the order of their last change, each with its `seq`."""
 
+    version: ClassVar[int] = 2
+
     uploads: dict[str, tuple[int, File]] = {}
+    added: dict[str, int] = {}
+    revised: dict[str, int] = {}
+    """By a file's name, when it was added, and when its content last changed."""
+    stamps: dict[str, Stamp] = {}
     entries: dict[Kind, dict[str, tuple[int, Json]]] = {}
     analyses: int = 0
     sandbox: Json = {}
@@ -112,6 +157,16 @@ class Facts(View):
     ids: dict[str, tuple[str, str]] = {}
     """Each id's `name` and `given`. They outlast a reset, as the messages that hold them do."""
 
+    def __post_init__(self) -> None:
+        """Index the files, so that adding one costs no more among many than among few."""
+        self.by_path: dict[str, File] = {}
+        self.by_source: dict[tuple[str, str], File] = {}
+        self.namesakes: dict[str, dict[tuple[bool, ...], dict[str, File]]] = {}
+        self.taken = set(map(caseless, self.made_paths()))
+        """The names and paths that a new file must not get."""
+        for file in self.files:
+            self._index(file)
+
     def follows(self) -> Iterable[tuple[str, str | None]]:
         return [("workspace", "")]
 
@@ -119,23 +174,51 @@ class Facts(View):
         match event := record.event:
             case Uploaded():
                 for file in event.files:
-                    self.uploads.pop(file.name, None)
-                    self.uploads[file.name] = (record.seq, file)
-                    self.ids |= dict.fromkeys(file.ids, (file.name, file.given))
+                    self._upload(file, record.seq)
             case Noted():
-                entries = self.entries.setdefault(event.kind, {})
-                entries.pop(event.identity, None)
-                entries[event.identity or f"\0{record.seq}"] = (record.seq, event.fields)
-                if event.kind == "analysis":
-                    self.analyses += 1
-                    if len(entries) > KEPT_ANALYSES:
-                        del entries[next(iter(entries))]
+                self._note(event, record.seq)
+            case Stamped():
+                self.stamps |= event.stamps
             case SandboxSet():
-                if event.fields.get("folder", DEFAULT_FOLDER) != self.folder:
-                    self.folder_changed = record.seq
+                moved = event.fields.get("folder", DEFAULT_FOLDER) != self.folder
                 self.sandbox, self.sandbox_changed = event.fields, record.seq
+                if moved:
+                    self.folder_changed = record.seq
+                    self.__post_init__()
             case Reset():
                 self.uploads, self.entries, self.sandbox, self.analyses = {}, {}, {}, 0
+                self.added, self.revised, self.stamps = {}, {}, {}
+                self.__post_init__()
+
+    def _upload(self, file: File, seq: int) -> None:
+        if file.name in self.uploads:
+            _, old = self.uploads.pop(file.name)
+            self.by_path.pop(self.path_of(old), None)
+            self.by_source.pop((old.given, old.source), None)
+            del self.namesakes[old.given][old.known_by][old.name]
+            if file.revision != old.revision:
+                self.revised[file.name] = seq
+        self.uploads[file.name] = (seq, file)
+        self.added.setdefault(file.name, seq)
+        self.ids |= dict.fromkeys(file.ids, (file.name, file.given))
+        self._index(file)
+
+    def _index(self, file: File) -> None:
+        self.by_path[self.path_of(file)] = self.by_source[file.given, file.source] = file
+        self.namesakes.setdefault(file.given, {}).setdefault(file.known_by, {})[file.name] = file
+        self.taken |= {caseless(file.name), caseless(self.path_of(file))}
+
+    def _note(self, event: Noted, seq: int) -> None:
+        entries = self.entries.setdefault(event.kind, {})
+        entries.pop(event.identity, None)
+        entries[event.identity or f"\0{seq}"] = (seq, event.fields)
+        if path := self.made_path(event.kind, event.fields):
+            self.taken.add(caseless(path))
+            self.stamps.pop(path, None)  # it was made anew, which is not a change to report
+        if event.kind == "analysis":
+            self.analyses += 1
+            if len(entries) > KEPT_ANALYSES:
+                del entries[next(iter(entries))]
 
     @property
     def folder(self) -> str:
@@ -158,11 +241,32 @@ class Facts(View):
         separator = "\\" if "\\" in self.folder and "/" not in self.folder else "/"
         return self.folder.removesuffix(separator) + separator + name
 
+    def made_path(self, kind: Kind, fields: Json) -> str:
+        """Where an artifact or a trained model is. Empty for any other entry."""
+        path = fields.get(PATH_FIELDS[kind]) if kind in PATH_FIELDS else ""
+        return self.resolve(path) if path else ""
+
     def made_paths(self) -> list[str]:
-        """Where artifacts and trained models are."""
-        paths = [fields.get("path") for fields in self.all("artifact")]
-        paths += [fields.get("saved_path") for fields in self.all("model")]
-        return [self.resolve(path) for path in paths if path]
+        paths = (self.made_path(kind, fields) for kind in PATH_FIELDS for fields in self.all(kind))
+        return list(filter(None, paths))
+
+    def changed_after(self, seq: int, analysis: Json) -> list[str]:
+        """The files of an analysis that have changed since. If it names none, any may be its."""
+        changed = [name for name, at in self.revised.items() if self.added[name] < seq < at]
+        text = " ".join(map(str, analysis.values()))
+        if changed and any(is_named(name, text) for name in self.uploads):
+            return [name for name in changed if is_named(name, text)]
+        return changed
+
+
+def caseless(text: str) -> str:
+    """Some file systems tell neither cases nor composed letters apart."""
+    return normalize("NFC", text).casefold()
+
+
+def is_named(name: str, text: str) -> bool:
+    """Whether the text has this file's name, and not just a longer one that ends in it."""
+    return name in text and bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?!\w)", text, re.A))
 
 
 def basename(path: str) -> str:

@@ -1,18 +1,21 @@
 """The workspace's part in prompts."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from dataclasses import dataclass, field
+from itertools import dropwhile, islice
+from typing import cast
 
 from turnfold.events.log import Event, Log, Record
 from turnfold.events.sources import Section, Source
 from turnfold.messages import ToolResult, text_of
 from turnfold.state.converting import fingerprint
-from turnfold.state.workspace.describing import MOST_TOKENS, Describer
-from turnfold.state.workspace.extensions import Extensions
+from turnfold.state.workspace.advice import Advice, Case, advise
+from turnfold.state.workspace.description import MOST_TOKENS, Describer
+from turnfold.state.workspace.disk import Disk, Survey
 from turnfold.state.workspace.facts import Facts, Noted, Pulse, SandboxSet, SectionChanged, Uploaded
 from turnfold.state.workspace.failures import failure_of
 from turnfold.state.workspace.ids import Rewriter
-from turnfold.state.workspace.recovery import Advice, Case, advise
 
 _TITLE = "Workspace"
 _FIX = "About this error"
@@ -22,12 +25,60 @@ _AROUND_THE_TEXT = 30
 _MOST_ADVISED = 3
 _FARTHEST_CALL = 64
 
+logger = logging.getLogger("turnfold.workspace")
+
+
+@dataclass(slots=True)
+class Extensions:
+    """What a program hands over for one opening, since functions cannot be stored."""
+
+    sections: dict[str, Callable[[], str | None]] = field(default_factory=dict)
+    rules: list[Callable[[str], str | None]] = field(default_factory=list)
+    disk: Disk | None = None
+
+    @staticmethod
+    def of(log: Log) -> "Extensions":
+        if "workspace" not in log.local:
+            log.local["workspace"] = Extensions()
+        return cast(Extensions, log.local["workspace"])
+
+    def texts(self) -> dict[str, str]:
+        """Each section's text, but for those whose function fails."""
+        found = ((title, _called(write)) for title, write in list(self.sections.items()))
+        return {title: text for title, text in found if text is not None}
+
+    def advice(self, error: str) -> list[str]:
+        return [text for rule in list(self.rules) if (text := _called(rule, error))]
+
+
+def _called(function: Callable[..., object], *arguments: str) -> str | None:
+    """A fault in an extension must not stop the agent, so it is logged instead."""
+    try:
+        return str(function(*arguments) or "").strip()
+    except Exception:
+        logger.exception("%r failed, so its text is left out.", function)
+        return None
+
 
 class WorkspaceSource(Source):
     def __init__(self, log: Log) -> None:
         self._log = log
         self._rewriter: Rewriter | None = None
         self._rewriter_for = (0, 0)
+
+    def refresh(self) -> None:
+        """Record what has become of the known files, if a disk is followed."""
+        log = self._log
+        if not (disk := Extensions.of(log).disk):
+            return
+        with log.reading():
+            changed = log.view(Pulse).changed
+            if not (events := list(Survey(log.view(Facts), disk).events())):
+                return
+        with log.writing():
+            # If another writer came between, the next look starts from what it recorded.
+            for event in events if log.view(Pulse).changed == changed else ():
+                log.emit(event)
 
     def sections(self, context: str, tokens: int) -> list[Section | Event]:
         texts, known = Extensions.of(self._log).texts(), self._log.view(Pulse).sections
@@ -90,16 +141,14 @@ class WorkspaceSource(Source):
                 break  # the model has already answered whatever came before
             for result in record.message.tool_results:
                 if len(found) < _MOST_ADVISED and (error := failure_of(result)):
-                    facts, code = self._log.view(Facts), self._call_of(context, record, result)
-                    case = Case(facts, Rewriter.of(facts), error, code)
+                    case = Case(self._log.view(Facts), error, self._calls(context, record, result))
                     advised = (Advice(added.advice(error), ""), advise(case))
                     found += [a for a in advised if a and a.facts and a not in found]
         return [Section(_FIX, "\n".join(facts), action) for facts, action in reversed(found)]
 
-    def _call_of(self, context: str, record: Record, result: ToolResult) -> str:
+    def _calls(self, context: str, record: Record, result: ToolResult) -> Iterator[str]:
+        """The text of the call that has this result, and then of those before it."""
         earlier = self._log.read("message", context, upto=record.seq, reverse=True)
-        for message in filter(None, (r.message for r in islice(earlier, _FARTHEST_CALL))):
-            for call in message.tool_calls:
-                if call.id == result.call_id:
-                    return text_of(call)
-        return ""
+        messages = filter(None, (r.message for r in islice(earlier, _FARTHEST_CALL)))
+        calls = (call for message in messages for call in reversed(message.tool_calls))
+        return map(text_of, dropwhile(lambda call: call.id != result.call_id, calls))

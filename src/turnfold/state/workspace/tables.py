@@ -1,35 +1,37 @@
-"""Finding a table's separator, header and way of writing numbers, as pandas must be told them."""
+"""Finding where a table is in its file: its separator, its header, and rows that do not fit.
+
+The header is judged from the first rows. `cells` then goes through all the rest.
+"""
 
 import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
-from typing import Any
+from itertools import chain, islice
+from typing import Any, TextIO
 
 from turnfold.messages import Json
-from turnfold.state.workspace.facts import Layout
+from turnfold.state.workspace.cells import COMMA_DECIMAL, DATE, NUMBER, Cells, quoted
+from turnfold.state.workspace.facts import Table
+from turnfold.text import counted
 
 SAMPLE_ROWS = 300
+_SAMPLE = 1 << 18
+_MOST_CELLS = 5_000_000
+"""A few seconds' reading. The model is told if a table has more."""
 
 _SEPARATORS = ("\t", ";", "|", ",")
 _DECLARED = re.compile(r'"?sep=(.)"?[;,\t]*(?:\r\n?|\n)', re.IGNORECASE)
-_NUMBER = re.compile(r"[-+]?(?:\d[\d.,]*|\.\d+)(?:[eE][-+]?\d+)?")
-_DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}(?:[ T][\d:.+Z]+)?")
 _YEAR = re.compile(r"(?:19|20)\d\d")
-_CODE = re.compile(r"0\d{2,}")
-# None of these matches 1,234 or 1.234, which could be either.
-_COMMA_DECIMAL = re.compile(r"[-+]?(?:[\d.' \xa0\u202f]*\d,(?:\d\d?|\d{4,})|(?:0|[\d.]{4,}),\d+)")
-_POINT_DECIMAL = re.compile(r"[-+]?(?:[\d,' ]*\d\.(?:\d\d?|\d{4,})|(?:0|[\d,]{4,})\.\d+)")
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([,.' \xa0\u202f])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 
 Row = Sequence[Any]
 
 
-def delimited(text: str, kind: str, options: Json) -> Layout:
-    """The layout of a CSV or TSV file that starts with the whole lines of `text`."""
+def delimited(file: TextIO, kind: str) -> Table | None:
+    """The table in a CSV or TSV file, or None if the file is empty."""
+    text = file.read(_SAMPLE) + file.readline(_SAMPLE)
     declared = _DECLARED.match(text)
     readings = {sep: _rows(text, sep) for sep in ([declared[1]] if declared else _SEPARATORS)}
     sep = max(readings, key=lambda sep: _fit(readings[sep]))
@@ -38,31 +40,93 @@ def delimited(text: str, kind: str, options: Json) -> Layout:
     rows = readings[sep]
     if declared:
         rows[0] = []
-    top = header_row(rows)
-    if top is None:
-        return Layout("text", options, seen=True)
-    options = ({} if sep == "," else {"sep": sep}) | options
+    if (top := _header_row(rows)) is None:
+        return None
+    options: Json = {} if sep == "," else {"sep": sep}
     if len(rows[top]) > 1 and all(cell.startswith(" ") for cell in rows[top][1:]):
         options["skipinitialspace"] = True
-        rows = _rows(text, sep, skipinitialspace=True)
-    if top:
-        options["skiprows"] = top
-    header, body = rows[top], [row for row in rows[top + 1 :] if _filled(row)]
-    columns = column_names(header)
-    if _is_data(header, body):
-        options["header"], columns, body = None, tuple(range(len(header))), [header, *body]
-    elif body and len(body[0]) > len(header) and not any(body[0][len(header) :]):
-        options["index_col"] = False
-    # pandas stops at a row that is longer than both the header and the first.
-    if any(len(row) > max(len(header), len(body[0])) for row in body):
-        options["on_bad_lines"] = "warn"
-    options |= number_options(body, columns, sep)
+    try:
+        return _delimited(file, options, rows[:top], [])
+    except csv.Error:
+        # pandas would run on to the next quotation mark, and take the rows between for one cell.
+        note = "A quotation mark is out of place, so all are kept as text."
+        return _delimited(file, options | {"quoting": csv.QUOTE_NONE}, rows[:top], [note])
+
+
+def _delimited(file: TextIO, options: Json, above: Sequence[Row], notes: list[str]) -> Table:
+    file.seek(0)
+    sep = options.get("sep", ",")
+    dialect = {name: value for name, value in options.items() if name != "sep"}
+    rows = islice(
+        _until_huge(csv.reader(file, delimiter=sep, strict=True, **dialect)), len(above), None
+    )
+    header, start = next(rows), list(islice(rows, SAMPLE_ROWS))
+    columns, skipped = _column_names(header), len(above)
+    body = [row for row in start if row and _filled(row)]
+    if is_headless := _is_data(header, body):
+        options, columns = options | {"header": None}, tuple(range(len(header)))
+        start.insert(0, header)
+        notes.append("The first row looks like data, so the columns are numbered.")
+    cells = Cells(chain(start, rows), len(columns), _MOST_CELLS)
+    if cells.widest > len(columns):
+        extra = [f"extra_{n + 1}" for n in range(cells.widest - len(columns))]
+        if len(extra) == 1 and cells.too_long == cells.count > 1:  # row names, as R writes them
+            columns = ("Unnamed: 0", *columns)
+        elif not cells.too_long and body and len(body[0]) == cells.widest:
+            options = options | {"index_col": False}  # rows that end in a separator
+        else:
+            columns = (*columns, *extra)
+            notes += cells.overflow(sep, extra[0])
+        if "index_col" not in options:
+            options, skipped = options | {"names": list(columns)}, skipped + (not is_headless)
+    options = options | ({"skiprows": skipped} if skipped else {}) | cells.options(columns, sep)
     if not options.get("thousands", "").isascii():
         options["engine"] = "python"
-    return Layout("tsv" if sep == "\t" else "csv", options, columns, seen=True)
+    return Table(options, columns, (*_skipped(above), *notes, *cells.notes(columns, options)))
 
 
-def header_row(rows: Sequence[Row]) -> int | None:
+def sheet(rows: Iterator[Row], most_cells: int) -> Table | None:
+    """The table on a workbook's sheet, or None if the sheet is empty."""
+    start = list(islice(rows, SAMPLE_ROWS))
+    ends = (n for row in start for n, cell in enumerate(row, 1) if cell is not None)
+    width = max(ends, default=0)
+    start = [(*row, *[None] * width)[:width] for row in start]
+    if (top := _header_row(start)) is None:
+        return None
+    columns = _column_names(start[top])
+    cells = Cells((row[:width] for row in chain(start[top + 1 :], rows)), width, most_cells)
+    options = ({"skiprows": top} if top else {}) | cells.options(columns)
+    return Table(options, columns, (*_skipped(start[:top]), *cells.notes(columns, options)))
+
+
+def records(values: Sequence[Json], is_whole: bool) -> Table:
+    """The table of JSON's records. Those have types of their own, which are kept."""
+    columns = tuple({key: None for record in values for key in record})
+    rows = ([record.get(column) for column in columns] for record in values)
+    cells = Cells(rows, len(columns), _MOST_CELLS)
+    cells.is_whole &= is_whole
+    return Table(
+        {"exact": True} if cells.would_round else {}, columns, tuple(cells.notes(columns, None))
+    )
+
+
+def _skipped(above: Sequence[Row]) -> list[str]:
+    if not (texts := [str(cell) for row in above for cell in row if _filled([cell])]):
+        return []
+    return [f"Skipped above the header: {counted(len(above), 'row')}, from {quoted(texts[0])}."]
+
+
+def _until_huge(rows: Iterator[list[str]]) -> Iterator[list[str] | Any]:
+    """The rows up to a field that is too large for the csv module, and then None."""
+    try:
+        yield from rows
+    except csv.Error as error:
+        if "field limit" not in str(error):
+            raise
+        yield None
+
+
+def _header_row(rows: Sequence[Row]) -> int | None:
     """The first row that is as full as a table's, and so is no title or remark above it."""
     filled = [(place, row) for place, row in enumerate(rows) if _filled(row)]
     if not filled:
@@ -81,7 +145,7 @@ def header_row(rows: Sequence[Row]) -> int | None:
     return filled[0][0]
 
 
-def column_names(header: Row) -> tuple[str | int, ...]:
+def _column_names(header: Row) -> tuple[str | int, ...]:
     """As pandas names them, when some are blank or repeated."""
     names: dict[str | int, None] = {}
     repeats: Counter[str | int] = Counter()
@@ -95,9 +159,9 @@ def column_names(header: Row) -> tuple[str | int, ...]:
     return tuple(names)
 
 
-def _rows(text: str, sep: str, *, skipinitialspace: bool = False) -> list[list[str]]:
+def _rows(text: str, sep: str) -> list[list[str]]:
     rows: list[list[str]] = []
-    reader = csv.reader(io.StringIO(text, ""), delimiter=sep, skipinitialspace=skipinitialspace)
+    reader = csv.reader(io.StringIO(text, ""), delimiter=sep)
     with suppress(csv.Error):  # a field beyond the module's limit: the rows before it will do
         rows.extend(islice(reader, SAMPLE_ROWS))
     return rows
@@ -105,7 +169,7 @@ def _rows(text: str, sep: str, *, skipinitialspace: bool = False) -> list[list[s
 
 def _fit(rows: list[list[str]]) -> tuple[int, bool, int]:
     """How many rows agree with a header of several columns, then how cleanly they split."""
-    top = header_row(rows)
+    top = _header_row(rows)
     if top is None or len(rows[top]) < 2:
         return 0, False, 0
     width, table = len(rows[top]), [row for row in rows[top:] if _filled(row)]
@@ -119,7 +183,7 @@ def _fit(rows: list[list[str]]) -> tuple[int, bool, int]:
 
 
 def _has_decimal_commas(rows: list[list[str]]) -> bool:
-    return any(_COMMA_DECIMAL.fullmatch(cell) for row in rows for cell in row) and not any(
+    return any(COMMA_DECIMAL.fullmatch(cell) for row in rows for cell in row) and not any(
         '"' in cell for row in rows for cell in row
     )
 
@@ -135,7 +199,7 @@ def _commonest(counts: Iterable[int]) -> int:
 
 def _is_value(cell: object) -> bool:
     text = str(cell).strip()
-    return bool(_NUMBER.fullmatch(text) or _DATE.fullmatch(text))
+    return bool(NUMBER.fullmatch(text) or DATE.fullmatch(text))
 
 
 def _is_heading(filled: Sequence[tuple[int, Row]], order: int) -> bool:
@@ -146,53 +210,12 @@ def _is_heading(filled: Sequence[tuple[int, Row]], order: int) -> bool:
 
 def _is_data(first: Row, body: Sequence[Row]) -> bool:
     """Whether the first row is like the others. Years, dates and 0, 1, 2 can head columns."""
-    numbers = [cell.strip() for cell in first if _NUMBER.fullmatch(cell.strip())]
+    numbers = [cell.strip() for cell in first if NUMBER.fullmatch(cell.strip())]
     counting = len(numbers) > 1 and numbers == [str(n) for n in range(len(numbers))]
-    if not body or counting or all(_YEAR.fullmatch(n) or _DATE.fullmatch(n) for n in numbers):
+    if not body or counting or all(_YEAR.fullmatch(n) or DATE.fullmatch(n) for n in numbers):
         return False
-    measured = _is_value(first[0]) or any(not number.isdigit() for number in numbers)
-    return measured and list(map(_is_value, first)) == list(map(_is_value, body[0]))
-
-
-def number_options(body: Sequence[Row], columns: Sequence[str | int], sep: str = "") -> Json:
-    """How numbers are written, and which columns only look like numbers."""
-    options = _number_marks(body, sep)
-    texts = {
-        column: "str"
-        for row in body
-        for column, cell in zip(columns, row, strict=False)
-        if is_misread_as_number(cell.strip(), options.get("thousands", ""))
-    }
-    # Options are stored as JSON, whose keys cannot be the numbers of unnamed columns.
-    if texts and all(isinstance(column, str) for column in texts):
-        options["dtype"] = texts
-    return options
-
-
-def is_misread_as_number(cell: str, thousands: str = "") -> bool:
-    """pandas would drop the zero of the postcode 01234, and the dots of 01.02.2024."""
-    if thousands and thousands in cell:
-        return bool(_NUMBER.fullmatch(cell.replace(thousands, ""))) and not _GROUPED.fullmatch(cell)
-    return bool(_CODE.fullmatch(cell))
-
-
-def _number_marks(body: Sequence[Row], sep: str) -> Json:
-    """The marks for decimals and thousands, where the cells leave no doubt of them."""
-    cells = [cell.strip() for row in body for cell in row]
-    plain = [cell for cell in cells if not _DATE.fullmatch(cell)]
-    commas = sum(bool(_COMMA_DECIMAL.fullmatch(cell)) for cell in plain)
-    points = sum(bool(_POINT_DECIMAL.fullmatch(cell)) for cell in plain)
-    grouped = [found for found in map(_GROUPED.fullmatch, plain) if found]
-    options: Json = {"decimal": ","} if commas > points else {}
-    decimal = options.get("decimal", ".")
-    sure = commas or points or sep == ","
-    marks = Counter(found[1] for found in grouped if found[1] != decimal and sure)
-    # Digits in spaced groups with no decimals might be phone numbers.
-    marks = Counter({m: n for m, n in marks.items() if m in ",." or _has_fraction(grouped, m)})
-    if marks:
-        options["thousands"] = marks.most_common(1)[0][0]
-    return options
-
-
-def _has_fraction(grouped: Iterable[re.Match[str]], mark: str) -> bool:
-    return any(found[1] == mark and not found[0].replace(mark, "").isdigit() for found in grouped)
+    # So can sizes or thresholds, which rise from left to right.
+    wholes = [int(number) for number in numbers if number.isdigit() and len(number) < 20]
+    rising = len(wholes) == len(numbers) > 1 and wholes == sorted(set(wholes))
+    alike = list(map(_is_value, first)) == list(map(_is_value, body[0]))
+    return alike and (_is_value(first[0]) or not rising)

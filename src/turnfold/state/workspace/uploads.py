@@ -1,27 +1,24 @@
 """From the paths and records that a caller gives to files with clean, distinct names."""
 
+import hashlib
 import os
 import re
-from collections.abc import Iterable, Mapping
-from itertools import count
+from collections.abc import Container, Iterable, Mapping
+from itertools import chain, count
 from numbers import Real
 from pathlib import Path
-from typing import Any
-from unicodedata import normalize
+from typing import IO, Any
 
 from msgspec.structs import replace
 
 from turnfold.errors import InvalidInput
-from turnfold.state.workspace.facts import Facts, File, Layout, basename, split_name
+from turnfold.state.workspace.credentials import masked
+from turnfold.state.workspace.facts import Facts, File, Layout, basename, caseless, split_name
 from turnfold.state.workspace.ids import strip_ids
-from turnfold.state.workspace.loading import type_of
-from turnfold.state.workspace.secrets import without_passwords
-from turnfold.state.workspace.sniffing import sniff
+from turnfold.state.workspace.layouts import read_layout, type_of
 
 _MOST_NAME_BYTES = 240
 """File systems take 255, which leaves room for a number."""
-
-_Marks = tuple[bool, bool, bool]
 
 _UNFIT = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d+)?) ?([kmgt]?)(?:i?b|bytes)?")
@@ -67,15 +64,26 @@ def _read(given: Any, where: str) -> File:
     local = _at_hand(source, where)
     if source and not local:
         raise InvalidInput(f"{where}.source: there is no file at {source!r}.")
+    file = File(name, name, Layout(kind), size, tuple(dict.fromkeys(ids)), placed=masked(placed))
+    if not local:
+        return file
     try:
-        layout = sniff(local, kind) if local else Layout(kind)
-        size = local.stat().st_size if local and size is None else size
+        with local.open("rb") as content:
+            file = looked_into(file, content)
     except OSError as error:
         raise InvalidInput(f"{where}: {str(local)!r} cannot be read: {error.strerror}.") from None
-    source = str(local or "")
-    return File(
-        name, name, layout, size, tuple(dict.fromkeys(ids)), source, without_passwords(placed)
-    )
+    return replace(file, source=str(local), uploaded=file.checksum)
+
+
+def looked_into(file: File, content: IO[bytes]) -> File:
+    """The file with the size, the checksum and the layout of this content."""
+    checksum = hashlib.sha256()
+    while chunk := content.read(1 << 20):
+        checksum.update(chunk)
+    if (digest := checksum.hexdigest()[:32]) == file.checksum:
+        return file
+    size, kind = content.tell(), type_of(file.name, file.layout.type)
+    return replace(file, size=size, checksum=digest, layout=read_layout(content, kind))
 
 
 def _text(value: Any, where: str) -> str:
@@ -114,89 +122,64 @@ def _clean(name: str) -> str:
     return stem.encode()[: _MOST_NAME_BYTES - len(extension)].decode(errors="ignore") + extension
 
 
-def _folded(text: str) -> str:
-    """Some file systems tell neither cases nor composed letters apart."""
-    return normalize("NFC", text).casefold()
+def merge(facts: Facts, new: File, settled: Container[str], reserved: Container[str]) -> File:
+    """The known file that this one is, brought up to date; or this one under a free name.
 
-
-def _marks(file: File) -> _Marks:
-    return bool(file.ids), bool(file.placed), bool(file.source)
-
-
-class Merger:
-    """Settles one call's files against those that are known."""
-
-    def __init__(self, facts: Facts, files: list[File]) -> None:
-        self._facts = facts
-        self._files: dict[str, File] = {}
-        self._by_id: dict[str, str] = {}
-        self._by_path: dict[str, str] = {}
-        self._by_source: dict[tuple[str, str], File] = {}
-        self._unclaimed: dict[str, dict[_Marks, dict[str, File]]] = {}
-        self._names: set[str] = set()
-        self._numbers: dict[tuple[str, bool], count[int]] = {}
-        placed = [facts.path_of(file) for file in files if file.placed]
-        self._occupied = set(map(_folded, [*placed, *facts.made_paths()]))
-        for file in facts.files:
-            self._keep(file)
-            alike = self._unclaimed.setdefault(file.given, {}).setdefault(_marks(file), {})
-            alike[file.name] = file
-
-    def merge(self, new: File) -> File:
-        old = self._match(new)
-        if old is None:
-            file = replace(new, name=self._free_name(new))
-        else:
-            keeps_layout = not new.layout.seen and new.size in (None, old.size)
-            file = replace(
-                old,
-                layout=old.layout if keeps_layout and old.layout.type != "other" else new.layout,
-                size=old.size if new.size is None else new.size,
-                ids=tuple(dict.fromkeys(old.ids + new.ids)),
-                source=new.source or old.source,
-                placed=new.placed or old.placed,
-            )
-            self._by_path.pop(self._facts.path_of(old), None)
-            self._unclaimed.get(old.given, {}).get(_marks(old), {}).pop(old.name, None)
-        self._keep(file)
-        return file
-
-    def _keep(self, file: File) -> None:
-        path = self._facts.path_of(file)
-        self._files[file.name], self._by_path[path] = file, file.name
-        self._by_id |= dict.fromkeys(file.ids, file.name)
-        self._by_source[file.given, file.source] = file
-        self._names.add(_folded(file.name))
-        self._occupied.add(_folded(path))
-
-    def _match(self, new: File) -> File | None:
-        if new.placed and (name := self._by_path.get(self._facts.path_of(new))):
-            return self._files[name]
-        for old in (self._files[self._by_id[id_]] for id_ in new.ids if id_ in self._by_id):
-            # One upload's id may stand before several names.
-            if old.given == new.given:
-                return old
-        same = self._by_source.get((new.given, new.source)) if new.source else None
-        if same and not (same.ids and new.ids) and not (same.placed and new.placed):
-            return same
-        # A namesake is the same file unless both have an id, a place or a source.
-        possible = (
-            old
-            for marks, files in self._unclaimed.get(new.given, {}).items()
-            if not any(map(all, zip(marks, _marks(new), strict=True)))
-            for old in files.values()
+    `settled` names the files that came earlier in the same call, and `reserved` has the paths at
+    which the call's files say that they are.
+    """
+    old = _same_file(facts, new, settled)
+    if old is None:
+        return replace(new, name=_free_name(facts, new, reserved))
+    if new.uploaded:
+        changed = old.uploaded not in ("", new.uploaded)
+        has_more = new.uploaded != old.uploaded
+    else:
+        changed = None not in (new.size, old.size) and new.size != old.size and not old.state
+        has_more = (
+            changed or old.layout.type == "other" or (old.size is None and not old.layout.seen)
         )
-        first = next(possible, None)
-        if first is None or new.size in (None, first.size):
-            return first
-        return next((old for old in possible if old.size == new.size), first)
+    if has_more:
+        old = replace(old, layout=new.layout, uploaded=new.uploaded, checksum=new.checksum)
+        old = replace(old, size=old.size if new.size is None else new.size)
+    if changed:
+        old = replace(old, revision=old.revision + 1, state="")
+    ids = tuple(dict.fromkeys(old.ids + new.ids))
+    return replace(old, ids=ids, source=new.source or old.source, placed=new.placed or old.placed)
 
-    def _free_name(self, file: File) -> str:
-        stem, extension = split_name(file.given)
-        numbers = self._numbers.setdefault((file.given, bool(file.placed)), count(1))
-        while True:
-            number = next(numbers)
-            name = f"{stem}_{number}{extension}" if number > 1 else file.given
-            in_the_way = not file.placed and _folded(self._facts.inside(name)) in self._occupied
-            if _folded(name) not in self._names and not in_the_way:
-                return name
+
+def _same_file(facts: Facts, new: File, settled: Container[str]) -> File | None:
+    if new.placed and (old := facts.by_path.get(facts.path_of(new))):
+        return old
+    for id_ in new.ids:
+        _, old = facts.uploads.get(facts.ids.get(id_, ("",))[0], (0, None))
+        # One upload's id may stand before several names.
+        if old and id_ in old.ids and old.given == new.given:
+            return old
+    same = facts.by_source.get((new.given, new.source)) if new.source else None
+    if same and not (same.ids and new.ids) and not (same.placed and new.placed):
+        return same
+    # A namesake is the same file unless both have an id, a place or a source.
+    possible = (
+        old
+        for known_by, files in facts.namesakes.get(new.given, {}).items()
+        if not any(map(all, zip(known_by, new.known_by, strict=True)))
+        for old in files.values()
+        if old.name not in settled
+    )
+    first = next(possible, None)
+    if first is None or new.size in (None, first.size):
+        return first
+    return next((old for old in possible if old.size == new.size), first)
+
+
+def _free_name(facts: Facts, file: File, reserved: Container[str]) -> str:
+    def is_free(name: str) -> bool:
+        path = caseless(facts.inside(name))
+        in_the_way = not file.placed and (path in facts.taken or path in reserved)
+        return caseless(name) not in facts.taken and not in_the_way
+
+    stem, extension = split_name(file.given)
+    namesakes = sum(map(len, facts.namesakes.get(file.given, {}).values()))
+    numbered = (f"{stem}_{number}{extension}" for number in count(max(2, namesakes + 1)))
+    return next(filter(is_free, chain([file.given], numbered)))

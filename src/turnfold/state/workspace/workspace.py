@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any, cast
 
 import msgspec
@@ -10,16 +11,25 @@ import msgspec
 from turnfold.errors import InvalidInput
 from turnfold.events.log import Log
 from turnfold.messages import Json
-from turnfold.state.workspace.describing import MOST_TOKENS, Describer
+from turnfold.state.workspace.advice import Case, advise
+from turnfold.state.workspace.description import MOST_TOKENS, Describer
+from turnfold.state.workspace.disk import Disk, Folder
 from turnfold.state.workspace.entries import read_entry, read_sandbox
-from turnfold.state.workspace.extensions import Extensions
-from turnfold.state.workspace.facts import Facts, Kind, PathMissed, Reset, SandboxSet, Uploaded
-from turnfold.state.workspace.failures import error_text
+from turnfold.state.workspace.facts import (
+    Facts,
+    File,
+    Kind,
+    PathMissed,
+    Reset,
+    SandboxSet,
+    Uploaded,
+    caseless,
+)
+from turnfold.state.workspace.failures import Misses, error_text, wrong_path
 from turnfold.state.workspace.ids import Rewriter
-from turnfold.state.workspace.loading import load_line
-from turnfold.state.workspace.misses import Misses, wrong_path
-from turnfold.state.workspace.recovery import Case, advise
-from turnfold.state.workspace.uploads import Merger, read_uploads
+from turnfold.state.workspace.layouts import load_line
+from turnfold.state.workspace.source import Extensions, WorkspaceSource
+from turnfold.state.workspace.uploads import merge, read_uploads
 from turnfold.text import safe_text, shorten
 from turnfold.tokens import o200k, parse_amount
 
@@ -43,6 +53,7 @@ class Workspace:
 
     def __init__(self, log: Log) -> None:
         self._log = log
+        self._refresh = WorkspaceSource(log).refresh
 
     def update_uploaded_files(self, files: Iterable[Upload] | Upload) -> list[str]:
         """Merge these files with the known ones, and return the path to copy each to.
@@ -51,19 +62,23 @@ class Workspace:
         file to look into) and `path` (where it already is in the sandbox).
         """
         given = read_uploads(files)
+        paths: dict[str, str] = {}
+        names, changed = [], []
         with self._log.writing():
             facts = self._facts
-            merged = list(map(Merger(facts, given).merge, given))
-            known = {file.name: file for file in facts.files}
-            changed = [f for f in {f.name: f for f in merged}.values() if f != known.get(f.name)]
-            if changed:
-                self._log.emit(Uploaded(tuple(changed)))
-            paths = {file.name: facts.path_of(file) for file in merged}
+            reserved = {caseless(facts.path_of(file)) for file in given if file.placed}
+            for new in given:
+                file = merge(facts, new, paths, reserved)
+                if file != facts.uploads.get(file.name, (0, None))[1]:
+                    self._log.emit(Uploaded((file,)))
+                    changed.append(file)
+                paths[file.name] = facts.path_of(file)
+                names.append(file.name)
         for file in changed:
             logger.info("File %r is at %r.", file.name, paths[file.name])
             if any(len(id_) > 6 and id_ in file.placed for id_ in file.ids):
                 logger.warning("The path of %r holds its id, so the model will see it.", file.name)
-        return [paths[file.name] for file in merged]
+        return [paths[name] for name in names]
 
     def add_generated_artifact(self, /, artifact: Fields = None, **fields: Any) -> None:
         """A file that was made: `name`, `type`, `path`, `description`. One path has one entry."""
@@ -71,6 +86,7 @@ class Workspace:
 
     def record_analysis(self, /, analysis: Fields = None, **fields: Any) -> None:
         """Work that is done: `type`, `summary`."""
+        self._refresh()  # so that a change before the analysis does not count against it
         self._note("analysis", analysis, fields)
 
     def add_database_connection(self, database: Fields = None, /, **fields: Any) -> None:
@@ -86,16 +102,29 @@ class Workspace:
         self._note("model", training, fields)
 
     def update_sandbox(self, sandbox: Fields = None, /, **fields: Any) -> None:
-        """`folder`, `python_version`, `limits`, `packages`. What is left out keeps its value."""
+        """`folder`, `python_version`, `limits`, `packages`. What is left out keeps its value.
+
+        A `folder` that is given as a `Path` is on this machine, and its files are followed.
+        """
         with self._log.writing():
             known = self._facts.sandbox
             if (now := read_sandbox(known, sandbox, fields)) != known:
                 self._log.emit(SandboxSet(now))
                 logger.info("The sandbox was updated. Its folder is %r.", self._facts.folder)
+            added, folder = Extensions.of(self._log), {**(sandbox or {}), **fields}.get("folder")
+            if folder and isinstance(added.disk, Folder | None):
+                added.disk = Folder(folder) if isinstance(folder, Path) else None
+
+    def follow(self, sandbox: Disk) -> None:
+        """Follow the files of a sandbox that has `files()` and `read(path)`, for this opening."""
+        if not all(callable(getattr(sandbox, name, None)) for name in ("files", "read")):
+            raise InvalidInput("follow takes an object that has files() and read(path).")
+        Extensions.of(self._log).disk = sandbox
 
     def generate_system_context(self, *, max_tokens: int = MOST_TOKENS) -> str:
         """The workspace as text for a model, followed by any sections that were added."""
         room = parse_amount(max_tokens, "max_tokens", least=300)
+        self._refresh()
         with self._log.reading():
             rewrite = Rewriter.of(self._facts)
             texts = [Describer(self._facts, rewrite, room).text()]
@@ -106,15 +135,15 @@ class Workspace:
     def generate_error_recovery_context(self, error: BaseException | str) -> str:
         """Advice for an exception or a traceback's text, from what is known."""
         text = error_text(error)
+        self._refresh()
         if (path := wrong_path(text)) is not None:
             with self._log.writing():
                 self._log.emit(PathMissed(path))
         with self._log.reading():
-            rewrite = Rewriter.of(self._facts)
-            lines = Extensions.of(self._log).advice(text)
-            if advice := advise(Case(self._facts, rewrite, text)):
+            case, lines = Case(self._facts, text), Extensions.of(self._log).advice(text)
+            if advice := advise(case):
                 lines += [*advice.facts, advice.action]
-        return safe_text(rewrite("\n".join(lines))) or _NO_ADVICE
+        return safe_text(case.rewrite("\n".join(lines))) or _NO_ADVICE
 
     def add_section(self, title: str, function: Callable[[], str | None]) -> None:
         """Put `function()` in the brief. It is called for each prompt; add it at each opening."""
@@ -133,32 +162,24 @@ class Workspace:
 
     def get_summary(self) -> dict[str, int]:
         """Counts of what is known, the size of its text, and how wrong paths have gone."""
+        tokens = o200k(self.generate_system_context())
         with self._log.reading():
             facts, misses = self._facts, self._log.view(Misses)
             return {
                 "files": len(facts.uploads),
                 **{plural: len(facts.all(kind)) for kind, plural in _PLURALS.items()},
                 "analyses": facts.analyses,
-                "tokens": o200k(self.generate_system_context()),
+                "tokens": tokens,
                 "wrong_path_errors": misses.errors,
                 "recovered": misses.recovered,
             }
 
     def to_dict(self) -> Json:
         """All that is known, as plain JSON-able data without internal ids of files."""
+        self._refresh()
         with self._log.reading():
             facts = self._facts
-            files = [
-                {
-                    "name": file.name,
-                    "path": facts.path_of(file),
-                    "type": file.layout.type,
-                    "size": file.size,
-                    "columns": [str(column) for column in file.layout.columns],
-                    "load": load_line(facts.path_of(file), file.layout),
-                }
-                for file in facts.files
-            ]
+            files = [_file_data(file, facts.path_of(file)) for file in facts.files]
             entries = {plural: facts.all(kind) for kind, plural in _PLURALS.items()}
             sandbox = {"folder": facts.folder} | facts.sandbox
             return cast(Json, msgspec.to_builtins({"sandbox": sandbox, "files": files, **entries}))
@@ -177,9 +198,25 @@ class Workspace:
         event = read_entry(kind, given, keywords)
         with self._log.writing():
             known = self._facts.entries.get(kind, {}).get(event.identity)
-            if not known or known[1] != event.fields:
+            is_remade = self._facts.made_path(kind, event.fields) in self._facts.stamps
+            if not known or known[1] != event.fields or is_remade:
                 self._log.emit(event)
                 logger.info("Recorded the %s %r.", kind, event.identity or _lead(event.fields))
+
+
+def _file_data(file: File, path: str) -> Json:
+    main, *others = (
+        {
+            "columns": [str(column) for column in table.columns],
+            "load": load_line(path, file.layout, table),
+            "notes": list(table.notes),
+        }
+        for table in file.layout.tables
+    )
+    names = (table.options.get("sheet_name") for table in file.layout.tables)
+    sheets = [{"name": n} | t for n, t in zip(names, [main, *others], strict=True) if n]
+    about = {"name": file.name, "path": path, "type": file.layout.type, "size": file.size}
+    return about | main | {"sheets": sheets, "state": file.state}
 
 
 def _lead(fields: Json) -> str:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from turnfold.messages import Json
-from turnfold.state.workspace.facts import Facts, File, Kind
-from turnfold.state.workspace.loading import LABELS, load_line
+from turnfold.state.workspace.facts import GONE, Facts, File, Kind
+from turnfold.state.workspace.layouts import LABELS, load_line
 from turnfold.text import safe_text, shorten
 from turnfold.tokens import o200k
 
@@ -51,11 +51,7 @@ class Describer:
         facts = self._facts
         since = 0 if facts.folder_changed > since else since
         files = [file for seq, file in facts.uploads.values() if seq > since]
-        groups = {
-            kind: entries
-            for kind in _HEADINGS
-            if (entries := [f for seq, f in facts.entries.get(kind, {}).values() if seq > since])
-        }
+        groups = {kind: entries for kind in _HEADINGS if (entries := self._entries(kind, since))}
         lines = []
         if facts.sandbox and facts.sandbox_changed > since:
             lines.append(f"Sandbox: {self._details({'folder': facts.folder} | facts.sandbox)}")
@@ -78,16 +74,29 @@ class Describer:
             lines.append(EXACTLY)
         return safe_text("\n".join(lines))
 
+    def _entries(self, kind: Kind, since: int) -> list[Json]:
+        """An analysis is news again when a file changes under it."""
+        facts, found = self._facts, []
+        for seq, fields in facts.entries.get(kind, {}).values():
+            changed = facts.changed_after(seq, fields) if kind == "analysis" else []
+            if max([seq, *(facts.revised[name] for name in changed)]) > since:
+                mark = f"may be out of date, since {listed(changed, 120)} changed"
+                found.append({"state": mark} | fields if changed else fields)
+        return found
+
     def _files(self, files: Sequence[File], room: int) -> list[str]:
         """The newest in full, then the paths of as many others as fit."""
         full, used = self._newest(map(self._file, reversed(files)), room)
         if len(full) == len(files):
             return full
         full, used = self._newest(map(self._file, reversed(files)), room * 2 // 3)
-        if not full:
-            full, used = self._newest([self._file(files[-1], columns=False)], room)
+        tables = len(files[-1].layout.tables)
+        while not full and tables >= 0:
+            full, used = self._newest([self._file(files[-1], tables)], room)
+            tables = tables * 2 // 3 if tables else -1
         rest = files[: len(files) - len(full)]
-        paths, _ = self._newest((f"- {self._facts.path_of(f)}" for f in rest[::-1]), room - used)
+        brief = (f"- {self._facts.path_of(f)}{f.state and f' ({f.state})'}" for f in rest[::-1])
+        paths, _ = self._newest(brief, room - used)
         self.left_out = True
         return [*self._more(len(rest) - len(paths)), *paths, *full]
 
@@ -107,18 +116,22 @@ class Describer:
     def _size(self, lines: Iterable[str]) -> int:
         return 0 if self._tokens == _WHOLE else sum(o200k(line) + 1 for line in lines)
 
-    def _file(self, file: File, *, columns: bool = True) -> str:
+    def _file(self, file: File, tables: int = _WHOLE) -> str:
+        """With the columns of that many tables. The main one has its load line in any case."""
         path, layout = self._facts.path_of(file), file.layout
-        about = [LABELS[layout.type], *([] if file.size is None else [size_text(file.size)])]
-        lines = [
-            f"- {file.name} ({', '.join(about)})",
-            f"  path: {path}",
-            f"  load: {load_line(path, layout)}",
-        ]
-        if len(layout.sheets) > 1 and columns:
-            lines.append(f"  sheets: {self._listed(map(repr, layout.sheets), 1)}")
-        if layout.columns and columns:
-            lines.append(f"  columns: {self._listed(map(repr, layout.columns), 2)}")
+        about = [LABELS[layout.type], "" if file.size is None else size_text(file.size), file.state]
+        lines = [f"- {file.name} ({', '.join(filter(None, about))})", f"  path: {path}"]
+        if file.state == GONE:
+            return "\n".join(lines)
+        for place, table in enumerate(layout.tables[: max(1, tables)]):
+            indent = "    " if place else "  "
+            lines += [f"  sheet {table.options['sheet_name']!r}:"] if place else []
+            lines.append(f"{indent}load: {load_line(path, layout, table)}")
+            if not place and len(layout.sheets) > 1 and tables:
+                lines.append(f"  sheets: {self._listed(map(repr, layout.sheets), 1)}")
+            if table.columns and tables:
+                lines.append(f"{indent}columns: {self._listed(map(repr, table.columns), 2)}")
+            lines += (f"{indent}note: {note}" for note in table.notes)
         return "\n".join(lines)
 
     def _entry(self, kind: Kind, fields: Json) -> str:
@@ -132,7 +145,7 @@ class Describer:
             f"{_LABELS.get(key) or shorten(key, 60)}: "
             + (self._path(str(value), key) if key in _PATHS else self._value(value))
             for key, value in sorted(fields.items(), key=lambda pair: pair[0] not in _PATHS)
-            if key not in ("id", "file_id") and value not in ([], {})
+            if key not in ("id", "file_id") and value not in ([], {}, "")
         )
         return self._listed(details, 4, "; ")
 

@@ -18,7 +18,7 @@ def store(tmp_path):
         ("b", "shop", MODEL),
         ("c", None, "\x1bmine"),
     ):
-        conversation = turnfold.open(name, store=path, project=project)
+        conversation = turnfold.open(name, store=path, project=project, user=name)
         conversation.user("Hi")
         conversation.append(response([{"type": "text", "text": "Hello"}], USAGE, model))
     return path
@@ -30,6 +30,7 @@ def test_json_gives_the_total_and_every_grouping(store):
     assert stats["known_cost"] == pytest.approx(2 * COST)
     assert list(stats["by_day"]) == [date.today().isoformat()]
     assert stats["by_conversation"]["a"]["cost"] == pytest.approx(COST)
+    assert list(stats["by_user"]) == ["a", "b", "c"]
     assert stats["by_project"]["shop"]["calls"] == 2
     assert stats["by_model"]["\x1bmine"]["known_cost"] is None
 

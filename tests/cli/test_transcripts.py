@@ -9,12 +9,13 @@ import turnfold
 from tests.support import validators
 from tests.support.commands import command
 from tests.support.runs import as_lines, chat_run, saved, step
-from turnfold.replay.requests import whole
+from turnfold.replay.transcripts import whole
 
 CHECKS = {
     "openai": validators.check_openai,
     "responses": validators.check_responses,
     "anthropic": validators.check_anthropic,
+    "gemini": validators.check_gemini,
 }
 
 
@@ -29,8 +30,9 @@ def test_replay_shows_the_figures_of_its_json_within_80_columns(tmp_path, monkey
     rows = [line.split() for line in ran.out.splitlines()]
     policies = report.json["policies"].values()
     assert ["peak", "tokens", *(f"{p['peak_tokens']:,}" for p in policies)] in rows
-    assert ["input", "cost", *(f"{p['over_budget']['input_cost']}%" for p in policies)] in rows
+    assert ["bill", *(f"{p['bill']}%" for p in policies)] in rows
     assert all(word in ran.out for word in ("cache share", "starved calls", "█", "▲", "--open"))
+    assert ran.out.splitlines()[-1] == "Best: --budget 3k."
     assert max(map(len, ran.out.splitlines())) <= 80
     assert ran.err == f"[1/1] {path}: 101 calls\n"
 
@@ -59,12 +61,36 @@ def test_replay_refuses_a_bad_option_in_one_line(tmp_path, options, named):
     assert named in command("replay", saved(tmp_path, chat_run()), *options).problem
 
 
-def test_with_equal_prices_the_cost_is_the_share_of_tokens(tmp_path):
-    prices = ("--cache-read", "1", "--cache-write", "1")
-    ran = command("replay", saved(tmp_path, chat_run(30)), "--budget", "2k", "--json", *prices)
-    sizes = ran.json["runs"][0]["tokens_by_call"]
-    share = 100 * sum(sizes["turnfold"]) / sum(sizes["everything"])
-    assert ran.json["policies"]["turnfold"]["input_cost"] == round(share, 1)
+def test_the_cheaper_a_cached_token_the_less_a_fold_saves(tmp_path):
+    def bill(price):
+        options = "--budget", "2k", "--json", "--cache-read", price
+        ran = command("replay", saved(tmp_path, chat_run(30)), *options)
+        return ran.json["policies"]["turnfold"]["bill"]
+
+    assert bill(1) < 100 < bill(0)
+
+
+def test_history_that_forks_share_is_counted_once(tmp_path):
+    def session(*turns):
+        said = [(role, f"{role} {turn}") for turn in turns for role in ("user", "assistant")]
+        return as_lines({"type": role, "message": {"content": text}} for role, text in said)
+
+    for name, turns in {"a": (1, 2, 3, 4), "b": (1, 2, 3), "c": (1, 2, 5), "d": (6, 6)}.items():
+        saved(tmp_path, session(*turns), f"logs/{name}.jsonl")
+    report = command("replay", tmp_path / "logs", "--json").json
+    assert [run["calls"] for run in report["runs"]] == [4, 0, 1, 2]
+
+
+def test_an_export_is_replayed_with_its_pins_and_its_other_state_is_named(tmp_path):
+    source = turnfold.open("till")
+    source.pin("Never close the shop.")
+    source.plan.load_or_init("Mend it")
+    source.extend(chat_run(1))
+    exported = command("export", "till").out
+    ran = command("replay", "-", "--name", "again", stdin=exported)
+    assert "Never close the shop." in str(turnfold.open("again").prompt_at(1).to_openai())
+    assert "plan event" in ran.err
+    assert "1 pin" in command("fit", "-", stdin=exported).err
 
 
 @pytest.mark.parametrize("format", CHECKS)
@@ -74,7 +100,7 @@ def test_replay_stays_within_the_budget_in_each_format(format):
     ours = report["policies"]["turnfold"]
     assert report["calls"] == 30
     assert ours["folds"] > 0
-    assert 1_000 < ours["peak_tokens"] <= 2_000 < report["policies"]["everything"]["peak_tokens"]
+    assert 1_000 < ours["peak_tokens"] <= 2_000 < report["policies"]["client"]["peak_tokens"]
 
 
 def test_replay_walks_a_folder_and_tells_of_all_that_it_passes_over(tmp_path):
@@ -135,7 +161,7 @@ def test_fit_gives_a_request_back_with_its_other_fields(tmp_path, format):
     fitted = command("fit", saved(tmp_path, body), "--budget", "2,000").json
     CHECKS[format](fitted)
     assert validators.count_tokens(fitted) <= 2_000 < validators.count_tokens(body)
-    key = "input" if format == "responses" else "messages"
+    key = {"responses": "input", "gemini": "contents"}.get(format, "messages")
     assert {**fitted, key: None} == {**body, key: None}
 
 

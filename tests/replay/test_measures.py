@@ -1,23 +1,39 @@
 import json
+from itertools import pairwise
 
 import pytest
 
-import turnfold
 from tests.support.runs import chat_run, listing, step
 from tests.support.validators import count_text
 from turnfold.messages import ToolCall
 from turnfold.replay.files import decode
-from turnfold.replay.measures import Call, Score, figures, replay
+from turnfold.replay.measures import POLICIES, Call, Options, Replay, Score, figures
 from turnfold.replay.needs import Needs
 from turnfold.replay.transcripts import transcripts_in
 
 LINE = "total = add_prices(basket, tax_rate)"
 
 
-def replayed(run, budget):
+def replay_of(run, budget):
     (transcript,) = transcripts_in(decode(json.dumps(run).encode(), "run.json"))
-    conversation = turnfold.open(store=":memory:", budget=budget)
-    return replay(transcript, conversation, lambda done: None), conversation
+    return Replay(transcript, Options(budget))
+
+
+def calls_of(run, budget=32_000):
+    return replay_of(run, budget).calls(set(), lambda done: None)
+
+
+def billed(run, *, unrecorded=20_000, pause=10, cached=lambda n, size: size, model="gpt-5"):
+    """The run as whole responses, whose usage has a system prompt that the run lacks."""
+    sizes = [call.scores["client"].tokens + unrecorded for call in calls_of(run)]
+    replies = [place for place, message in enumerate(run) if message["role"] == "assistant"]
+    run = list(run)
+    for n, (place, size, before) in enumerate(zip(replies, sizes, [0, *sizes], strict=False)):
+        details = {"cached_tokens": cached(n, before)}
+        usage = {"prompt_tokens": size, "completion_tokens": 40, "prompt_tokens_details": details}
+        head = {"model": model, "created": 1_770_000_000 + n * pause, "usage": usage}
+        run[place] = {**head, "choices": [{"message": run[place]}]}
+    return run
 
 
 def needs(earlier, **arguments):
@@ -38,49 +54,85 @@ def test_a_name_counts_as_present_only_amid_the_words_that_stood_around_it():
     assert found.missing_from("first in src/till.py here") == (0, 0)
 
 
-def test_shares_are_worked_out_from_the_scores_and_the_prices():
-    def call(everything, turnfold, is_over, needs=0, lines=0):
-        scores = {"everything": everything, "trimming": everything, "turnfold": turnfold}
-        return Call(scores, is_over, needs, lines)
+def test_the_best_budget_is_the_cheapest_that_starves_few_calls():
+    def call(**costs):
+        scores = dict.fromkeys(POLICIES, Score(1, 0, 100))
+        scores |= {int(name[1:]): Score(1, 0, c, starved=c < 50) for name, c in costs.items()}
+        return Call(scores, 1, 0, None, None)
 
-    calls = [
-        call(Score(100, 0), Score(100, 0), False),
-        call(Score(300, 100), Score(100, 0, True, True, 1), True, 5, 4),
-        call(Score(400, 300), Score(200, 100), True, 1),
+    totals = figures([call(_8=40, _16=70, _32=90)])
+    assert [(each["budget"], each["bill"]) for each in totals["budgets"]] == [
+        (8, 40),
+        (16, 70),
+        (32, 90),
     ]
-    assert figures(calls, read=0.5, write=1)["policies"]["turnfold"] == {
-        "peak_tokens": 200,
-        "folds": 1,
-        "input_tokens": 400,
-        "cache_share": 25.0,
-        "input_cost": round(100 * 350 / 600, 1),
-        "over_budget": {
-            "input_tokens": 300,
-            "cache_share": 33.3,
-            "input_cost": 50.0,
-            "starved_calls": 1,
-            "starved": 50.0,
-            "lines_missing": 25.0,
-        },
-    }
+    assert (totals["best"], totals["policies"]["turnfold"]["cost"]) == (16, None)
+    assert figures([call(_8=40, _16=103)])["best"] is None
 
 
 def test_a_run_that_fits_is_sent_whole_by_every_policy():
-    result, _ = replayed(chat_run(3), 32_000)
-    assert len(result.calls) == 4
-    assert all(len(set(call.scores.values())) == 1 for call in result.calls)
+    calls = calls_of(chat_run(3))
+    assert len(calls) == 4
+    assert all(len(set(call.scores.values())) == 1 for call in calls)
     opening = count_text("Be careful.") + count_text("Mend the café's till.") + 2 * 3
-    assert result.calls[0].scores["turnfold"] == Score(opening, 0)
-    assert result.calls[1].scores["turnfold"].cached == opening
+    first, second = (call.scores["turnfold"] for call in calls[:2])
+    assert (first.tokens, first.cached, second.cached) == (opening, 0, opening)
+
+
+def test_the_client_costs_what_was_billed_with_the_prompt_that_the_file_lacks():
+    run = billed(chat_run(30), cached=lambda n, size: 0 if n == 9 else size)
+    totals = figures(calls_of(run))
+    assert totals["policies"]["client"]["cost"] == pytest.approx(totals["reported_cost"])
+    assert totals["policies"]["turnfold"]["bill"] == 100
+    assert replay_of(run, 32_000).terms.unrecorded == 20_000
+
+
+def test_the_unrecorded_prompt_and_the_replies_make_a_saving_smaller():
+    bare, whole = (calls_of(billed(chat_run(150), unrecorded=n), 4_000) for n in (0, 40_000))
+    assert (
+        figures(bare)["policies"]["turnfold"]["bill"] + 15
+        < figures(whole)["policies"]["turnfold"]["bill"]
+    )
+
+
+def test_a_miss_that_the_client_had_is_a_miss_for_every_policy():
+    calls = calls_of(billed(chat_run(30), cached=lambda n, size: 500 if n == 20 else size), 3_000)
+    assert {score.cached for score in calls[20].scores.values()} == {500}
+
+
+@pytest.mark.parametrize(("pause", "is_warm"), [(290, True), (310, False)])
+def test_without_usage_the_times_say_when_the_cache_expired(pause, is_warm):
+    run = [
+        {k: v for k, v in m.items() if k != "usage"}
+        for m in billed(chat_run(2), pause=pause, model="")
+    ]
+    assert [bool(score.cached) for score in calls_of(run)[1].scores.values()] == [is_warm] * 6
+
+
+def test_a_client_that_summarised_pays_for_it_and_goes_on_from_less():
+    run = billed(chat_run(100), unrecorded=1_000)
+    for reply in run[2 + 2 * 80 :: 2]:
+        reply["usage"]["prompt_tokens"] -= 17_000
+    client = [call.scores["client"] for call in calls_of(run)]
+    assert [n for n, score in enumerate(client) if score.folded] == [80]
+    assert client[-1].tokens == run[-1]["usage"]["prompt_tokens"]
+    assert client[80].cost > 4 * client[79].cost
+
+
+def test_without_usage_the_client_is_not_taken_to_outgrow_its_window():
+    run = [m for n in range(12) for m in step(n, {}, f"word{n} " * 10_000)]
+    client = figures(calls_of([*chat_run(0)[:2], *run]))["policies"]["client"]
+    assert (client["folds"], client["peak_tokens"] <= 160_000) == (1, True)
 
 
 def test_trimming_breaks_the_cache_at_every_call_and_turnfold_only_at_a_fold():
-    result, conversation = replayed(chat_run(40), 3_000)
-    over = [call.scores for call in result.calls if call.is_over]
+    replay = replay_of(chat_run(40), 3_000)
+    calls, conversation = replay.calls(set(), lambda done: None), replay.conversation
+    over = [call.scores for call in calls if call.scores["client"].tokens > 3_000]
     assert len(over) > 20
     assert all(max(s["trimming"].tokens, s["turnfold"].tokens) <= 3_000 for s in over)
-    assert all(s["trimming"].cached == result.calls[0].scores["trimming"].tokens for s in over)
-    for number, (before, call) in enumerate(zip(result.calls, result.calls[1:], strict=False), 2):
+    assert all(s["trimming"].cached == calls[0].scores["trimming"].tokens for s in over)
+    for number, (before, call) in enumerate(pairwise(calls), 2):
         ours = call.scores["turnfold"]
         assert ours.folded == bool(conversation.prompt_at(number).fold_reason)
         assert ours.folded == (ours.cached < before.scores["turnfold"].tokens)
@@ -89,36 +141,26 @@ def test_trimming_breaks_the_cache_at_every_call_and_turnfold_only_at_a_fold():
 @pytest.mark.parametrize(("source", "starved"), [(0, True), (39, False)])
 def test_a_call_is_starved_when_its_prompt_lacks_what_it_copied(source, starved):
     edit = step(99, {"old": listing(source).splitlines()[5]}, "ok", "edit")
-    last = replayed([*chat_run(40)[:-1], *edit], 3_000)[0].calls[-1]
+    last = calls_of([*chat_run(40)[:-1], *edit], 3_000)[-1]
     assert (last.needs, last.lines) == (2, 1)
-    assert (last.scores["trimming"].starved, last.scores["everything"].starved) == (starved, False)
+    assert last.scores["trimming"].starved == starved
     assert last.scores["trimming"].lines_missing == starved
-
-
-def test_recorded_usage_and_models_do_not_correct_the_count():
-    def as_response(message):
-        usage = {"prompt_tokens": 50_000}
-        return {"model": "claude-opus-4", "choices": [{"message": message}], "usage": usage}
-
-    run = chat_run(5)
-    with_usage = [as_response(m) if m["role"] == "assistant" else m for m in run]
-    (plain, _), (used, conversation) = replayed(run, 3_000), replayed(with_usage, 3_000)
-    assert used == plain
-    assert conversation.prompt_at(6).tokens == used.calls[5].scores["everything"].tokens
 
 
 def test_tools_take_room_in_every_policy():
     tools = [{"name": "read", "description": "Reads a file. " * 50}]
-    bare, _ = replayed(chat_run(1), 3_000)
-    armed, _ = replayed({"messages": chat_run(1), "tools": tools}, 3_000)
-    pairs = zip(armed.calls[0].scores.values(), bare.calls[0].scores.values(), strict=True)
+    bare = calls_of(chat_run(1), 3_000)
+    armed = calls_of({"messages": chat_run(1), "tools": tools}, 3_000)
+    pairs = zip(armed[0].scores.values(), bare[0].scores.values(), strict=True)
     (extra,) = {with_tools.tokens - without.tokens for with_tools, without in pairs}
     assert extra > 200
 
 
 def test_a_loop_is_reported_with_its_call_and_the_calls_that_it_wasted():
     stuck = [m for n in range(10, 15) for m in step(n, {"command": "make"}, "No rule.")]
-    result, _ = replayed([*chat_run(2)[:-1], *stuck], 32_000)
-    (loop,) = result.loops
-    assert (loop.call, loop.kind, loop.level) == (5, "repetition", "block")
-    assert (loop.wasted_calls, result.wasted_calls, result.loops_seen) == (4, 4, 1)
+    replay = replay_of([*chat_run(2)[:-1], *stuck], 32_000)
+    replay.calls(set(), lambda done: None)
+    seen = replay.loops()
+    (loop,) = seen["loops"]
+    assert (loop["call"], loop["kind"], loop["level"]) == (5, "repetition", "block")
+    assert (loop["wasted_calls"], seen["wasted_calls"], seen["loops_seen"]) == (4, 4, 1)

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.runs import as_lines, chat_run, saved, step
 from turnfold import InvalidInput
+from turnfold.formats.provider import Usage
 from turnfold.replay.files import NoTranscript
 from turnfold.replay.transcripts import read_transcript, read_transcripts
 
@@ -63,11 +64,12 @@ def test_chat_messages_with_cache_markers_are_still_chat(tmp_path):
     assert read_transcript(saved(tmp_path, run)).format == "openai"
 
 
-def test_a_logged_response_is_the_last_reply_and_loses_its_usage(tmp_path):
+def test_a_logged_response_is_the_last_reply_and_its_usage_is_kept_apart(tmp_path):
     reply = {"choices": [{"message": {"content": "Done"}}], "usage": {"prompt_tokens": 9_000}}
     transcript = read_transcript(saved(tmp_path, {"messages": CHAT, "response": reply}))
     assert said(transcript) == [*SAID, ("assistant", "Done")]
     assert transcript.messages[-1].response is None
+    assert transcript.reports[3].usage.input == 9_000
 
 
 def test_a_log_of_every_request_is_one_run_until_the_history_starts_anew(tmp_path):
@@ -166,6 +168,155 @@ def test_a_claude_code_message_is_kept_whatever_its_record_is_called(tmp_path):
     records = [claude(m["role"], m["content"]) for m in BLOCKS]
     records[0]["type"] = "human"
     assert said(read_transcript(saved(tmp_path, as_lines(records)))) == SAID
+
+
+def test_claude_code_follows_the_live_branch_with_its_parallel_calls(tmp_path):
+    def linked(uuid, parent, *message, **more):
+        return claude(*message, uuid=uuid, parentUuid=parent, **more)
+
+    records = [
+        linked("x", None, "user", "A first try"),
+        linked("a", None, "user", "Go"),
+        linked("b", "a", "assistant", [USE], "m1"),
+        linked("c", "b", "assistant", [{**USE, "id": "t2"}], "m1"),
+        linked("d", "c", "user", [{**RESULT, "tool_use_id": "t2"}]),
+        linked("e", "b", "user", [RESULT]),
+        linked("f", "e", "user", "Delete it all"),
+        linked("g", "f", "assistant", [{**USE, "id": "t3"}], "m2"),
+        linked("h", "g", "user", [{**RESULT, "tool_use_id": "t3"}]),
+        {"type": "system", "uuid": "i", "parentUuid": None, "logicalParentUuid": "e"},
+        linked("j", "i", "user", "This session is being continued", isCompactSummary=True),
+        linked("k", "not in this file", "user", "Keep it"),
+        {"type": "system", "uuid": "l", "parentUuid": "h"},
+    ]
+    transcript = read_transcript(saved(tmp_path, as_lines(records)))
+    assert [m.content for m in transcript.messages] == ["Go", "", "a.py", "a.py", "Keep it"]
+    assert len(transcript.messages[1].tool_calls) == 2
+    assert transcript.left_out["rewound record"] == 4
+
+
+def test_a_claude_code_reply_has_its_first_time_and_its_last_usage(tmp_path):
+    first = claude("assistant", [USE], "m1", timestamp="2026-01-01T00:00:00Z")
+    last = claude("assistant", [USE], "m1", timestamp="2026-01-01T00:00:09Z")
+    last["message"]["usage"] = {"input_tokens": 5, "output_tokens": 80}
+    report = read_transcript(
+        saved(tmp_path, as_lines([claude("user", "Go"), first, last]))
+    ).reports[1]
+    assert (report.time, report.usage.output) == (1_767_225_600, 80)
+
+
+def codex_turn(text):
+    return [
+        {"type": "response_item", "payload": {"role": r, "content": text}}
+        for r in ("user", "assistant")
+    ]
+
+
+@pytest.mark.parametrize("place", [1, 2], ids=["before", "after"])
+def test_codex_counts_find_their_reply(tmp_path, place):
+    records = [{"type": "turn_context", "payload": {"model": "gpt-5"}}]
+    for n in (1, 2):
+        info = {
+            "total_token_usage": {"input_tokens": n},
+            "last_token_usage": {"input_tokens": n * 100},
+        }
+        turn = codex_turn(f"Turn {n}")
+        turn[place:place] = [
+            {"type": "event_msg", "payload": {"type": "token_count", "info": info}}
+        ] * 2
+        records += turn
+    reports = read_transcript(saved(tmp_path, as_lines(records))).reports
+    assert {at: (r.model, r.usage.input) for at, r in reports.items()} == {
+        1: ("gpt-5", 100),
+        3: ("gpt-5", 200),
+    }
+
+
+def test_codex_turns_that_were_rolled_back_are_left_out(tmp_path):
+    back = {"type": "event_msg", "payload": {"type": "thread_rolled_back", "num_turns": 1}}
+    records = [*codex_turn("a"), *codex_turn("b"), *codex_turn("<note>"), back, *codex_turn("c")]
+    transcript = read_transcript(saved(tmp_path, as_lines(records)))
+    assert [message.content for message in transcript.messages] == ["a", "a", "c", "c"]
+
+
+GEMINI = {"sessionId": "s", "projectHash": "0"}
+RESPONSE = {"functionResponse": {"id": "t1", "name": "ls", "response": {"output": "a.py"}}}
+ASKS = {"id": "1", "type": "user", "content": "Go"}
+LISTS = {
+    "id": "2",
+    "type": "gemini",
+    "content": "",
+    "tokens": {"input": 900, "cached": 800, "output": 5, "thoughts": 20},
+    "toolCalls": [{"id": "t1", "name": "ls", "args": {}, "result": [RESPONSE]}],
+}
+
+
+@pytest.mark.parametrize(
+    "records",
+    [
+        [{**GEMINI, "messages": [ASKS, {"type": "info", "content": "Signed in"}, LISTS]}],
+        [
+            GEMINI,
+            {**ASKS, "content": [{"text": "Go"}]},
+            {"id": "2", "type": "gemini", "content": ""},
+            LISTS,
+            {"id": "3", "type": "user", "content": [RESPONSE]},
+            {"$set": {"lastUpdated": "2026-01-01T00:00:00Z"}},
+            {"id": "4", "type": "user", "content": "Never mind"},
+            {"id": "5", "type": "gemini", "content": "Very well"},
+            {"$rewindTo": "4"},
+        ],
+    ],
+    ids=["object", "lines"],
+)
+def test_gemini_cli_sessions_are_read(tmp_path, records):
+    transcript = read_transcript(saved(tmp_path, as_lines(records)))
+    assert (said(transcript), transcript.kind) == (SAID, "Gemini CLI")
+    assert transcript.reports[1].usage == Usage(900, 25, 800)
+
+
+@pytest.mark.parametrize("is_tree", [False, True])
+def test_pi_sessions_are_read_along_their_live_branch(tmp_path, is_tree):
+    call = {"type": "toolCall", "id": "t1", "name": "ls", "arguments": {}}
+    usage = {"input": 3, "output": 9, "cacheRead": 700, "cacheWrite": 200}
+    failed = {"toolCallId": "t1", "content": [{"type": "text", "text": "a.py"}], "isError": True}
+    tree = [
+        ("a", None, {"role": "user", "content": "Go"}),
+        ("b", "a", {"role": "assistant", "content": [call], "stopReason": "aborted"}),
+        *[("x", "b", {"role": "user", "content": "Stay"})] * is_tree,
+        ("c", "b", {"role": "assistant", "content": [call], "usage": usage}),
+        ("d", "c", {"role": "toolResult", **failed}),
+    ]
+    records = [
+        {
+            "type": "message",
+            "message": message,
+            **({"id": own, "parentId": parent} if is_tree else {}),
+        }
+        for own, parent, message in tree
+    ]
+    transcript = read_transcript(
+        saved(tmp_path, as_lines([{"type": "session", "cwd": "/"}, *records]))
+    )
+    assert (said(transcript), transcript.kind) == (SAID, "pi")
+    assert transcript.messages[-1].is_error
+    assert transcript.reports[1].usage == Usage(903, 9, 700, 200)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        [*BLOCKS[:2], {"role": "user", "content": "[ls for 'src'] Result:\na.py"}],
+        [BLOCKS[0], *[BLOCKS[1], {"role": "user", "content": "Output: a.py"}] * 3],
+        [BLOCKS[0], {"role": "assistant", "content": [{"type": "tool-call", "toolName": "ls"}]}],
+        [{"role": "user", "message": {"content": "Go"}}],
+        [{"type": "user", "uuid": "a", "message": {"role": "user", "parts": 3}}],
+        {"messages": [{"info": {"role": "user"}, "parts": [{"type": "text", "text": "Go"}]}]},
+    ],
+)
+def test_another_programs_file_is_refused_with_the_formats_that_are_read(tmp_path, value):
+    with pytest.raises(NoTranscript, match="Claude Code, Codex, Gemini CLI, pi"):
+        read_transcript(saved(tmp_path, value))
 
 
 def test_codex_items_are_read_and_their_echoes_are_counted(tmp_path):

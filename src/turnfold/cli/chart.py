@@ -15,8 +15,11 @@ class Bar(NamedTuple):
     folded: bool
 
 
-def chart(bars: Sequence[Bar], budget: int, width: int) -> Text:
-    """With more calls than columns, a column shows the largest of its calls."""
+def chart(bars: Sequence[Bar], budget: int, width: int, behind: str = "everything") -> Text:
+    """With more calls than columns, a column shows the largest of its calls.
+
+    `behind` names what the bars behind turnfold's stand for.
+    """
     peak = max(max(bar.sent, bar.everything) for bar in bars)
     unit = max(1, min(peak, budget)) / BUDGET_ROW
     labels = {row: f"{round(row * unit):,}" for row in (BUDGET_ROW, BUDGET_ROW // 2)}
@@ -42,7 +45,7 @@ def chart(bars: Sequence[Bar], budget: int, width: int) -> Text:
     last = f"{len(bars):,}" if len(bars) > 1 else ""
     text.append(f"\n{'':>{margin + 4}}call 1 {last:>{max(0, count - 7)}}".rstrip(), "dim")
     text.append(f"\n{'':>{margin + 4}}")
-    for mark, style, meaning in (("█", "cyan", "turnfold"), ("░", "dim", "everything")):
+    for mark, style, meaning in (("█", "cyan", "turnfold"), ("░", "dim", behind)):
         text.append(mark, style).append(f" {meaning}   ", "dim")
     return text.append("▲", "yellow").append(" fold", "dim")
 

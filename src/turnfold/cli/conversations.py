@@ -21,6 +21,7 @@ class Shape(StrEnum):
     openai = "openai"
     responses = "responses"
     anthropic = "anthropic"
+    gemini = "gemini"
 
 
 InContext = Annotated[str, typer.Option(metavar="NAME", help="The context to read.")]
@@ -98,7 +99,7 @@ def show(
     elif explain:
         views.print_explanation(prompt.explain())
     elif format or as_json:
-        print_json(getattr(prompt, f"to_{format or Shape.openai}")())
+        print_json(prompt.request((format or Shape.openai).value))
     else:
         views.print_prompt(prompt.explain())
 
@@ -178,7 +179,7 @@ def export(
     import json
 
     from turnfold.replay.exports import export_lines
-    from turnfold.replay.requests import whole
+    from turnfold.replay.transcripts import whole
 
     if state and (output or format):
         raise InvalidInput("--state writes its own files, so it takes no --output or --format.")
@@ -230,7 +231,7 @@ def import_(
     """Add an export or a transcript to the store. It never overwrites."""
     from turnfold.cli import views
     from turnfold.cli.transcripts import tell_left_out
-    from turnfold.replay.importing import import_file
+    from turnfold.replay.transcripts import import_file
 
     imported, left_out = import_file(file, store, name)
     tell_left_out(left_out)

@@ -196,7 +196,7 @@ def _name_of(file: str) -> str:
 
 
 def _text_of(path: str) -> str:
-    from turnfold.replay.decoding import read_file
+    from turnfold.replay.files import read_file
 
     file = read_file(path, LARGEST_FILE)
     if not file.text.strip():

@@ -66,10 +66,7 @@ def bill_since(store: str | None, since: float, prefix: str = "") -> "Bill":
 def _labelled_charges(
     store: str | None, since: float, prefix: str
 ) -> "Iterator[tuple[Charge, dict[By, str]]]":
-    from turnfold.conversation.context import log_of
     from turnfold.conversation.conversation import existing
-    from turnfold.conversation.port import Port
-    from turnfold.conversation.usage import charges_in
     from turnfold.store import catalog
     from turnfold.store.database import connect
 
@@ -80,12 +77,11 @@ def _labelled_charges(
             raise
         return
     seen = set[tuple[int, float]]()
-    for name, updated in catalog.listing(database, prefix):
-        if updated < since * 1e6:
+    for row in catalog.find(database, prefix):
+        if row.updated < since * 1e6:
             continue
         try:
-            conversation = existing(name, database)
-            charges, project = charges_in(log_of(conversation)), Port(conversation).status.project
+            charges = existing(row.name, database).usage.charges
         except NotFound:
             continue  # deleted since it was listed
         for charge in charges:
@@ -93,7 +89,7 @@ def _labelled_charges(
             if charge.time >= since and (charge.seq, charge.time) not in seen:
                 seen.add((charge.seq, charge.time))
                 day = datetime.fromtimestamp(charge.time).date().isoformat()
-                labels = day, name, project, "", charge.model
+                labels = day, row.name, row.project, row.user, charge.model
                 yield charge, dict(zip(By, labels, strict=True))
 
 

@@ -20,10 +20,12 @@ def replay(
     ],
     budget: Budget = "32k",
     cache_read: Annotated[
-        float | None, typer.Option(metavar="FACTOR", help="A cached token's price. Default: 0.1.")
+        float | None,
+        typer.Option(metavar="FACTOR", help="A cached token's price. Default: the model's."),
     ] = None,
     cache_write: Annotated[
-        float | None, typer.Option(metavar="FACTOR", help="Any other token's price. Default: 1.25.")
+        float | None,
+        typer.Option(metavar="FACTOR", help="Any other token's price. Default: the model's."),
     ] = None,
     save: Annotated[bool, typer.Option("--save", help="Keep each run as a conversation.")] = False,
     name: Annotated[
@@ -34,32 +36,27 @@ def replay(
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
-    """Measure what turnfold would have done for recorded runs. No model is called.
+    """Price recorded runs with turnfold, against what their own client did. No model is called.
 
-    It reads message lists and request bodies of OpenAI Chat, OpenAI Responses and Anthropic, and
-    the transcripts of Claude Code, Codex, SWE-agent and mini-swe-agent, gzipped or not.
+    It reads message lists and request bodies, and the sessions of Claude Code, Codex, Gemini CLI,
+    pi, SWE-agent and mini-swe-agent, gzipped or not.
     """
-    from turnfold.cli.replaying import Replayer, longest_of
-    from turnfold.cli.report import Prices, print_report, report_json
-    from turnfold.state.sent import CACHE_READ, CACHE_WRITE
+    from turnfold.cli.report import Replayer, longest_of, print_report, report_json
+    from turnfold.replay.measures import Options
     from turnfold.tokens import parse_amount
 
-    prices = Prices(
-        CACHE_READ if cache_read is None else cache_read,
-        CACHE_WRITE if cache_write is None else cache_write,
-    )
-    if not all(0 <= price <= 1_000 for price in prices):
+    if not all(price is None or 0 <= price <= 1_000 for price in (cache_read, cache_write)):
         raise InvalidInput("A price must be a factor from 0 to 1000, as in 0.1.")
     if open_:
         require_inspector()
-    tokens = parse_amount(budget, "--budget")
-    replayer = Replayer(tokens, save=save or open_ or name is not None, store=store, name=name)
+    options = Options(parse_amount(budget, "--budget"), cache_read, cache_write)
+    replayer = Replayer(options, save=save or open_ or name is not None, store=store, name=name)
     runs = replayer.replay_all(paths)
     tell_left_out(replayer.left_out)
     if runs and as_json:
-        print_json(report_json(runs, replayer.skipped, tokens, prices))
+        print_json(report_json(runs, replayer.skipped, options.budget))
     elif runs:
-        print_report(runs, tokens, prices, store, offer=not open_)
+        print_report(runs, options.budget, store, offer=not open_)
     if runs and open_:
         open_inspector(store, longest_of(runs).saved_as or "")
     if replayer.failed or not runs:
@@ -74,17 +71,15 @@ def fit(
     budget: Budget = "32k",
 ) -> None:
     """Fit messages to a budget, and print them in their own format."""
-    from turnfold.replay.requests import fitted
-    from turnfold.replay.transcripts import read_transcript
+    from turnfold.replay.transcripts import fitted, read_transcript
     from turnfold.tokens import parse_amount
 
     tokens = parse_amount(budget, "--budget")
     transcript = read_transcript(file)
     print_json(fitted(transcript, tokens))
-    tell_left_out(transcript.left_out)
+    tell_left_out(transcript.left_out | {"pin": len(transcript.pins)})
 
 
 def tell_left_out(left_out: Mapping[str, int]) -> None:
-    if left_out:
-        kinds = (counted(number, kind) for kind, number in left_out.items())
+    if kinds := [counted(number, kind) for kind, number in left_out.items() if number]:
         complain(f"Left out: {', '.join(kinds)}.")

@@ -8,6 +8,7 @@ from typing import Any
 from turnfold.conversation.context import Context, engine_of, log_of
 from turnfold.conversation.contexts import MAIN, Contexts, require
 from turnfold.conversation.core import Core
+from turnfold.conversation.usage import Bill, charges_in
 from turnfold.errors import InvalidInput, NotFound, WrongUser, check_name
 from turnfold.events.core import Configured, Pinned, Unpinned
 from turnfold.events.users import Owner, UserSet
@@ -77,6 +78,11 @@ class Conversation(Context):
         with self._log.reading():
             texts = self._engine.core.pins.texts()
             return {self._log.ref(seq): text for seq, text in texts.items()}
+
+    @property
+    def usage(self) -> Bill:
+        """Tokens and money, as providers reported them."""
+        return Bill.of(charges_in(self._log))
 
     def pin(self, text: str) -> str:
         """Put text in every prompt, verbatim. Pinning the same text again gives the same ref."""

@@ -28,7 +28,7 @@ CLIENT_WINDOW = 200_000
 """The window that coding agents keep to, also with a model that takes more."""
 SUMMARISED_AT, SUMMARY_TOKENS = 0.8, 4_000
 """The share of its window at which a client is taken to summarise its history, and to what."""
-_HIT = 0.8
+HIT = 0.8
 """A call that reads this share of the prompt before it from the cache is no miss."""
 _SURELY_CACHED = 4_096
 """Below this size, some models cache nothing."""
@@ -145,7 +145,8 @@ def cost_of(model: str, usage: Usage, at: float | None = None) -> float | None:
     return (
         prices.input * plain
         + prices.cache_read * usage.cache_read
-        + prices.cache_write * usage.cache_write
+        + prices.cache_write * (usage.cache_write - usage.long_cache_write)
+        + prices.long_cache_write * usage.long_cache_write
         + prices.output * usage.output
     )
 
@@ -220,7 +221,7 @@ class _Calls:
         self._recalls = set[str]()
         self._recalled = self._recalled_before = 0
         self._last: Charge | None = None
-        self._caches = False
+        self._caches = self._is_long = False
         self._client_size = self._summarised = 0
 
     def wait_for_reply(self, prompt: Record) -> None:
@@ -244,6 +245,7 @@ class _Calls:
             self.unreported = reply.seq
             return Charge(*place, model, usage)
         self._caches |= bool(usage.cache_read or usage.cache_write)
+        self._is_long |= bool(usage.long_cache_write)
         cost = without = cost_of(model, usage, time)
         miss, is_ours = self._miss(prompt, model, usage, time)
         if prompt and cost is not None:
@@ -261,11 +263,11 @@ class _Calls:
     ) -> tuple[str, bool]:
         """The cause of a cache miss, if there was one, and whether turnfold alone caused it."""
         if (last := self._last) is None:
-            return ("" if usage.cache_read >= _HIT * usage.input else "it is the first call"), False
+            return ("" if usage.cache_read >= HIT * usage.input else "it is the first call"), False
         reason = prompt.reason if prompt else ""
-        if not reason and usage.cache_read >= _HIT * min(last.usage.input, usage.input):
+        if not reason and usage.cache_read >= HIT * min(last.usage.input, usage.input):
             return "", False
-        cache, pause = cache_of(model), time - last.time
+        cache, pause = cache_of(model, self._is_long), time - last.time
         if model != last.model:
             return "the model changed", False
         if cache and pause >= cache.ttl:
@@ -299,5 +301,6 @@ class _Calls:
             self._summarised = whole - size
         self._client_size, read = size, max(0, min(read, size))
         # Of what was not read, the client writes to the cache as large a share as we did.
-        written = (size - read) * usage.cache_write // max(1, usage.input - usage.cache_read)
-        return [*calls, Usage(size, usage.output, read, written)]
+        share = (size - read) / max(1, usage.input - usage.cache_read)
+        written = round(usage.cache_write * share), round(usage.long_cache_write * share)
+        return [*calls, Usage(size, usage.output, read, *written)]

@@ -9,21 +9,20 @@ import json
 import math
 import re
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from itertools import repeat
 from typing import Any
 
 import msgspec
 
-from turnfold.conversation.context import log_of
-from turnfold.conversation.conversation import Conversation, existing
+from turnfold.conversation import transfer
+from turnfold.conversation.conversation import Conversation
 from turnfold.errors import InvalidInput, StoreError, check_name
 from turnfold.events.log import Event, Record
 from turnfold.events.topics import event_type
 from turnfold.formats.plain import MAX_DEPTH
 from turnfold.replay.files import Node
-from turnfold.store.database import MEMORY, Database, connect
-from turnfold.store.journal import Journal
+from turnfold.store.database import MEMORY, connect
 
 FORMAT, VERSION = "turnfold-export", 1
 
@@ -40,14 +39,13 @@ _TAGS: dict[str, Callable[[Any], Any]] = {
 
 def export_lines(conversation: Conversation) -> Iterator[str]:
     """The log as it stood at the first line, also while others append."""
-    log = log_of(conversation)
-    with log.reading():
-        head = log.head
-        yield json.dumps({"format": FORMAT, "version": VERSION, "name": log.name, "events": head})
-        for record in log.read(None, upto=head):
-            event = _tagged(msgspec.to_builtins(record.event, builtin_types=(bytes,)))
-            crc = _crc(record.seq, record.time, event)
-            yield json.dumps({"seq": record.seq, "time": record.time, "crc": crc, "event": event})
+    count, records = transfer.records_of(conversation)
+    name = conversation.name
+    yield json.dumps({"format": FORMAT, "version": VERSION, "name": name, "events": count})
+    for record in records:
+        event = _tagged(msgspec.to_builtins(record.event, builtin_types=(bytes,)))
+        crc = _crc(record.seq, record.time, event)
+        yield json.dumps({"seq": record.seq, "time": record.time, "crc": crc, "event": event})
 
 
 def is_export(values: list[Node]) -> bool:
@@ -70,24 +68,7 @@ def read_export(values: list[Node]) -> Conversation:
         name = check_name(header.get("name"), "A conversation's name")
     except InvalidInput as error:
         raise header.error(str(error)) from error
-    return _restored(records, connect(MEMORY), name)
-
-
-def copy(conversation: Conversation, database: Database, name: str) -> None:
-    """Store a conversation whole under a new name, with its refs and times, or not at all."""
-    with log_of(conversation).reading():
-        _restored(log_of(conversation).read(None), database, name)
-
-
-def _restored(records: Iterable[Record], database: Database, name: str) -> Conversation:
-    check_name(name, "A conversation's name")
-    records = iter(records)
-    with database.session(write=True):
-        log = Journal(database, name, first=next(records))
-        with log.writing():
-            for record in records:
-                log.emit(record.event, at=record.time)
-    return existing(name, database)
+    return transfer.restore(records, connect(MEMORY), name)
 
 
 def _record(line: Node, seq: int) -> Record:

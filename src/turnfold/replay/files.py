@@ -1,8 +1,12 @@
-"""From a file's text to JSON values that know where they stood."""
+"""From a file as people save it to its text, and on to JSON values that know where they stood."""
 
+import gzip
+import io
 import json
 import os
 import re
+import sys
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,12 +14,20 @@ from typing import Any
 
 from turnfold.errors import InvalidInput
 from turnfold.formats.plain import MAX_DEPTH
-from turnfold.replay.decoding import File, decode_file, read_file
 from turnfold.text import shorten
 
 MAX_BYTES = 1024 * 1024 * 1024
 """The largest file, once it is unpacked."""
 
+_UNPACK = "Unpack it first; only gzip is read as it is."
+_NOT_TEXT = {
+    b"PK\x03\x04": f"is a zip archive. {_UNPACK}",
+    b"BZh": f"is packed with bzip2. {_UNPACK}",
+    b"\xfd7zXZ": f"is packed with xz. {_UNPACK}",
+    b"\x28\xb5\x2f\xfd": f"is packed with zstd. {_UNPACK}",
+    b"%PDF-": "is a PDF. Extract its text first.",
+    b"SQLite format 3\0": "is a database. If it is a store, use: turnfold export NAME --store FILE",
+}
 _SUFFIX = re.compile(r"(\.(jsonl?|ndjson|traj))+(\.gz)?$", re.IGNORECASE)
 _BETWEEN_VALUES = re.compile(r"[\s\ufeff]*")  # joined files bring their byte-order marks along
 _BETWEEN_MEMBERS = re.compile(r"[\s,:]*")
@@ -24,6 +36,61 @@ _decoder = json.JSONDecoder()
 
 class NoTranscript(InvalidInput):
     """The file is not broken, but holds something other than a run."""
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    name: str
+    text: str
+
+    def error(self, offset: int, problem: str) -> InvalidInput:
+        line = self.text.count("\n", 0, offset) + 1
+        return InvalidInput(f"{self.name}, line {line}: {problem}")
+
+
+def read_file(path: str | os.PathLike[str], limit: int) -> File:
+    """`limit` is in bytes, once the file is unpacked. "-" is standard input."""
+    name = os.fspath(path)
+    try:
+        if name == "-":
+            data = sys.stdin.buffer.read(limit + 1) if sys.stdin else b""
+            return decode_file(data, "standard input", limit)
+        with open(os.path.expanduser(name), "rb") as file:  # noqa: PTH111, PTH123 (Path's raises)
+            _check_size(os.fstat(file.fileno()).st_size, name, limit)
+            return decode_file(file.read(limit + 1), name, limit)
+    except OSError as error:
+        raise InvalidInput(f"{name} cannot be read: {error.strerror}.") from error
+
+
+def decode_file(data: bytes, name: str, limit: int) -> File:
+    if data.startswith(b"\x1f\x8b"):
+        try:
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limit + 1)
+        except (OSError, EOFError, zlib.error) as error:
+            raise InvalidInput(f"{name} is a damaged or incomplete gzip file: {error}.") from error
+    _check_size(len(data), name, limit)
+    for magic, problem in _NOT_TEXT.items():
+        if data.startswith(magic):
+            raise InvalidInput(f"{name} {problem}")
+    try:
+        text = data.decode(json.detect_encoding(data), "surrogatepass")
+    except UnicodeDecodeError as error:
+        raise _encoding_error(name, error) from error
+    # JSON allows a carriage return only between values, so this changes none of them.
+    return File(name, text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n"))
+
+
+def _check_size(size: int, name: str, limit: int) -> None:
+    if size > limit:
+        raise InvalidInput(f"{name} is over the limit of {limit:,} bytes. Split it.")
+
+
+def _encoding_error(name: str, error: UnicodeDecodeError) -> InvalidInput:
+    before = error.object[: error.start].decode(error.encoding, "replace")
+    problem = f"byte 0x{error.object[error.start]:02x} is not UTF-8. Save it as UTF-8."
+    if error.reason in ("unexpected end of data", "truncated data"):
+        problem = "the file ends in the middle of a character. It was cut short, or is not UTF-8."
+    return File(name, before).error(len(before), problem)
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +113,14 @@ class Node:
             raise self.error(f"{self.field} must be a list.")
         listed = enumerate(self.value)
         return [Node(value, self.file, self.start, (*self.path, i)) for i, value in listed]
+
+    def each(self, key: str) -> list["Node"]:
+        """The items of a field that may be missing."""
+        return self.at(key).items() if self.get(key) else []
+
+    def text(self, key: str) -> str:
+        """A field that is text, or else nothing."""
+        return value if isinstance(value := self.get(key), str) else ""
 
     def holding(self, value: Any) -> "Node":
         return replace(self, value=value)

@@ -1,29 +1,37 @@
-"""Recognising the runs in a file, and checking their messages."""
+"""Recognising the runs in a file, checking their messages, and fitting or importing them."""
 
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import re
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
-from turnfold.conversation.conversation import Conversation
+from turnfold.conversation import transfer
+from turnfold.conversation.conversation import Conversation, open
+from turnfold.conversation.fitting import fit
 from turnfold.conversation.matching import Point, essence
 from turnfold.conversation.prompt import tools_of
-from turnfold.errors import InvalidInput, InvalidMessage
+from turnfold.errors import LONGEST_NAME, InvalidInput, InvalidMessage, check_name
+from turnfold.formats.provider import Provider
 from turnfold.formats.reading import detect, read
+from turnfold.formats.registry import DEFAULT, PROVIDERS, model_of, provider, usage_of
 from turnfold.formats.tools import read_tools
-from turnfold.messages import Format, Json, Message
+from turnfold.messages import Format, Json, Message, Opaque
 from turnfold.replay import agents, exports
-from turnfold.replay.agents import Found
+from turnfold.replay.agents import Found, Report, time_of
 from turnfold.replay.files import Node, NoTranscript, load, stem
+from turnfold.store.database import MEMORY, Location
 
-# In a mixed list the earliest decides: Chat messages often carry Anthropic's cache markers.
-_LABELS: dict[Format, str] = {
-    "ollama": "Ollama",
-    "responses": "OpenAI Responses",
-    "openai": "OpenAI Chat",
-    "anthropic": "Anthropic",
-}
+FORMATS = (
+    "It reads lists of messages, request bodies, its own exports, and the sessions of "
+    "Claude Code, Codex, Gemini CLI, pi, SWE-agent and mini-swe-agent."
+)
+_NO_LIMIT = 10**12
+_STATE_TOPICS = ("plan", "project", "value", "values", "workspace")
+_FOREIGN_CALL = re.compile(r"tool-.+|tool_?(call|request|response|invocation|use)?", re.IGNORECASE)
+_RESULT_AS_TEXT = re.compile(r"\[\w+( for [^\n]{1,500})?\] Result:")
 _MESSAGE_KEYS = {"role", "choices", "call_id", "content"}
 
 
@@ -42,6 +50,10 @@ class Transcript:
     """The request body, when that is what the file held."""
     left_out: dict[str, int] = field(default_factory=dict)
     """What the file held besides messages, and how many of each."""
+    reports: dict[int, Report] = field(default_factory=dict)
+    """What the file says of its model calls, by the place of their reply in `messages`."""
+    pins: list[str] = field(default_factory=list)
+    can_fork: bool = False
 
 
 def read_transcript(path: str | os.PathLike[str]) -> Transcript:
@@ -63,32 +75,91 @@ def transcripts_in(values: list[Node]) -> list[Transcript]:
         return [_exported(exports.read_export(values), source)]
     runs = [run for run in _runs(values) if run.messages]
     if not runs:
-        raise NoTranscript(
-            f"{source} holds no messages. Give a list of messages, a request body, or a "
-            "transcript of Claude Code, Codex, SWE-agent or mini-swe-agent."
-        )
+        raise NoTranscript(f"{source} holds no messages that turnfold knows. {FORMATS}")
     if len(runs) == 1:
         return [_checked(runs[0], source, stem(source))]
     numbered = enumerate(runs, 1)
     return [_checked(run, f"{source}, run {n}", f"{stem(source)}-{n}") for n, run in numbered]
 
 
+def fitted(transcript: Transcript, budget: int) -> Json | list[Json]:
+    """A request body for a request body, with its other fields as they were; else a list."""
+    request, messages = transcript.request, transcript.messages
+    sent = fit(messages, budget, tools=transcript.tools, format=transcript.format)
+    if not request or not (speaker := _speaker(request)):
+        return sent
+    # A system prompt that stood beside the messages is counted, and stays where it was.
+    return {**request, speaker.writer.key: sent[1:] if _system_of(request, speaker) else sent}
+
+
+def _speaker(request: Json) -> Provider | None:
+    """The provider whose fields a body has. Its messages may be in another's format."""
+    apart = (each for each in PROVIDERS.values() if each.system_key)
+    return next((p for p in apart if isinstance(request.get(p.writer.key), list | str)), None)
+
+
+def _system_of(request: Json, speaker: Provider) -> Json | None:
+    return next(iter(speaker.messages_in({**request, speaker.writer.key: []})), None)
+
+
+def whole(messages: Iterable[Message], format: Format) -> Json:
+    """A request body with every message, repaired and translated as a prompt would be."""
+    return provider(format).request_of(fit(messages, _NO_LIMIT, format=format))
+
+
+def import_file(
+    path: str, store: Location, name: str | None
+) -> tuple[list[Conversation], Counter[str]]:
+    """The new conversations, and what was left out. The store is opened once all is read."""
+    values, left_out = load(path), Counter[str]()
+    if exports.is_export(values):
+        found = [exports.read_export(values)]
+    elif path == "-" and name is None:
+        raise InvalidInput("A transcript on standard input has no name. Give one with --name.")
+    else:
+        found = []
+        for transcript in transcripts_in(values):
+            found.append(open(transcript.name, store=MEMORY))
+            found[-1].extend(transcript.messages)
+            left_out += Counter({**transcript.left_out, "tool schema": len(transcript.tools)})
+    names = [conversation.name for conversation in found]
+    if name is not None:
+        check_name(name, "A conversation's name")
+        names = [f"{name}-{n}" for n in range(1, len(found) + 1)] if found[1:] else [name]
+    return transfer.copy_all(dict(zip(names, found, strict=True)), store), left_out
+
+
 def _exported(conversation: Conversation, source: str) -> Transcript:
-    messages = [_bare(message) for message in conversation.messages]
+    messages = list(conversation.messages)
     if not messages:
         raise NoTranscript(f"{source} holds no messages.")
     count = conversation.prompt_count
-    tools = tools_of(conversation.prompt_at(count)) if count else []
+    topics = (record.event.topic() for record in transfer.records_of(conversation)[1])
+    left_out = Counter(f"{topic} event" for topic in topics if topic in _STATE_TOPICS)
     others = len(conversation.contexts.get_full_context()) - len(messages)
-    left_out = {"hidden or side message": others} if others else {}
-    format = _format(message.original for message in messages) or "openai"
-    kind = "turnfold export"
-    return Transcript(source, conversation.name, kind, format, messages, tools, None, left_out)
+    # Its usage is that of turnfold's prompts, and says nothing of a client without them.
+    reports = {
+        place: Report(message.timestamp.timestamp(), model_of(message))
+        for place, message in enumerate(messages)
+        if message.timestamp
+    }
+    return Transcript(
+        source,
+        conversation.name,
+        "turnfold export",
+        _format(message.original for message in messages) or DEFAULT,
+        [_bare(message) for message in messages],
+        tools_of(conversation.prompt_at(count)) if count else [],
+        left_out=dict(left_out + Counter({"hidden or side message": others})),
+        reports=reports,
+        pins=list(conversation.pins.values()),
+    )
 
 
 def _format(messages: Iterable[Any]) -> Format | None:
+    """In a mixed list the registry's order decides."""
     shapes = {detect(message) for message in messages if isinstance(message, dict)}
-    return next((format for format in _LABELS if format in shapes), None)
+    return next((format for format in PROVIDERS if format in shapes), None)
 
 
 def _bare(message: Message) -> Message:
@@ -96,8 +167,9 @@ def _bare(message: Message) -> Message:
 
 
 def _runs(records: list[Node]) -> list[Found]:
-    if found := agents.claude_code(records) or agents.codex(records):
-        return [found]
+    for reader in (agents.gemini_cli, agents.pi, agents.claude_code, agents.codex):
+        if found := reader(records):
+            return [found]
     if any(isinstance(r.value, dict) and _MESSAGE_KEYS & r.value.keys() for r in records):
         return [Found("messages", records)]
     whole = [agents.swe_agent(r) or agents.mini_swe_agent(r) or _body(r) for r in records]
@@ -108,6 +180,7 @@ def _runs(records: list[Node]) -> list[Found]:
         if run is None:
             raise record.error("this is not a request or a list of messages, as the others are.")
         if runs and _continues(run, runs[-1]):
+            run.reports = runs[-1].reports | run.reports
             run.left_out["superseded request"] += runs.pop().left_out.total() + 1
         runs.append(run)
     return runs
@@ -143,53 +216,108 @@ def _body(record: Node) -> Found | None:
     wrapped = (record.at(key) for key in ("request", "body") if isinstance(record.get(key), dict))
     body = next(wrapped, record)
     found = Found("request", tools=body.at("tools"), request=body.value)
-    if body.get("messages") is not None:
-        rules, found.messages = body.at("system"), body.at("messages").items()
-        tools = body.get("tools") if isinstance(body.get("tools"), list) else []
-        if rules.value or any(isinstance(tool, dict) and "input_schema" in tool for tool in tools):
-            found.format = "anthropic"
-    elif isinstance(text := body.get("input"), str | list):
-        rules, given, found.format = body.at("instructions"), body.at("input"), "responses"
-        asked = given.holding({"role": "user", "content": text})
-        found.messages = [asked] if isinstance(text, str) else given.items()
-    else:
+    if not isinstance(body.value, dict) or not (speaker := _speaker(body.value)):
         return None
-    if rules.value:
-        found.messages.insert(0, rules.holding({"role": "system", "content": rules.value}))
+    given, rules = body.at(speaker.writer.key), _system_of(body.value, speaker)
+    if rules:
+        found.add(body.at(speaker.system_key).holding(rules))
+    asked = given.holding({"role": "user", "content": given.value})
+    found.messages += [asked] if isinstance(given.value, str) else given.items()
+    # Chat keeps its messages under the same key as Anthropic does.
+    tools = body.get("tools") if isinstance(body.get("tools"), list) else []
+    has_own_tools = any(isinstance(tool, dict) and speaker.claims_tool(tool) for tool in tools)
+    if rules or has_own_tools or speaker.writer.key != provider(DEFAULT).writer.key:
+        found.format = speaker.name
     if isinstance(response := record.get("response"), dict):
-        if {"choices", "output", "role", "message"} & response.keys():
+        if {"choices", "output", "candidates", "role", "message"} & response.keys():
             found.kind, found.request = "log", None
-            found.messages.append(record.at("response"))
+            reported = (_report(reply) for reply in _read(record.at("response"))[-1:])
+            found.add(record.at("response"), next(reported, None))
         else:
             found.left_out["failed response"] += 1
     return found
 
 
+def _report(reply: Message) -> Report:
+    response = reply.response or {}
+    time = time_of(response.get("created") or response.get("created_at"))
+    return Report(time, model_of(reply), usage_of(reply))
+
+
 def _checked(found: Found, source: str, name: str) -> Transcript:
-    format = _format(node.value for node in found.messages) or found.format or "openai"
+    format = _format(node.value for node in found.messages) or found.format or DEFAULT
     messages: list[Message] = []
-    for node in found.messages:
-        messages += _read(node, format)
-    tools: list[Json] = []
-    if found.tools:
-        with _at(found.tools):
-            tools = read_tools(found.tools.value)
-    is_plain = found.kind in ("messages", "request", "log")
-    kind = f"{_LABELS[format]} {found.kind}" if is_plain else found.kind
+    reports: dict[int, Report] = {}
+    faults: list[tuple[Node, InvalidMessage]] = []
+    for place, node in enumerate(found.messages):
+        try:
+            new = read(node.value, node.field, format)
+        except InvalidMessage as error:
+            faults.append((node, error))
+            continue
+        if new and (place in found.reports or new[-1].response):
+            reports[len(messages)] = found.reports.get(place) or _report(new[-1])
+        messages += map(_bare, new)
+    if faults:
+        fault = _fault(*faults[0])
+        if faults[0][0] is found.messages[0] or len(faults) > len(messages):
+            raise NoTranscript(
+                f"{fault} This may be a format that turnfold does not know. {FORMATS}"
+            )
+        raise fault
     if not messages:
         raise NoTranscript(f"{source} holds no messages.")
-    bare = [_bare(message) for message in messages]
-    return Transcript(source, name, kind, format, bare, tools, found.request, dict(+found.left_out))
-
-
-def _read(node: Node, format: Format | None = None) -> list[Message]:
-    with _at(node):
-        return read(node.value, node.field, format)
-
-
-@contextmanager
-def _at(node: Node) -> Iterator[None]:
+    if found.kind in ("messages", "request", "log"):
+        if _is_foreign(messages):
+            raise NoTranscript(
+                f"{source} writes its messages in a way that turnfold does not know. {FORMATS}"
+            )
+        found.kind = f"{provider(format).title} {found.kind}"
     try:
-        yield
+        tools = read_tools(found.tools.value) if found.tools else []
     except InvalidMessage as error:
-        raise node.error(f"{error.field} {error.problem}.") from error
+        raise _fault(found.tools or found.messages[0], error) from error
+    # The name must do for a conversation, with room left for a number.
+    name = "".join(char if char.isprintable() else "_" for char in name)[-(LONGEST_NAME - 10) :]
+    left_out = dict(+found.left_out)
+    return Transcript(
+        source,
+        name,
+        found.kind,
+        format,
+        messages,
+        tools,
+        found.request,
+        left_out,
+        reports,
+        [],
+        found.can_fork,
+    )
+
+
+def _is_foreign(messages: list[Message]) -> bool:
+    """Whether calls would be lost, or results pass for the user's words, as with Cline's files."""
+    kinds = (
+        part.kind for message in messages for part in message.parts if isinstance(part, Opaque)
+    )
+    if any(map(_FOREIGN_CALL.fullmatch, kinds)):
+        return True
+    # Several programs call their typed blocks "parts", which would pass for Gemini's.
+    parts = (p for m in messages if m.format == "gemini" for p in m.original.get("parts") or ())
+    if any("type" in part for part in parts):
+        return True
+    if any(m.role == "user" and _RESULT_AS_TEXT.match(m.content) for m in messages[1:]):
+        return True
+    unanswered = sum(bool(m.tool_calls) and after.role == "user" for m, after in pairwise(messages))
+    return unanswered > 2 and not any(message.tool_results for message in messages)
+
+
+def _read(node: Node) -> list[Message]:
+    try:
+        return read(node.value, node.field)
+    except InvalidMessage as error:
+        raise _fault(node, error) from error
+
+
+def _fault(node: Node, error: InvalidMessage) -> InvalidInput:
+    return node.error(f"{error.field} {error.problem}.")

@@ -25,7 +25,7 @@ def demo(
     from turnfold.cli.serve import open_inspector, require_inspector
     from turnfold.cli.terminal import console
     from turnfold.cli.views import print_ways_to_look
-    from turnfold.replay.importing import keep
+    from turnfold.conversation.transfer import keep
 
     if open_:
         require_inspector()

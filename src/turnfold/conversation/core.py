@@ -1,7 +1,10 @@
-"""What the contexts of one open conversation share."""
+"""What the contexts of one open conversation share, as one of them sees it."""
 
+import copy
 from collections.abc import Callable, Iterator
 from typing import Any
+
+from msgspec.structs import replace
 
 from turnfold import tokens
 from turnfold.errors import InvalidInput, NotFound
@@ -12,6 +15,7 @@ from turnfold.state.loops import LoopSource
 from turnfold.state.plan import PlanSource
 from turnfold.state.settings import Pins, Settings
 from turnfold.state.values import ValueSource
+from turnfold.state.visibility import Setup
 from turnfold.state.workspace import WorkspaceSource
 from turnfold.store import search
 from turnfold.store.journal import Journal
@@ -24,6 +28,7 @@ class Core:
         self, log: Journal, counter: Any = None, summarize: Callable[[str], str] | None = None
     ) -> None:
         self.log = log
+        self.context = "main"
         self.count = tokens.as_count(counter)
         self.counter = tokens.fingerprint(self.count)
         self.summarize = summarize
@@ -35,9 +40,22 @@ class Core:
         self.state = (self.pins, self.plan, self.notes, WorkspaceSource(log), LoopSource(log))
         self._projects: dict[str, Source] = {}
 
+    def seen_from(self, context: str) -> "Core":
+        core = copy.copy(self)
+        core.context = context
+        return core
+
+    @property
+    def setup(self) -> Setup:
+        return self.log.view(Setup, self.context)
+
     @property
     def settings(self) -> Settings:
-        return self.log.view(Settings)
+        """The conversation's, with the context's own laid over them."""
+        settings, own = self.log.view(Settings), self.setup
+        if own.budget or own.window:
+            settings = replace(settings, given_budget=own.budget, window=own.window, reserve=None)
+        return replace(settings, given_model=own.model) if own.model else settings
 
     @property
     def correction(self) -> tokens.Correction:
@@ -49,6 +67,9 @@ class Core:
         return self.correction.room(self.settings.budget)
 
     def sources(self) -> Iterator[Source]:
+        if self.setup.isolated:
+            yield from (source for source in self.state if isinstance(source, LoopSource))
+            return
         yield from self.state
         project = self.settings.project  # with none, an earlier one may need taking back
         if project not in self._projects:

@@ -32,7 +32,7 @@ from turnfold.messages import (
 )
 from turnfold.state.history import Call, History, backwards, message_of
 
-_running: dict[str, Future[None]] = {}
+_running: dict[str, "Started"] = {}
 """The calls that this process is running now. Any other that has started was cut off."""
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_running.clear)
@@ -51,17 +51,26 @@ class Started:
     def __init__(self, record: Callable[[Any, bool], Message], name: str, arguments: Json) -> None:
         self.name, self.arguments = name, arguments
         self.runner = uuid.uuid4().hex[:12]
+        self.done = Future[None]()
+        self.done.set_running_or_notify_cancel()  # a waiter's cancelling must not reach it
+        self.answer = ""
+        """What an attempt made inside the call has come to. It is the result if none is given."""
         self._record = record
 
     def finish(self, output: Any) -> Message:
-        return self._record(_as_content(output), False)
+        return self._record(self.answer if output is None else _as_content(output), False)
 
     def fail(self, error: Exception) -> Message:
         return self._record(f"{type(error).__name__}: {error}", True)
 
     def release(self) -> None:
-        if done := _running.pop(self.runner, None):
-            done.set_result(None)
+        if _running.pop(self.runner, None):
+            self.done.set_result(None)
+
+
+def running(call: Call) -> Started | None:
+    """The call, if this process is running it now."""
+    return _running.get(call.runner)
 
 
 class Dispatcher:
@@ -104,8 +113,8 @@ class Dispatcher:
             call, state = self._find(given)
             if state.result:
                 return message_of(self._log.get(state.result))
-            if other := _running.get(state.runner):
-                return other
+            if other := running(state):
+                return other.done
             arguments = arguments_of(call)
             if refusal := self._objection(call, state, arguments):
                 return self._answer(call, refusal, True)
@@ -117,8 +126,7 @@ class Dispatcher:
                     raise InvalidInput(f"dispatch needs a function to run '{call.name}' with.")
                 started = Started(partial(self._finish, call, state.seq), call.name, arguments)
                 self._log.emit(CallStarted(self._context, call.id, started.runner))
-                running = _running[started.runner] = Future()
-                running.set_running_or_notify_cancel()  # a waiter's cancelling must not reach it
+                _running[started.runner] = started
                 return started
         return self._own(call, arguments)  # a long search must not shut writers out
 

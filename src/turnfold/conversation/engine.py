@@ -14,7 +14,7 @@ class Engine:
     """Not public. Its views are current only inside a block of the log."""
 
     def __init__(self, core: Core, context: str) -> None:
-        self.core = core
+        self.core = core = core.seen_from(context)
         self.log = core.log
         self.context = context
         self.recorder = Recorder(core, context)

@@ -13,22 +13,29 @@ only from the last one that still holds.
 Calls to turnfold's own tools, and their results, have no points unless the caller has them too:
 behind the proxy, a client never sees them.
 
+An adapter asks for an *exact* match. Its framework keeps every message as it was made, and must
+get each back as the object that it gave. There a whole message is one point, and none is skipped.
+
+A framework may also put a message into one request that its history lacks, such as a line with the
+time. `additions` finds those, by comparing the two lists as multisets.
+
 What is hidden is taken back, unless the caller has compacted it: see `_is_compaction`.
 """
 
 import copy
 import json
 import re
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from typing import Any, NamedTuple
 
 import msgspec
 
 from turnfold.conversation.core import Core
 from turnfold.conversation.recording import Recorder
+from turnfold.events.core import Rewound, Span
 from turnfold.events.log import Record
 from turnfold.formats.naming import given_id
 from turnfold.formats.plain import MARKERS
@@ -40,16 +47,19 @@ from turnfold.messages import (
     Message,
     Opaque,
     Part,
+    Reasoning,
     Text,
     ToolCall,
     ToolResult,
     arguments_of,
     has_compaction,
 )
-from turnfold.state.history import History, backwards, forwards, message_of
+from turnfold.state.history import History, backwards, between, forwards, message_of
 
 _SAYS_SUMMARY = re.compile(r"summar|compact", re.IGNORECASE)
 _WORDS = "words"
+_NEAR = 8
+"""How many messages at either end of what is hidden are searched for signs of a summary."""
 
 
 class Point(NamedTuple):
@@ -68,6 +78,30 @@ def essence(message: Message, hidden: set[str] | frozenset[str] = frozenset()) -
         return words + [_call(call) for call in message.tool_calls if call.id not in hidden]
     results = [_result(r) for r in message.tool_results if r.call_id not in hidden]
     return results if message.role == "tool" else [*results, Point(message.role, _contents(said))]
+
+
+def whole(message: Message) -> list[Point]:
+    """The message as a single point, with its reasoning."""
+    thoughts = (part.text for part in message.parts if isinstance(part, Reasoning))
+    said = (text for point in essence(message) for text in (point.kind, point.id, *point.says))
+    return [Point(message.role, (*thoughts, *said))]
+
+
+def additions(history: Sequence[Hashable], request: Sequence[Hashable]) -> set[int]:
+    """The places in a request of what was only put in. What replaces something else is an edit."""
+    left, origins = Counter(history), list[int | None]()
+    places = {mark: deque[int]() for mark in left}
+    for place, mark in enumerate(history):
+        places[mark].append(place)
+    for mark in request:
+        origins.append(places[mark].popleft() if left[mark] > 0 else None)
+        left[mark] -= 1
+    edges, found = [-1, *origins, len(history)], set[int]()
+    for is_new, group in groupby(range(len(request)), lambda place: origins[place] is None):
+        run = list(group)
+        if is_new and edges[run[-1] + 2] == (edges[run[0]] or 0) + 1:
+            found.update(run)
+    return found
 
 
 def _contents(parts: Iterable[Part]) -> tuple[str, ...]:
@@ -134,14 +168,19 @@ class Difference:
     system: list[Message]
     kept: int
     new: list[Message]
-    compacted: bool
-    """Whether `new` opens with a summary of the messages that are not kept."""
+    rewind: Rewound | None
+    """The event that hides the rest of the history, if there is any."""
     same: int
     """How many of its values were in the last list."""
     read: list[list[Message]]
     agreed: list[_Agreed]
     basis: tuple[object, int]
     """The last list's state and the log's head, as they were at the time."""
+
+    @property
+    def compacted(self) -> bool:
+        """Whether `new` holds a summary of the messages that are not kept."""
+        return bool(self.rewind and self.rewind.compacted)
 
 
 class Syncer:
@@ -154,30 +193,44 @@ class Syncer:
         self._values: list[Any] = []
         self._read: list[list[Message]] = []
         self._agreed: list[_Agreed] = []
-        self._holds_for: tuple[Format | None, int] = (None, 0)
+        self._holds_for: tuple[Format | None, bool, int] = (None, False, 0)
 
     def sync(
-        self, history: Iterable[Any], format: Format | None, found: Difference | None = None
+        self,
+        history: Iterable[Any],
+        format: Format | None,
+        found: Difference | None = None,
+        exact: bool = False,
     ) -> list[Message]:
         """`found` is an earlier `compare` of this very list, to be used if it still holds."""
         values = list(require_list(history))
         with self._log.writing():
             if not (found and found.basis[0] is self._read and found.basis[1] == self._log.head):
-                found = self.compare(values, format)
+                found = self.compare(values, format, exact)
             self._values[found.same :] = map(_copy, values[found.same :])
             self._read, self._agreed = found.read, found.agreed
-            self._holds_for = format, self._log.rollbacks
+            self._holds_for = format, exact, self._log.rollbacks
             if found.system:
                 self._recorder.set_system(found.system)
-            self._recorder.rewind(found.kept, compacted=found.compacted)
-            if recorded := self._recorder.record(found.new):
-                ours = self._log.view(History, self._context)
-                self._agreed.append(_Agreed(sum(map(len, found.read)), ours.length, ours.last))
+            if found.rewind:
+                self._log.emit(found.rewind)
+            recorded = self._recorder.record(found.new)
+            before = sum(map(len, found.read)) - len(recorded)
+            places = [
+                _Agreed(before + count, found.kept + count, self._log.seq_of(message.ref))
+                for count, message in enumerate(recorded, 1)
+            ]
+            self._agreed += places if exact else places[-1:]
             return recorded
 
-    def compare(self, values: list[Any], format: Format | None) -> Difference:
+    @property
+    def places(self) -> dict[int, int]:
+        """After an exact `sync`: where in the list each message of the history is, by its `seq`."""
+        return {place.seq: place.theirs - 1 for place in self._agreed}
+
+    def compare(self, values: list[Any], format: Format | None, exact: bool = False) -> Difference:
         """What `sync` would do. It changes nothing, and is called while the log is held."""
-        last = self._values if self._holds_for == (format, self._log.rollbacks) else []
+        last = self._values if self._holds_for == (format, exact, self._log.rollbacks) else []
         changed = (i for i, (a, b) in enumerate(zip(values, last, strict=False)) if a != b)
         same = next(changed, min(len(values), len(last)))
         parsed = self._read[:same]
@@ -195,13 +248,27 @@ class Syncer:
         rest = theirs[start.theirs :]
         known = {call.id for message in rest for call in message.tool_calls}
         known |= {result.call_id for message in rest for result in message.tool_results}
-        ours = _as_they_see_it(forwards(self._log, spans, start.ours), known)
-        taken, kept = _match(theirs, ours, start, agreed)
+        records = forwards(self._log, spans, start.ours)
+        ours = _as_they_see_it(records, known)
+        if exact:
+            ours = ((record, whole(message_of(record))) for record in records)
+        taken, kept = _match(theirs, ours, whole if exact else essence, start, agreed)
         new, basis = theirs[taken:], (self._read, self._log.head)
-        hidden = sum(span.count for span in spans) - kept
-        newest = map(message_of, islice(backwards(self._log, spans), min(hidden, 8)))
-        compacted = hidden > len(new) > 0 and _is_compaction(new, list(newest))
-        return Difference(theirs[:lead], kept, new, compacted, same, parsed, agreed, basis)
+        rewind = self._rewind(spans, kept, new)
+        return Difference(theirs[:lead], kept, new, rewind, same, parsed, agreed, basis)
+
+    def _rewind(self, spans: Sequence[Span], kept: int, new: list[Message]) -> Rewound | None:
+        log, hidden = self._log, sum(span.count for span in spans) - kept
+        if not hidden:
+            return None
+        upto = between(log, spans, kept - 1, kept)[0].seq if kept else 0
+        newest = map(message_of, islice(backwards(log, spans), hidden))
+        if hidden > len(new) > 0 and _is_compaction(new, newest):
+            return Rewound(self._context, upto, compacted=True)
+        oldest = map(message_of, between(log, spans, kept, kept + min(hidden, _NEAR)))
+        summaries = [essence(message) for message in oldest if _is_summary(message)]
+        stays = any(essence(message) in summaries for message in new[:_NEAR])
+        return Rewound(self._context, upto, summary_stays=stays)
 
 
 _Ours = tuple[Record, list[Point]]
@@ -221,7 +288,11 @@ def _as_they_see_it(records: Iterable[Record], known: set[str]) -> Iterator[_Our
 
 
 def _match(
-    theirs: Sequence[Message], ours: Iterator[_Ours], start: _Agreed, agreed: list[_Agreed]
+    theirs: Sequence[Message],
+    ours: Iterator[_Ours],
+    points_of: Callable[[Message], list[Point]],
+    start: _Agreed,
+    agreed: list[_Agreed],
 ) -> tuple[int, int]:
     """How many messages of each side agree. Adds each place of agreement to `agreed`."""
     taken, kept, _ = start
@@ -231,7 +302,7 @@ def _match(
         if not left:
             if at == len(theirs):
                 break
-            left, at = deque(essence(theirs[at])), at + 1
+            left, at = deque(points_of(theirs[at])), at + 1
         elif not right:
             if (following := next(ours, None)) is None:
                 break
@@ -262,25 +333,32 @@ def _is_repeated(ours: Message, theirs: Message) -> bool:
     return theirs.role == ours.role and theirs.text == ours.text and not essence(theirs)
 
 
-def _is_compaction(new: Sequence[Message], newest: Sequence[Message]) -> bool:
-    """Whether a shorter list sums up the history that it replaces, which ended in `newest`.
+def _is_compaction(new: Sequence[Message], hidden: Iterator[Message]) -> bool:
+    """Whether a shorter list sums up the history that it replaces, given newest first.
 
     A provider marks its compaction. A client's shows in a message that calls itself a summary, and
     either repeats a reply (the model wrote the summary) or is followed by the newest messages. In
     doubt it is an edit, since text that was taken back must never return.
     """
-    if any(map(has_compaction, new)):
-        return True
-    said = (message.content for message in new if message.role != "tool")
-    summaries = [text for text in said if _SAYS_SUMMARY.search(text, 0, 600)]
-    if not summaries:
+    if not (summaries := [message for message in new if _is_summary(message)]):
         return False
-    phrases = _phrases("\n".join(summaries))
+    replaced = list(hidden)
+    # A message that was already in the history sums nothing up now, whatever words it has.
+    known = [essence(message) for message in replaced if _is_summary(message)]
+    summaries = [message for message in summaries if essence(message) not in known]
+    if not summaries or any(map(has_compaction, summaries)):
+        return bool(summaries)
+    newest, phrases = replaced[:_NEAR], _phrases("\n".join(m.content for m in summaries))
     replies = (_phrases(m.content) for m in newest if m.role == "assistant")
     if any(len(phrases & reply) * 3 > len(reply) for reply in replies):
         return True
     tail = [points for message in newest if (points := essence(message))][:2]
-    return len(new) > 1 and any(essence(message) in tail for message in new[1:])
+    return any(essence(message) in tail for message in new[new.index(summaries[0]) + 1 :])
+
+
+def _is_summary(message: Message) -> bool:
+    says_so = message.role != "tool" and _SAYS_SUMMARY.search(message.content, 0, 600)
+    return bool(says_so) or has_compaction(message)
 
 
 def _phrases(text: str) -> set[tuple[str, ...]]:

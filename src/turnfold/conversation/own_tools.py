@@ -62,6 +62,8 @@ def answer(core: Core, context: str, name: str, arguments: Json) -> tuple[str, b
     }
     try:
         with nullcontext() if name in READING_TOOLS else core.log.writing():
+            if name not in READING_TOOLS and core.setup.isolated:
+                raise InvalidInput("There is no plan and there are no notes here. Go on without.")
             return answers[name](), False
     except StoreError:
         raise

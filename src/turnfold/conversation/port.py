@@ -7,6 +7,7 @@ is whole in itself, so its caller takes no lock and knows nothing of the log.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, cast
 
 from msgspec.structs import replace
@@ -15,9 +16,10 @@ from turnfold.conversation import own_tools
 from turnfold.conversation.context import Context, engine_of
 from turnfold.conversation.dispatch import Started
 from turnfold.conversation.matching import Difference
-from turnfold.conversation.prompt import Prompt, event_of
+from turnfold.conversation.prompt import Prompt, event_of, messages_of
+from turnfold.conversation.tracing import traced
 from turnfold.errors import InvalidInput, NotFound
-from turnfold.events.core import Served
+from turnfold.events.core import Served, ThreadJoined
 from turnfold.formats.reading import read_all
 from turnfold.messages import Format, Json, Message
 from turnfold.state.history import forwards, message_of
@@ -58,16 +60,27 @@ class Port:
         *,
         found: Difference | None = None,
         keep_system: bool = True,
+        exact: bool = False,
+        beside: int = 0,
     ) -> Prompt:
-        """Make the history match the caller's, and build a prompt for exactly that history."""
+        """Make the history match the caller's, and build a prompt for exactly that history.
+
+        The prompt leaves room for `beside` tokens, which the caller adds to the request itself.
+        """
         tools = None if tools is None else list(tools)
+        build = partial(self._engine.prompter.prompt, tools, False, beside=beside)
         while True:
             with self._log.writing():
-                self.sync(history, format, found=found, keep_system=keep_system)
+                self.sync(history, format, found=found, keep_system=keep_system, exact=exact)
                 last = self._engine.history.last
-            prompt, found = self.context.prompt(tools), None
+            prompt, found = traced(build, self._log.name, self._engine.context), None
             if event_of(prompt).upto == last:  # else another caller came between
                 return prompt
+
+    def placed(self, prompt: Prompt) -> list[tuple[Message, int | None]]:
+        """After an exact `begin`: what the model reads, each with its place in the given list."""
+        places = self._engine.syncer.places
+        return [(m, places.get(self._log.seq_of(m.ref))) for m in messages_of(prompt)]
 
     def reply(
         self, values: Iterable[Any], format: Format | None = None, response: Json | None = None
@@ -89,10 +102,12 @@ class Port:
 
     # Histories
 
-    def compare(self, history: Sequence[Any], format: Format | None = None) -> Difference:
+    def compare(
+        self, history: Sequence[Any], format: Format | None = None, *, exact: bool = False
+    ) -> Difference:
         """What `sync` would do. Pass it on as `found`, and the list is not read again."""
         with self._log.reading():
-            return self._engine.syncer.compare(list(history), format)
+            return self._engine.syncer.compare(list(history), format, exact)
 
     def sync(
         self,
@@ -101,10 +116,11 @@ class Port:
         *,
         found: Difference | None = None,
         keep_system: bool = True,
+        exact: bool = False,
     ) -> list[Message]:
         """Without `keep_system`, a list that has no system prompt clears the recorded one."""
         with self._log.writing():
-            new = self._engine.syncer.sync(history, format, found)
+            new = self._engine.syncer.sync(history, format, found, exact)
             if not keep_system and self._engine.history.system:
                 first = read_all(history[:1], format)
                 if not first or first[0].role != "system":
@@ -141,6 +157,18 @@ class Port:
             self._engine.recorder.set_system(messages)
         else:
             self._engine.recorder.clear_system()
+
+    def join(self, thread: str, agent: str = "") -> tuple[str, str]:
+        """The framework's thread and agent that the context records: the first that asked."""
+        with self._log.writing():
+            if self._engine.core.setup.thread is None:
+                self._log.emit(ThreadJoined(self._engine.context, thread, agent))
+            return self._engine.core.setup.thread or (thread, agent)
+
+    @property
+    def thread(self) -> str:
+        with self._log.reading():
+            return (self._engine.core.setup.thread or ("", ""))[0]
 
     # Tool calls that the caller runs
 
@@ -184,6 +212,9 @@ class Port:
                 return True
         except NotFound:
             return False
+
+    def count(self, text: str) -> int:
+        return self._engine.core.count(text)
 
     def expected(self, tokens: int) -> int:
         """What the provider is expected to count for text that we count as `tokens`."""

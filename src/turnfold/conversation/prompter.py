@@ -35,7 +35,8 @@ class Prompter:
         self._rollbacks = 0
         self._tools: list[Json] = []
 
-    def prompt(self, tools: Iterable[Any] | None, focus: bool) -> Prompt:
+    def prompt(self, tools: Iterable[Any] | None, focus: bool, beside: int = 0) -> Prompt:
+        """`beside` is room to leave for text that the caller adds to the request."""
         log, known = self._log, self._tools
         offered = self._tools = known if tools == known else read_tools(tools)
         summary, tries = Summary(self._core), count(1)
@@ -44,7 +45,7 @@ class Prompter:
         while True:
             shut_out = log.writing() if next(tries) > _HOPEFUL_TRIES else nullcontext()
             with log.reading(), shut_out:
-                now = LogSnapshot(self._items, self._current_frame(), offered, focus)
+                now = LogSnapshot(self._items, self._current_frame(), offered, focus, beside)
                 decision = decide(now)
                 if isinstance(decision, NoRoom):
                     needed = self._core.correction.apply(self._core.room + decision.lacking)

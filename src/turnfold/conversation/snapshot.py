@@ -80,22 +80,25 @@ class Items:
 class LogSnapshot:
     """The fold's `Snapshot`, read from the log. Make and use it inside one block of the log."""
 
-    def __init__(self, items: Items, frame: Frame | None, tools: list[Json], focus: bool) -> None:
+    def __init__(
+        self, items: Items, frame: Frame | None, tools: list[Json], focus: bool, beside: int
+    ) -> None:
         items.refresh()
         core, context, log = items.core, items.context, items.core.log
         self._core, self._context, self._log, self._items = core, context, log, items
         self._history, self._sent = log.view(History, context), log.view(Sent, context)
         self.taken_at = log.head, log.rollbacks
         self.frame, self.tools, self.focus, self.count = frame, tools, focus, core.count
-        # A context with no system prompt of its own has the conversation's.
-        self.system = tuple(self._history.system or log.view(History, "main").system)
+        self.system = tuple(self._history.system)
+        if not (self.system or core.setup.isolated or core.setup.private):
+            self.system = tuple(log.view(History, "main").system)
         self.forced = self._forced(frame) if frame else ""
         self.last: Sequence[Entry] | None = frame.entries if frame else None
         self.has_folded = bool(frame and frame.fold.reason)
         self.used = sum(frame.last.sizes[1:]) if frame else 0
         extends = frame and not self.forced
         fixed = frame.last.sizes[0] if frame and extends else self.tools_tokens + size(self.lead)
-        self.room = core.room - fixed
+        self.room = core.room - fixed - beside
         self.summary = frame.fold.summary if frame and not self._sent.rewound else ""
 
     @cached_property

@@ -52,6 +52,24 @@ class Unpinned(Event, frozen=True, tag="settings.unpinned"):
 
 class ContextOpened(ContextEvent, frozen=True, tag="context.opened"):
     temporary: bool = False
+    parent: str = ""
+    isolated: bool = False
+    private: bool = False
+
+
+class ContextConfigured(ContextEvent, frozen=True, tag="context.configured"):
+    """The context's own settings. For one that is empty, the conversation's holds."""
+
+    budget: int = 0
+    window: int = 0
+    model: str = ""
+
+
+class ThreadJoined(ContextEvent, frozen=True, tag="context.joined"):
+    """The context records this agent in this thread of a framework, and so no other."""
+
+    thread: str
+    agent: str = ""
 
 
 class Said(ContextEvent, frozen=True):
@@ -102,6 +120,8 @@ class Rewound(ContextEvent, frozen=True, tag="history.rewound"):
     upto: int
     compacted: bool = False
     """Whether a summary replaces them. They then count as folded, and not as taken back."""
+    summary_stays: bool = False
+    """Whether an earlier summary is recorded again, so that what it replaced is still folded."""
 
 
 class Abandoned(ContextEvent, frozen=True, tag="history.abandoned"):

@@ -2,7 +2,6 @@ import http.client
 import json
 import os
 import socket
-import sqlite3
 import time
 import webbrowser
 from contextlib import closing
@@ -219,14 +218,10 @@ def test_a_body_over_the_limit_is_refused_whether_or_not_it_states_its_length(se
         assert connection.getresponse().status == 413
 
 
-def test_health_fails_when_the_store_does_without_saying_where_it_is(serve, tmp_path):
-    with client_for(serve(tmp_path / "s.db")) as client:
-        assert client.get("/healthz").status_code == 200
-        with closing(sqlite3.connect(tmp_path / "s.db")) as behind:
-            behind.execute("ALTER TABLE turnfold_projects RENAME TO elsewhere")
-        reply = client.get("/healthz")
-        assert (reply.status_code, reply.json()) == (503, {"detail": "The store does not answer."})
-        assert client.get(API).status_code == 503
+def test_the_proxy_takes_the_token_in_its_base_url(guarded):
+    assert guarded.post(f"/t/{TOKEN}/v1/echo", content=b"four").json() == 4
+    assert guarded.post("/t/wrong/v1/echo").status_code == 401
+    assert guarded.get(f"/t/{TOKEN}{API}").status_code == 401
 
 
 def test_a_port_that_is_taken_gives_a_clear_error():

@@ -1,5 +1,6 @@
 """What a team that runs the server relies on: its log, its metrics, its options and its ending."""
 
+import functools
 import json
 import logging
 import subprocess
@@ -18,6 +19,8 @@ import turnfold
 from tests.support.server import client_for, server_process, serving
 from tests.support.stores import query
 from turnfold import cli
+from turnfold.projects import budgets
+from turnfold.server import opened
 from turnfold.server.app import create_app
 from turnfold.server.opened import Opened
 
@@ -166,3 +169,26 @@ def test_a_body_nested_too_deep_is_refused_for_that(serve, depth):
         for path in ("/api/conversations/c/messages", "/v1/chat/completions"):
             reply = client.post(path, content=body)
             assert reply.status_code in (400, 422) and "limit of 100 levels" in reply.text
+
+
+def test_health_fails_when_the_database_is_down_and_names_no_host(serve, postgres):
+    with client_for(serve(postgres.new_store())) as client:
+        assert client.get("/healthz").status_code == 200
+        postgres.stop()
+        try:
+            reply = client.get("/healthz")
+        finally:
+            postgres.start()
+    assert (reply.status_code, reply.json()) == (503, {"detail": "The store does not answer."})
+
+
+def test_a_crowd_of_waiting_writers_is_refused_and_others_are_served(serve, store, monkeypatch):
+    monkeypatch.setattr(opened, "WAIT_SECONDS", 1)
+    with client_for(serve(store)) as client, ThreadPoolExecutor(50) as pool:
+        with budgets.locked("busy", store):
+            change = functools.partial(client.patch, json={"totalTokens": 5})
+            replies = pool.map(change, ["/api/projects/busy/context"] * 50)
+            assert client.get("/healthz").status_code == 200
+            assert client.get("/api/conversations").status_code == 200
+            assert {(r.status_code, r.headers["retry-after"]) for r in replies} == {(503, "1")}
+        assert change("/api/projects/busy/context").status_code == 200

@@ -1,7 +1,7 @@
 """Who is let in, and how much they may send. Every request passes here first."""
 
 import re
-from urllib.parse import quote
+from urllib.parse import quote, unquote, unquote_to_bytes
 
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
@@ -21,6 +21,7 @@ BODY_LIMITS = {"/api/conversations": 128 * MIB, "/v1/": 128 * MIB, "/api/": 16 *
 """By the start of the path; the first that matches counts."""
 
 _AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^\[\]:/@\s]+))(?::(\d{1,5}))?")
+_TOKEN_IN_PATH = re.compile(rb"/t/([^/]+)(?=/v1)")
 
 
 class Guard:
@@ -32,6 +33,8 @@ class Guard:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
+        if given := _TOKEN_IN_PATH.match(scope["raw_path"]):
+            _move_to_header(scope, given)
         request = HTTPConnection(scope)
         limit = next(size for start, size in BODY_LIMITS.items() if scope["path"].startswith(start))
         refused = self._foreign(request) or self._unknown(request) or _too_large(request, limit)
@@ -89,6 +92,14 @@ class Guard:
                 "started, or start it with TURNFOLD_TOKEN set to a secret of your own."
             )
         return refusal(request, 401, detail)
+
+
+def _move_to_header(scope: Scope, given: re.Match[bytes]) -> None:
+    """A client of the proxy that can set only its base URL has the token there."""
+    scope["raw_path"] = scope["raw_path"][given.end() :]
+    scope["path"] = unquote(scope["raw_path"])
+    token = TOKEN_HEADER.lower().encode(), unquote_to_bytes(given[1])
+    scope["headers"] = [token, *scope["headers"]]
 
 
 def _loopback_port(authority: str) -> str | None:

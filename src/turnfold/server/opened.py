@@ -1,17 +1,19 @@
 """The conversations that a server keeps open, so that a request need not load their state."""
 
+import copy
 import threading
 from collections import OrderedDict
-from contextlib import suppress
 from typing import Any, cast
 
 from turnfold.conversation import conversation as library
-from turnfold.conversation.context import log_of
 from turnfold.conversation.conversation import Conversation
-from turnfold.errors import NotFound
+from turnfold.conversation.port import Port
+from turnfold.errors import NotFound, WrongUser
 from turnfold.store.database import Database, Location, connect
 
 MOST_OPEN = 64
+WAIT_SECONDS = 5
+"""How long a request waits for other writers before it is refused."""
 
 
 class Opened:
@@ -19,20 +21,38 @@ class Opened:
 
     def __init__(self, store: Location | Database = None) -> None:
         self.database = connect(store)
+        self.database.limit_waiting(WAIT_SECONDS)
+        self.user: str | None = None
+        self.project: str | None = None
         self._recent: OrderedDict[str, Conversation] = OrderedDict()
         self._lock = threading.Lock()
 
+    def for_user(self, user: str | None, project: str | None) -> "Opened":
+        """The same cache, for a request that may reach only one user's conversations."""
+        narrowed = copy.copy(self)
+        narrowed.user, narrowed.project = user, project
+        return narrowed
+
     def existing(self, name: str) -> Conversation:
         """The conversation of that name, or `NotFound`."""
-        return self._cached(name) or self._keep(library.existing(name, self.database))
+        found = self._cached(name) or self._keep(library.existing(name, self.database))
+        if self.user is not None or self.project is not None:
+            library.require_user(found, self.user, self.project)
+            if self.user and not found.user_id:
+                raise NotFound(f"This user has no conversation named '{name}'.")
+        return found
 
     def open(self, name: str, **settings: Any) -> Conversation:
         """As `turnfold.open`, with the settings that can be stored."""
+        for key, value in (("user", self.user), ("project", self.project)):
+            if value is not None and settings.get(key) not in (None, value):
+                raise WrongUser(f"The request's header and its body do not name the same {key}.")
+            settings[key] = settings.get(key) if value is None else value
         known = self._cached(name)
         if known and all(value is None for value in settings.values()):
             return known
         fresh = library.open(name, store=cast(Location, self.database), **settings)
-        return known if known and log_of(known).id == log_of(fresh).id else self._keep(fresh)
+        return known if known and Port(known).exists else self._keep(fresh)
 
     def _cached(self, name: str) -> Conversation | None:
         with self._lock:
@@ -40,7 +60,7 @@ class Opened:
             if known is None:
                 return None
             self._recent.move_to_end(name)
-        with suppress(NotFound), log_of(known).reading():
+        if Port(known).exists:
             return known
         with self._lock:  # it has been deleted
             self._recent.pop(name, None)

@@ -7,7 +7,7 @@ import msgspec
 from starlette.requests import HTTPConnection
 from starlette.responses import Response
 
-from turnfold.errors import InvalidInput, NotFound, StoreError, TurnfoldError
+from turnfold.errors import InvalidInput, NotFound, StoreBusy, StoreError, TurnfoldError, WrongUser
 from turnfold.formats.plain import MAX_DEPTH
 from turnfold.messages import Json
 from turnfold.projects.items import DuplicateItemError, OutOfRange
@@ -15,6 +15,7 @@ from turnfold.server.monitoring import note
 
 TOO_DEEP = f"The body is nested deeper than the limit of {MAX_DEPTH} levels."
 _STATUSES: dict[type[TurnfoldError], int] = {
+    WrongUser: 403,
     NotFound: 404,
     DuplicateItemError: 409,
     OutOfRange: 400,
@@ -56,6 +57,8 @@ def detail_of(request: HTTPConnection, error: TurnfoldError) -> str:
     """What a caller is told. Where the store is, and why it failed, go to the log alone."""
     if isinstance(error, StoreError):
         note(error=str(error))
+        if isinstance(error, StoreBusy):
+            return "The store is busy, and nothing was stored. Try again shortly."
         return "The store failed. Try again; the server's log has the cause."
     return str(error).replace(f" in {request.app.state.opened.database.place}", "")
 

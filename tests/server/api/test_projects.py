@@ -131,3 +131,29 @@ def test_a_server_recovers_when_postgresql_comes_back(serve, postgres, monkeypat
             postgres.start()
         assert http.get("/healthz").status_code == 200
         assert http.get(P).json() == budget
+
+
+def test_a_change_with_a_stale_etag_is_refused(http):
+    base = "/api/projects/p/context"
+    item = f"{base}/items/i"
+    http.post(f"{base}/items", json={"items": [{"id": "i", "name": "Guide", "content": "One"}]})
+    stale = {"If-Match": http.get(item).headers["etag"]}
+    first = http.patch(item, json={"content": "Two"}, headers=stale)
+    assert first.headers["etag"] == http.get(item).headers["etag"] != stale["If-Match"]
+    assert http.patch(item, json={"content": "Three"}, headers=stale).status_code == 412
+    assert http.delete(item, headers=stale).status_code == 412
+    assert http.get(item).json()["content"] == "Two"
+    assert http.delete(item, headers={"If-Match": f"W/{first.headers['etag']}"}).is_success
+
+
+def test_a_dry_run_names_what_would_be_evicted_and_changes_nothing(http):
+    base = "/api/projects/p/context"
+    http.post(f"{base}/items", json={"items": [{"name": "Old", "tokens": 90_000}]})
+    before, body = http.get(base), {"items": [{"name": "New", "tokens": 50_000}], "evict": True}
+    trial = http.post(f"{base}/items", json=body | {"dryRun": True})
+    assert [item["name"] for item in trial.json()["evicted"]] == ["Old"]
+    assert http.get(base).json() == before.json()
+    agreed = {"If-Match": trial.headers["etag"]}
+    assert agreed["If-Match"] == before.headers["etag"]
+    assert http.post(f"{base}/items", json=body, headers=agreed).status_code == 200
+    assert http.post(f"{base}/items", json=body, headers=agreed).status_code == 412

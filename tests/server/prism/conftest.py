@@ -1,4 +1,5 @@
 import itertools
+import os
 from types import SimpleNamespace
 from urllib.parse import quote
 
@@ -24,8 +25,11 @@ def browser():
 
 
 @pytest.fixture(scope="package")
-def site(tmp_path_factory):
+def site(tmp_path_factory, request):
+    """One server for all the pages. With TURNFOLD_PAGES=postgres, its store is on PostgreSQL."""
     store = str(tmp_path_factory.mktemp("prism") / "store.db")
+    if os.environ.get("TURNFOLD_PAGES") == "postgres":
+        store = request.getfixturevalue("postgres").new_store()
 
     def new(prefix="talk", **settings):
         return turnfold.open(f"{prefix}-{next(_numbers)}", store=store, **settings)

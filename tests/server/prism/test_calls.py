@@ -1,8 +1,12 @@
 import json
 import re
+from urllib.parse import urlencode
 
 import pytest
 from playwright.sync_api import expect
+
+import turnfold
+from turnfold.formats.registry import PROVIDERS
 
 
 def shows(page, number):
@@ -95,16 +99,33 @@ def test_each_message_has_its_fate_and_opens_to_its_original(page, visit, run, f
     assert original.text_content() == run.conversation.recall(outcomes[-1].ref)
 
 
-@pytest.mark.parametrize(
-    ("label", "method"),
-    [("OpenAI Chat", "to_openai"), ("Responses", "to_responses"), ("Anthropic", "to_anthropic")],
-)
-def test_the_request_is_copied_in_each_format(page, visit, run, label, method):
+def copy(page, label):
+    page.get_by_role("button", name=label, exact=True).click()
+    expect(page.locator("#copied")).to_contain_text(f"Copied the request for {label}.")
+    return page.evaluate("navigator.clipboard.readText()")
+
+
+def test_the_request_is_copied_in_each_format(page, visit, run):
     visit(run.conversation, "call=20")
-    page.get_by_role("button", name=label).click()
-    expect(page.locator("#copied")).to_contain_text("Copied")
-    copied = page.evaluate("navigator.clipboard.readText()")
-    assert json.loads(copied) == getattr(run.prompts[19], method)()
+    for format, provider in PROVIDERS.items():
+        assert json.loads(copy(page, provider.title)) == run.prompts[19].request(format)
+        expect(page.locator("#copied")).not_to_contain_text("leaves out")
+
+
+def test_a_copy_is_not_rewritten_and_says_what_its_format_leaves_out(page, follow, site):
+    conversation = turnfold.open("..", store=site.store)
+    conversation.user("Go")
+    thinking = {"type": "thinking", "thinking": "Let me look.", "signature": "signed"}
+    call = {"type": "tool_use", "id": "c", "name": "get", "input": {"b": 1.0, "2": 0, "1": 0}}
+    conversation.append({"role": "assistant", "content": [thinking, call]})
+    conversation.tool("Found")
+    request = conversation.prompt().to_anthropic()
+    page.goto("/?q=..")
+    follow(page.get_by_role("link", name="..", exact=True))
+    assert copy(page, "Anthropic") == json.dumps(request, indent=2)
+    expect(page.locator("#copied")).not_to_contain_text("leaves out")
+    copy(page, "OpenAI Chat")
+    expect(page.locator("#copied")).to_contain_text("leaves out 1 reasoning block")
 
 
 def test_a_phrase_shows_its_calls_and_the_fold_at_which_it_left(page, visit, run):
@@ -212,3 +233,87 @@ def test_an_excerpt_is_highlighted_in_its_original(page, visit, run):
     visit(run.conversation, "fate=excerpted")
     page.locator(".outcome summary").first.click()
     expect(page.locator(".outcome mark").first).to_have_text(quoted)
+
+
+def test_of_a_long_line_only_what_was_sent_is_highlighted(page, visit, site, step):
+    conversation = site.new(budget=1_000)
+    conversation.user("Go")
+    step(conversation, "wide.json", " ".join(f"name_{n}" for n in range(3_000)))
+    sent = conversation.prompt().explain().blocks[-1].text
+    visit(conversation, "fate=clipped")
+    page.locator(".outcome summary").click()
+    expect(page.locator(".outcome mark")).to_have_text(re.split(r"\n\[….*…\]\n", sent))
+
+
+def test_coloured_and_escaped_text_is_seen_and_no_code_is_drawn(page, visit, site, step):
+    conversation = site.new()
+    conversation.user("Go")
+    step(conversation, "a", "\x1b[31mFAILED\x1b[0m tests/a.py::\x1b[1mtest_login\x1b[0m\x07")
+    step(conversation, "b", json.dumps({"error": 'Cannot open "config.yml"'}))
+    conversation.prompt()
+    for phrase, calls in (("FAILED tests/a.py::test_login", 2), ('open "config.yml"', 1)):
+        visit(conversation, urlencode({"q": phrase}))
+        expect(page.locator("#seen")).to_contain_text(f"Yes, in {calls} of 3 calls")
+        expect(page.locator("#prompt mark")).to_have_count(1)
+    for query in ("", "view=timeline"):
+        visit(conversation, query)
+        assert not re.search(r"[\x07\x1b]|\[31m", page.content())
+
+
+def test_a_fold_shows_its_figures_and_what_changed(page, visit, run):
+    number = run.folds[1]
+    before, after = run.prompts[number - 2], run.prompts[number - 1]
+    visit(run.conversation, f"call={number}")
+    figures = [
+        int(n.replace(",", "")) for n in re.findall(r"\d[\d,]*", page.inner_text("#figures"))
+    ]
+    assert figures[0] > after.budget and {after.budget, after.tokens} <= set(figures)
+    expect(page.locator("#changes")).to_contain_text(f"from call {number - 1}")
+    old, new = (
+        {line for b in prompt.explain().blocks if not b.ref for line in b.text.split("\n")}
+        for prompt in (before, after)
+    )
+    assert set(page.locator("#changes ins").all_text_contents()) == new - old - {""} != set()
+
+
+def test_what_is_open_focused_and_selected_stays_so_through_a_live_run(page, visit, site, step):
+    conversation = site.new(budget=2_500)
+    conversation.user("Go")
+    for n in range(5):
+        step(conversation, f"{n}.txt", f"text {n}")
+    visit(conversation)
+    row = page.locator(f"#prompt [data-key={conversation.messages[-6].ref}-1]")
+    row.locator("summary").click()
+    row.locator(".text").select_text()
+    row.locator("summary").focus()
+    selected = page.evaluate("getSelection().toString()")
+
+    def is_as_left():
+        expect(row.locator(".text")).to_be_visible()
+        expect(row.locator("summary")).to_be_focused()
+        assert page.evaluate("getSelection().toString()") == selected != ""
+
+    for n in range(5, 12):
+        step(conversation, f"{n}.txt", f"text {n}")
+    shows(page, 12)
+    is_as_left()
+    for n in range(12, 30):  # a fold takes the row away, so the page stays with the call it has
+        step(conversation, f"{n}.txt", f"text {n} " * 100)
+    expect(page.get_by_role("slider")).to_have_attribute("aria-valuemax", "30")
+    is_as_left()
+    page.get_by_role("link", name="Follow the latest").click()
+    shows(page, 30)
+
+
+def test_reported_usage_is_shown_with_the_cause_of_a_cache_miss(page, visit, site):
+    conversation = site.new(model="claude-sonnet-4-5", system="Rule. " * 5_000)
+    for tools in ([], [{"name": "read"}]):
+        conversation.user("Go")
+        size = conversation.prompt(tools).tokens
+        usage = {"input_tokens": 5, "cache_creation_input_tokens": size, "output_tokens": 7}
+        reply = {"type": "message", "role": "assistant", "model": "claude-sonnet-4-5"}
+        conversation.append(reply | {"content": [{"type": "text", "text": "Done"}], "usage": usage})
+    visit(conversation)
+    expect(page.locator(".figures")).to_contain_text("Spent$0.0")
+    expect(page.locator("#usage")).to_contain_text("14 out")
+    expect(page.locator("#charge")).to_contain_text(re.compile(r"7 out.*Cache miss: .*tools"))

@@ -3,7 +3,7 @@ import re
 from playwright.sync_api import expect
 
 import turnfold
-from turnfold.server.prism.filters import rounded
+from turnfold.server.prism.rendering import rounded
 
 
 def test_an_empty_store_says_how_to_begin_and_then_fills_in(page, serve, tmp_path):
@@ -59,3 +59,18 @@ def test_any_name_leads_to_its_own_conversation(page, follow, serve, tmp_path):
         follow(page.get_by_role("link", name=name, exact=True))
         follow(page.get_by_role("link", name="Timeline", exact=True))
         expect(page.locator("h1")).to_have_text(name)
+
+
+def test_a_name_is_found_in_any_unicode_form(page, site):
+    wanted = site.new("Cafe\u0301")
+    page.goto("/?q=CAFÉ")
+    expect(page.locator("tbody a")).to_have_text([wanted.name])
+
+
+def test_conversations_are_listed_by_user(page, follow, site):
+    hers = [site.new("support", user="ann & co") for _ in range(2)]
+    site.new("support", user="bob")
+    page.goto("/?q=support")
+    follow(page.get_by_role("link", name="ann & co").first)
+    expect(page.locator("h1")).to_have_text("Conversations of ann & co 2")
+    expect(page.locator("tbody a:first-child")).to_have_text([c.name for c in hers[::-1]])

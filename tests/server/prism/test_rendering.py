@@ -18,7 +18,8 @@ PAGES = [
     f"/conversations/{NAME}?view=timeline",
     f"/conversations/{NAME}x",
     "/projects",
-    f"/projects/{NAME}?edit={NAME}",
+    f"/projects/{NAME}",
+    f"/projects/{NAME}?item={NAME}",
 ]
 
 

@@ -25,8 +25,8 @@ _SUBJECTS = (projects, conversations, messages, prompts, values, plan, loops, wo
 def add_api(app: FastAPI) -> None:
     """Add the routes, and the OpenAPI document that describes them."""
     schemas: dict[str, Any] = {}
-    for subject in _SUBJECTS:
-        subject.route.add_to(app.router, schemas)
+    for routes in (*(subject.route for subject in _SUBJECTS), conversations.user_route):
+        routes.add_to(app.router, schemas)
     app.add_middleware(WholeSegments)
     generate = app.openapi
 

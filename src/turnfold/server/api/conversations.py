@@ -1,12 +1,15 @@
 """Conversations, their contexts and their pins."""
 
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from fastapi import Path
 from msgspec.structs import asdict
 
-from turnfold.conversation.context import engine_of, log_of
+from turnfold.conversation import conversation as library
+from turnfold.conversation.inspection import Inspection
+from turnfold.conversation.port import Port
+from turnfold.errors import WrongUser
 from turnfold.events.log import as_datetime
 from turnfold.server.api.routing import (
     PAGE,
@@ -21,16 +24,20 @@ from turnfold.server.api.routing import (
     page,
 )
 from turnfold.server.api.scope import ContextName, Name, context_of, creating
-from turnfold.server.api.shapes import Call
+from turnfold.server.api.shapes import Call, Erased
 from turnfold.server.opened import Opened
 from turnfold.store import catalog
+from turnfold.store.database import Location
 
 route = Routes("/api/conversations", "conversations")
+user_route = Routes("/api/users", "users")
 
 
 class Listed(Reply):
     name: str
     updated_at: datetime
+    user: str | None
+    project: str | None
 
 
 class Settings(Body):
@@ -42,6 +49,8 @@ class Settings(Body):
     reserve: int | str | None = None
     model: str | None = None
     project: str | None = None
+    user: str | None = None
+    memory: bool | None = None
 
 
 class Standing(Reply):
@@ -52,11 +61,24 @@ class Standing(Reply):
     budget: int
     model: str | None
     project: str | None
+    user: str | None
+    memory: bool
     message_count: int
     prompt_count: int
     is_new: bool
     finished: bool
     pending_calls: list[Call]
+
+
+class Usage(Reply):
+    """As providers reported it. Money is in US dollars, and `cost` is null if any is unknown."""
+
+    calls: int
+    input_tokens: int
+    output_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    cost: float | None
 
 
 class NewContext(Body):
@@ -82,12 +104,23 @@ class Pin(Reply):
 
 @route("GET")
 def list_conversations(
-    opened: Opened, prefix: str = "", offset: Offset = 0, limit: Limit = PAGE
+    opened: Opened,
+    prefix: str = "",
+    user: str | None = None,
+    project: str | None = None,
+    offset: Offset = 0,
+    limit: Limit = PAGE,
 ) -> Page[Listed]:
     """List conversations by name"""
-    found = catalog.listing(opened.database, prefix) if prefix.isprintable() else []
-    some = found[offset : offset + limit + 1]
-    return page([Listed(name, as_datetime(time)) for name, time in some], offset, limit)
+    user = user if opened.user is None else opened.user
+    project = project if opened.project is None else opened.project
+    rows = catalog.find(
+        opened.database, prefix, user=user, project=project, offset=offset, limit=limit + 1
+    )
+    listed = [
+        Listed(r.name, as_datetime(r.updated), r.user or None, r.project or None) for r in rows
+    ]
+    return page(listed, offset, limit)
 
 
 @route("PUT", "/{name}")
@@ -101,21 +134,22 @@ def open_conversation(opened: Opened, name: Name, body: Settings) -> Standing:
 @route("GET", "/{name}")
 def get_conversation(opened: Opened, name: Name, context: ContextName = "main") -> Standing:
     """Get a conversation's settings, and where it stands"""
-    stream = context_of(opened, name, context)
-    with log_of(stream).reading():
-        settings = engine_of(stream).settings
-        return Standing(
-            name,
-            context,
-            settings.budget,
-            settings.given_model or settings.replying_model or None,
-            settings.project or None,
-            len(stream.messages),
-            stream.prompt_count,
-            stream.is_new,
-            stream.finished,
-            list(map(Call.of, stream.pending_calls)),
-        )
+    conversation, stream = opened.existing(name), context_of(opened, name, context)
+    status = Port(stream).status
+    return Standing(
+        name,
+        context,
+        status.budget,
+        status.model or None,
+        status.project or None,
+        conversation.user_id or None,
+        conversation.memory,
+        status.messages,
+        status.prompts,
+        stream.is_new,
+        status.finished,
+        list(map(Call.of, stream.pending_calls)),
+    )
 
 
 @route("DELETE", "/{name}")
@@ -123,6 +157,24 @@ def delete_conversation(opened: Opened, name: Name) -> Done:
     """Erase a conversation, with all its contexts and state"""
     opened.existing(name).delete()
     return Done()
+
+
+@user_route("DELETE", "/{user}")
+def delete_user(
+    opened: Opened, user: Annotated[Segment, Path()], project: str | None = None
+) -> Erased:
+    """Erase a user's conversations, in one project or else in all"""
+    if opened.user not in (None, user):
+        raise WrongUser("The request's header names another user.")
+    project = project if opened.project is None else opened.project
+    return Erased(library.delete_user(user, project, store=cast(Location, opened.database)))
+
+
+@route("GET", "/{name}/usage")
+def get_usage(opened: Opened, name: Name) -> Usage:
+    """Get the tokens and the money that its model calls took"""
+    bill = Inspection(opened.existing(name)).bill()
+    return Usage.picked(vars(bill), cost=bill.cost)
 
 
 @route("GET", "/{name}/contexts")

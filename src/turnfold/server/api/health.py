@@ -1,5 +1,6 @@
 """Whether the server can do its work."""
 
+import asyncio
 from typing import Literal
 
 from starlette.exceptions import HTTPException
@@ -9,7 +10,6 @@ from turnfold.server.api.routing import Reply, Routes
 from turnfold.server.guard import HEALTH
 from turnfold.server.monitoring import note
 from turnfold.server.opened import Opened
-from turnfold.store.projects import ProjectRows
 
 route = Routes(HEALTH, "server")
 
@@ -19,11 +19,11 @@ class Health(Reply):
 
 
 @route("GET")
-def check_health(opened: Opened) -> Health:
+async def check_health(opened: Opened) -> Health:
     """Check that the store answers. It needs no token"""
     try:
-        with opened.database.session():
-            ProjectRows(opened.database, "").head()
+        # Not on the threads of other requests, which may all be waiting for the store.
+        await asyncio.to_thread(opened.database.ping)
     except StoreError as error:
         note(error=str(error))
         raise HTTPException(503, "The store does not answer.") from error

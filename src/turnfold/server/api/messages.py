@@ -2,18 +2,17 @@
 
 import hashlib
 import json
-from itertools import islice
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 from fastapi import Header, Path, Query
 from msgspec import Meta
 from starlette.exceptions import HTTPException
 
 from turnfold import messages
-from turnfold.conversation.context import Context, log_of
-from turnfold.conversation.conversation import Conversation
+from turnfold.conversation.context import Context
+from turnfold.conversation.inspection import Inspection
+from turnfold.conversation.port import KeyReused, Port
 from turnfold.errors import NotFound, check_name
-from turnfold.events.core import Served
 from turnfold.formats.reading import read_all
 from turnfold.messages import Format, Json
 from turnfold.server.api.routing import (
@@ -30,7 +29,6 @@ from turnfold.server.api.routing import (
 from turnfold.server.api.scope import CONVERSATION, ContextName, Name, context_of, creating
 from turnfold.server.api.shapes import Call, Message
 from turnfold.server.opened import Opened
-from turnfold.state.history import message_of, recorded
 
 route = Routes(CONVERSATION, "messages")
 
@@ -117,21 +115,16 @@ def append_messages(
 
     The conversation and the context are made if need be.
     """
-    conversation = _to_record_in(opened, name, context, body)
-    log = log_of(conversation)
-    digest = _digest([context, body.format, body.messages]) if idempotency_key else ""
-    with log.writing():
-        stream = conversation.contexts.get_context(context)
-        if idempotency_key and (first := next(log.read("request", idempotency_key), None)):
-            served = cast(Served, first.event)
-            if served.digest != digest:
-                detail = "That Idempotency-Key was used for other messages. Choose a new one."
-                raise HTTPException(409, detail)
-            return _reply(stream, [message_of(log.get(seq)) for seq in served.messages])
-        new = stream.extend(body.messages, format=body.format)
-        if idempotency_key:
-            log.emit(Served(idempotency_key, digest, tuple(log.seq_of(m.ref) for m in new)))
-        return _reply(stream, new)
+    stream = _to_record_in(opened, name, context, body)
+    if not idempotency_key:
+        return _reply(stream, stream.extend(body.messages, format=body.format))
+    digest = _digest([context, body.format, body.messages])
+    try:
+        new = Port(stream).record_once(body.messages, body.format, idempotency_key, digest)
+    except KeyReused:
+        detail = "That Idempotency-Key was used for other messages. Choose a new one."
+        raise HTTPException(409, detail) from None
+    return _reply(stream, new)
 
 
 @route("PUT", "/messages")
@@ -143,10 +136,8 @@ def sync_messages(
 
     What is new in it is recorded. An edit or a rewind hides messages, and loses none.
     """
-    conversation = _to_record_in(opened, name, context, body)
-    with log_of(conversation).writing():
-        stream = conversation.contexts.get_context(context)
-        return _reply(stream, stream.sync(body.messages, format=body.format))
+    stream = _to_record_in(opened, name, context, body)
+    return _reply(stream, stream.sync(body.messages, format=body.format))
 
 
 @route("POST", "/rewind")
@@ -165,11 +156,9 @@ def get_timeline(
     limit: Limit = PAGE,
 ) -> Timeline:
     """List every message ever recorded, in every context, in order"""
-    log = log_of(opened.existing(name))
-    with log.reading():
-        if after and not log.seq_of(after):
-            raise NotFound(f"Nothing in this conversation has the ref {ascii(after)[:60]}.")
-        some = list(map(message_of, islice(recorded(log, after=log.seq_of(after)), limit + 1)))
+    inspection = Inspection(opened.existing(name))
+    moments = inspection.timeline(limit + 1, after=inspection.seq_of(after) if after else 0)
+    some = [moment.message for moment in moments]
     last = some[limit - 1].ref if len(some) > limit else None
     return Timeline(list(map(Message.of, some[:limit])), last)
 
@@ -187,14 +176,14 @@ def recall(opened: Opened, name: Name, ref: Annotated[Segment, Path()]) -> Recal
     return Recalled(ref, opened.existing(name).recall(ref))
 
 
-def _to_record_in(opened: Opened, name: str, context: str, body: NewMessages) -> Conversation:
+def _to_record_in(opened: Opened, name: str, context: str, body: NewMessages) -> Context:
     try:
-        return opened.existing(name)
+        return context_of(opened, name, context)
     except NotFound:
-        # A request that is refused must not leave an empty conversation behind.
+        # A request that is refused must not leave an empty conversation or context behind.
         check_name(context, "A context's name")
         read_all(body.messages, body.format)
-        return opened.open(name)
+        return opened.open(name).contexts.get_context(context)
 
 
 def _reply(stream: Context, new: list[messages.Message]) -> Recorded:

@@ -1,15 +1,21 @@
 """Project budgets and their items."""
 
+import hashlib
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Annotated
 
-from fastapi import Path
+from fastapi import Header, Path
 from msgspec import Meta
 from msgspec.structs import asdict
+from starlette.exceptions import HTTPException
 
+from turnfold.errors import WrongUser
 from turnfold.projects import budgets, wire
 from turnfold.projects.items import TYPES, ProjectSummary
 from turnfold.server.api.routing import PAGE, Body, Limit, Offset, Page, Routes, Segment, page
+from turnfold.server.api.shapes import Erased
 from turnfold.server.opened import Opened
+from turnfold.store.database import Database
 
 route = Routes("/api/projects", "projects")
 CONTEXT = "/{projectId}/context"
@@ -17,6 +23,8 @@ ITEM = CONTEXT + "/items/{contextItemId}"
 
 ProjectId = Annotated[Segment, Path(alias="projectId")]
 ItemId = Annotated[Segment, Path(alias="contextItemId")]
+IfMatch = Annotated[str | None, Header(description="An ETag. If it is stale, nothing is changed.")]
+Headers = dict[str, str]
 # These are only documented here. The library checks them, since their faults are 400, not 422.
 Tokens = Annotated[int, Meta(extra_json_schema={"minimum": 0})]
 Type = Annotated[str, Meta(extra_json_schema={"enum": list(TYPES)})]
@@ -40,10 +48,14 @@ class NewItem(Body):
 
 
 class NewItems(Body):
-    """With `evict`, the oldest unpinned items make room if need be."""
+    """With `evict`, the oldest unpinned items make room if need be.
+
+    With `dryRun`, the reply says what would be done, and nothing is.
+    """
 
     items: list[NewItem]
     evict: bool = False
+    dry_run: bool = False
 
 
 class ItemChange(Body):
@@ -61,10 +73,20 @@ def list_projects(opened: Opened, offset: Offset = 0, limit: Limit = PAGE) -> Pa
     return page(budgets.list_projects(store=opened.database)[offset:], offset, limit)
 
 
+@route("DELETE", "/{projectId}")
+def delete_project(opened: Opened, project: ProjectId) -> Erased:
+    """Erase a project, with its items and all its conversations"""
+    if opened.user is not None or opened.project not in (None, project):
+        raise WrongUser("A request for one user, or for another project, cannot erase this one.")
+    return Erased(budgets.delete_project(project, store=opened.database))
+
+
 @route("GET", CONTEXT)
-def get_budget(opened: Opened, project: ProjectId) -> wire.Budget:
+def get_budget(opened: Opened, project: ProjectId, headers: Headers) -> wire.Budget:
     """Get a project's budget and items"""
-    return wire.budget(budgets.calculate_budget(project, store=opened.database))
+    budget = budgets.calculate_budget(project, store=opened.database)
+    headers["ETag"] = _tag(budget)
+    return wire.budget(budget)
 
 
 @route("PATCH", CONTEXT)
@@ -73,30 +95,79 @@ def set_budget(opened: Opened, project: ProjectId, body: NewTotal) -> wire.Budge
     return wire.budget(budgets.set_budget(project, body.total_tokens, store=opened.database))
 
 
-@route("POST", CONTEXT + "/items", 409)
-def add_items(opened: Opened, project: ProjectId, body: NewItems) -> wire.ItemsAdded:
-    """Add items, all or none"""
-    items = map(asdict, body.items)
-    done = budgets.add_items(project, items, evict=body.evict, store=opened.database)
+@route("POST", CONTEXT + "/items", 409, 412)
+def add_items(
+    opened: Opened, project: ProjectId, body: NewItems, headers: Headers, if_match: IfMatch = None
+) -> wire.ItemsAdded:
+    """Add items, all or none
+
+    If-Match takes the budget's ETag, which a dry run also gives.
+    """
+    store, items = opened.database, map(asdict, body.items)
+    with suppress(_Undo), _guarded(store, project, if_match or body.dry_run):
+        if if_match or body.dry_run:
+            before = _matching(if_match, budgets.calculate_budget(project, store=store))
+        done = budgets.add_items(project, items, evict=body.evict, store=store)
+        if body.dry_run:
+            headers["ETag"] = before
+            raise _Undo
     return wire.added(done, body.evict)
 
 
 @route("GET", ITEM)
-def get_item(opened: Opened, project: ProjectId, item: ItemId) -> wire.Item:
+def get_item(opened: Opened, project: ProjectId, item: ItemId, headers: Headers) -> wire.Item:
     """Get an item with its content"""
-    return wire.item(budgets.get_item(project, item, store=opened.database))
+    found = budgets.get_item(project, item, store=opened.database)
+    headers["ETag"] = _tag(found)
+    return wire.item(found)
 
 
-@route("PATCH", ITEM)
+@route("PATCH", ITEM, 412)
 def update_item(
-    opened: Opened, project: ProjectId, item: ItemId, body: ItemChange
+    opened: Opened,
+    project: ProjectId,
+    item: ItemId,
+    body: ItemChange,
+    headers: Headers,
+    if_match: IfMatch = None,
 ) -> wire.ItemChanged:
     """Change an item"""
-    changed, budget = budgets.change_item(project, item, asdict(body), opened.database)
+    with _guarded(opened.database, project, if_match):
+        if if_match:
+            _matching(if_match, budgets.get_item(project, item, store=opened.database))
+        changed, budget = budgets.change_item(project, item, asdict(body), opened.database)
+    headers["ETag"] = _tag(changed)
     return wire.ItemChanged(wire.item(changed), wire.budget(budget))
 
 
-@route("DELETE", ITEM)
-def remove_item(opened: Opened, project: ProjectId, item: ItemId) -> wire.ItemRemoved:
+@route("DELETE", ITEM, 412)
+def remove_item(
+    opened: Opened, project: ProjectId, item: ItemId, if_match: IfMatch = None
+) -> wire.ItemRemoved:
     """Remove an item"""
-    return wire.ItemRemoved(wire.budget(budgets.remove_item(project, item, store=opened.database)))
+    with _guarded(opened.database, project, if_match):
+        if if_match:
+            _matching(if_match, budgets.get_item(project, item, store=opened.database))
+        budget = budgets.remove_item(project, item, store=opened.database)
+    return wire.ItemRemoved(wire.budget(budget))
+
+
+class _Undo(Exception):
+    """Takes back a dry run."""
+
+
+def _guarded(store: Database, project: str, needed: object) -> AbstractContextManager[object]:
+    """Holds the project still from a check to its change. A plain change holds it for less."""
+    return budgets.locked(project, store) if needed else nullcontext()
+
+
+def _tag(state: object) -> str:
+    return f'"{hashlib.sha256(ascii(state).encode()).hexdigest()[:32]}"'
+
+
+def _matching(if_match: str | None, state: object) -> str:
+    """The ETag of what is stored, unless the caller expects another. A proxy may weaken a tag."""
+    tag = _tag(state)
+    if if_match and if_match.strip() != "*" and tag not in if_match:
+        raise HTTPException(412, "That has changed since you read it. Get it again, then retry.")
+    return tag

@@ -1,18 +1,18 @@
 """Building prompts, looking back at them, and answering the calls that come of them."""
 
 from datetime import datetime
-from itertools import islice
-from typing import Annotated, Any, Literal, assert_never, cast
+from typing import Annotated, Any, Literal
 
 from fastapi import Path
 from msgspec import convert
 
 from turnfold import messages
 from turnfold.conversation import prompt as library
-from turnfold.conversation.context import engine_of, log_of
 from turnfold.conversation.explaining import Fate
-from turnfold.events.core import Prompted
-from turnfold.messages import Json
+from turnfold.conversation.inspection import Inspection
+from turnfold.conversation.port import Port
+from turnfold.events.log import as_datetime
+from turnfold.messages import Format, Json
 from turnfold.server.api.routing import (
     PAGE,
     Body,
@@ -31,7 +31,6 @@ from turnfold.server.opened import Opened
 
 route = Routes(CONVERSATION, "prompts")
 
-Target = Literal["openai", "responses", "anthropic"]
 Cache = Literal["5m", "1h", "none"]
 Number = Annotated[int, Path(description="From 1.")]
 
@@ -39,7 +38,7 @@ Number = Annotated[int, Path(description="From 1.")]
 class NextPrompt(Body):
     """`tools` may be in any provider's shape. `cache` is for Anthropic's cache markers."""
 
-    format: Target = "openai"
+    format: Format = "openai"
     tools: list[Json] | None = None
     focus: bool = False
     cache: Cache = "5m"
@@ -158,12 +157,10 @@ def list_prompts(
     limit: Limit = PAGE,
 ) -> Page[ListedPrompt]:
     """List the prompts built so far, oldest first"""
-    log = log_of(context_of(opened, name, context))
-    with log.reading():
-        records = list(islice(log.read("prompt", context, skip=offset), limit + 1))
-    built = ((record.timestamp, cast(Prompted, record.event)) for record in records)
+    context_of(opened, name, context)
     listed = [
-        ListedPrompt(p.number, at, p.tokens, p.budget, p.full, p.reason or None) for at, p in built
+        ListedPrompt(c.number, as_datetime(c.time), c.tokens, c.budget, c.full, c.reason or None)
+        for c in Inspection(opened.existing(name)).some_calls(context, offset, limit + 1)
     ]
     return page(listed, offset, limit)
 
@@ -174,7 +171,7 @@ def get_prompt(
     name: Name,
     number: Number,
     context: ContextName = "main",
-    format: Target = "openai",
+    format: Format = "openai",
     cache: Cache = "5m",
 ) -> Prompt:
     """Get a past prompt, exactly as it was built"""
@@ -236,22 +233,13 @@ def dispatch_call(
     A call is handed out to run only once. Asked again before its result has been appended, this
     records "outcome unknown".
     """
-    begun = engine_of(context_of(opened, name, context)).dispatcher.start(call, can_run=True)
+    begun = Port(context_of(opened, name, context)).start(call)
     if isinstance(begun, messages.Message):
         return Dispatched(Message.of(begun), None)
-    begun.release()
     return Dispatched(None, Run(begun.name, begun.arguments))
 
 
-def _written(prompt: library.Prompt, format: Target, cache: Cache) -> Prompt:
-    match format:
-        case "openai":
-            request = prompt.to_openai()
-        case "responses":
-            request = prompt.to_responses()
-        case "anthropic":
-            request = prompt.to_anthropic(cache=None if cache == "none" else cache)
-        case _:
-            assert_never(format)
+def _written(prompt: library.Prompt, format: Format, cache: Cache) -> Prompt:
+    request = prompt.request(format, cache=None if cache == "none" else cache)
     sizes = prompt.tokens, prompt.budget, prompt.full_tokens
     return Prompt(prompt.number, *sizes, prompt.fold_reason, request)

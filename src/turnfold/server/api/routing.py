@@ -1,6 +1,8 @@
 """Turning plain functions into routes.
 
-A handler names what it needs: `opened`, a `body` of some Struct, and FastAPI's usual parameters.
+A handler names what it needs: `opened`, a `body` of some Struct, the reply's `headers` to fill, and
+FastAPI's usual parameters.
+
 Bodies and replies go through msgspec, which is several times quicker than FastAPI's own way and
 lets lone surrogates through. The OpenAPI document is made from the same types.
 """
@@ -28,22 +30,33 @@ from turnfold.server.replies import TOO_DEEP, JsonReply
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
-Segment = Annotated[str, AfterValidator(unquote)]
+AFTER_DOTS = "\t"
+"""A browser resolves "." and ".." in a path however they are escaped, so it adds this to them."""
+
+
+def name_in(segment: str) -> str:
+    return segment[:-1] if segment in ("." + AFTER_DOTS, ".." + AFTER_DOTS) else segment
+
+
+Segment = Annotated[str, AfterValidator(lambda segment: name_in(unquote(segment)))]
 """A name in a path, where a slash is written %2F."""
 Offset = Annotated[int, Query(ge=0, le=10**12, description="How many to skip.")]
 Limit = Annotated[int, Query(ge=1, le=1_000, description="How many to give, at most.")]
 PAGE = 100
+USER_HEADER, PROJECT_HEADER = "X-Turnfold-User", "X-Turnfold-Project"
 
 MEANINGS = {
     400: "It is well formed, but cannot be done.",
     401: "The token is missing or wrong.",
-    403: "The Host or the Origin is foreign.",
+    403: "The Host or the Origin is foreign, or the conversation is another user's.",
     404: "Something that the request names does not exist.",
     409: "The id or the idempotency key is already taken.",
+    412: "It has changed since the ETag in If-Match was read.",
     413: "The body is over the limit.",
     422: "The request is malformed.",
     503: "The store failed or is busy. `Retry-After` says when to try again.",
 }
+_SUPPLIED = ("opened", "body", "headers")
 _KEPT_ESCAPES = re.compile("(%2F|%25)", re.IGNORECASE)
 
 
@@ -178,20 +191,27 @@ def _endpoint(handler: Callable[..., Any], body: Any) -> Callable[..., Any]:
     parameters = inspect.signature(handler).parameters
 
     def serve(data: bytes, arguments: dict[str, Any]) -> Response:
+        headers: dict[str, str] = {}
         if body:
             arguments["body"] = _decoded(data, body)
-        return JsonReply(handler(**arguments))
+        if "headers" in parameters:
+            arguments["headers"] = headers
+        return JsonReply(handler(**arguments), headers=headers)
 
     async def endpoint(request: Request, **arguments: Any) -> Response:
         try:
             data = await request.body() if body else b""
         except ClientDisconnect:
             raise HTTPException(400, "The body was cut short.") from None
-        arguments["opened"] = request.app.state.opened
+        whose = (request.headers.get(name) for name in (USER_HEADER, PROJECT_HEADER))
+        names = (name and name.encode("latin-1").decode(errors="replace") for name in whose)
+        arguments["opened"] = request.app.state.opened.for_user(*names)
+        if inspect.iscoroutinefunction(handler):
+            return JsonReply(await handler(**arguments))
         return await run_in_threadpool(serve, data, arguments)
 
     keyword = inspect.Parameter.KEYWORD_ONLY
-    wanted = [p.replace(kind=keyword) for n, p in parameters.items() if n not in ("opened", "body")]
+    wanted = [p.replace(kind=keyword) for n, p in parameters.items() if n not in _SUPPLIED]
     request = inspect.Parameter("request", keyword, annotation=Request)
     endpoint.__signature__ = inspect.Signature([request, *wanted])  # type: ignore[attr-defined]
     return endpoint

@@ -20,6 +20,12 @@ class Call(Reply):
         return cls(call.id, call.name, call.arguments)
 
 
+class Erased(Reply):
+    """How many conversations went."""
+
+    conversations: int
+
+
 class Message(Reply):
     """`original` is exactly what was appended, in `format`. `content` is its text."""
 

@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count, takewhile
 
-from turnfold.server.prism.calls import PARTS, Call
+from turnfold.conversation.inspection import Call
+from turnfold.server.prism.rendering import PARTS
 
 HEIGHT = 1_000
 MOST_COLUMNS = 600

@@ -1,78 +1,75 @@
 """The list of conversations."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from itertools import islice
-from typing import cast
+import functools
+from collections.abc import Iterable
 
 from fastapi import APIRouter, Request
 from starlette.responses import Response
 
-from turnfold.conversation.context import log_of
+from turnfold.conversation.context import Context
+from turnfold.conversation.inspection import Inspection
 from turnfold.errors import TurnfoldError
-from turnfold.events.core import Prompted
-from turnfold.server.opened import Opened
-from turnfold.server.prism.paging import page_of
-from turnfold.server.prism.rendering import PageRoute, render, unchanged, version_of
-from turnfold.server.prism.totals import LoopState, cost, totals_by_context
-from turnfold.state.history import History, message_of
+from turnfold.messages import Json
+from turnfold.server.prism.highlights import Phrase
+from turnfold.server.prism.rendering import (
+    PageRoute,
+    cost,
+    page_of,
+    render,
+    sliced,
+    unchanged,
+    version_of,
+)
+from turnfold.server.replies import detail_of
 from turnfold.store import catalog
-from turnfold.text import shorten
 
 routes = APIRouter(route_class=PageRoute)
 
 _SKETCHED_CALLS = 70
 
 
-@dataclass(frozen=True, slots=True)
-class Summary:
-    name: str
-    time: int
-    calls: int = 0
-    tokens: int = 0
-    cost: float = 1.0
-    """Of the busiest context. A branch's figure flatters, as it counts no cache of its parent."""
-    loops: LoopState = field(default_factory=LoopState)
-    opening: str = ""
-    shape: Sequence[int] = ()
-    """The latest prompts' sizes, in percent of their budget."""
-    problem: str = ""
-
-
 @routes.get("/")
-def conversations(request: Request, q: str = "", page: int = 1) -> Response:
-    opened: Opened = request.app.state.opened
-    stored = catalog.listing(opened.database)
-    version = version_of(stored)
+def conversations(request: Request, q: str = "", user: str = "", page: int = 1) -> Response:
+    database = request.app.state.opened.database
+    total, newest = catalog.summary(database, user=user or None)
+    version = version_of(total, newest)
     if reply := unchanged(request, version):
         return reply
-    words = q.casefold().split()
-    found = [row for row in stored if all(word in row[0].casefold() for word in words)]
-    found.sort(key=lambda row: -row[1])
-    shown = page_of(len(found), page, lambda a, b: [_summary(opened, *row) for row in found[a:b]])
-    return render(request, "conversations", version=version, stored=len(stored), page=shown)
+    find = functools.partial(catalog.find, database, user=user or None, latest_first=True)
+    if words := list(filter(None, map(Phrase.of, q.split()))):  # SQL knows no Unicode forms
+        shown = sliced([r for r in find() if all(w(f"{r.name} {r.user}") for w in words)], page)
+    else:
+        shown = page_of(total, page, lambda start, stop: find(offset=start, limit=stop - start))
+    rows = [row._asdict() | _summary(request, row.name) for row in shown.items]
+    return render(request, "conversations", version=version, stored=total, page=shown, rows=rows)
 
 
-def _summary(opened: Opened, name: str, time: int) -> Summary:
+def loop_state(contexts: Iterable[Context]) -> Json:
+    """The worst of them as things now stand, and how many loops they have ever had."""
+    levels, total = set(), 0
+    for context in contexts:
+        summary = context.loops.get_loop_summary()
+        levels.add("block" if summary["blocked_actions"] else context.loops.verdict.level)
+        total += summary["total_loops"]
+    return {"level": next((x for x in ("block", "warn") if x in levels), "ok"), "total": total}
+
+
+def _summary(request: Request, name: str) -> Json:
     try:
-        conversation = opened.existing(name)
-        log = log_of(conversation)
-        with log.reading():
-            contexts = totals_by_context(conversation)
-            lasting = contexts.keys() - conversation.contexts.get_temp_contexts()
-            busiest = max(contexts, key=lambda context: contexts[context].count)
-            asks = log.view(History, busiest).asks
-            latest = islice(log.read("prompt", busiest, reverse=True), _SKETCHED_CALLS)
-            prompts = [cast(Prompted, record.event) for record in latest]
-            return Summary(
-                name,
-                time,
-                sum(sent.count for sent in contexts.values()),
-                sum(sent.tokens for sent in contexts.values()),
-                cost(contexts[busiest]),
-                LoopState.of(map(conversation.contexts.get_context, lasting)),
-                shorten(message_of(log.get(asks[0][0])).content, 160) if asks else "",
-                [max(2, 100 * p.tokens // p.budget) for p in reversed(prompts)],
-            )
+        inspection = Inspection(request.app.state.opened.existing(name))
+        totals, contexts = inspection.totals(), inspection.conversation.contexts
+        lasting = totals.keys() - contexts.get_temp_contexts()
+        # One context's cost stands for all: a branch's would count none of its parent's cache.
+        busiest = max(totals, key=lambda context: totals[context].count)
+        skipped = max(0, totals[busiest].count - _SKETCHED_CALLS)
+        latest = inspection.some_calls(busiest, skipped, _SKETCHED_CALLS)
+        return {
+            "calls": sum(sent.count for sent in totals.values()),
+            "tokens": sum(sent.tokens for sent in totals.values()),
+            "cost": cost(totals[busiest]),
+            "loops": loop_state(map(contexts.get_context, lasting)),
+            "opening": inspection.first_request(busiest),
+            "shape": [max(2, 100 * call.tokens // call.budget) for call in latest],
+        }
     except TurnfoldError as error:  # one damaged conversation must not hide the others
-        return Summary(name, time, problem=str(error))
+        return {"problem": detail_of(request, error)}

@@ -1,18 +1,25 @@
 """The list of projects, and one project's budget."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
 from fastapi import APIRouter, Request
 from starlette.responses import RedirectResponse, Response
 
 from turnfold import projects
-from turnfold.errors import NotFound
-from turnfold.projects.items import TYPES, ContextBudget, ContextItem, check_id
+from turnfold.errors import InvalidInput
+from turnfold.projects.items import LARGEST_TOTAL, LONGEST_LABEL, TYPES, ContextBudget, ContextItem
+from turnfold.server.api.routing import name_in
 from turnfold.server.guard import BODY_LIMITS
-from turnfold.server.prism.addresses import project_url, segment
-from turnfold.server.prism.paging import sliced
-from turnfold.server.prism.rendering import PageRoute, render, unchanged, version_of
+from turnfold.server.prism.rendering import (
+    PageRoute,
+    project_url,
+    render,
+    segment,
+    sliced,
+    unchanged,
+    version_of,
+)
+from turnfold.store.projects import ProjectRows
 
 routes = APIRouter(route_class=PageRoute)
 
@@ -21,10 +28,11 @@ _THINNEST = 0.05
 
 
 @routes.get("/projects")
-def project_list(request: Request, name: str = "", page: int = 1) -> Response:
-    if name:
-        check_id(name, "A project's id")
-        return RedirectResponse(project_url(name), 303)
+def project_list(request: Request, name: str | None = None, page: int = 1) -> Response:
+    if name is not None:
+        if not name.strip():
+            raise InvalidInput("A project needs a name that is not blank.")
+        return RedirectResponse(project_url(name.strip()), 303)
     found = projects.list_projects(store=request.app.state.opened.database)
     version = version_of(found)
     return unchanged(request, version) or render(
@@ -32,16 +40,15 @@ def project_list(request: Request, name: str = "", page: int = 1) -> Response:
     )
 
 
-@routes.get("/projects/{name:path}")
-def project_page(request: Request, name: str, edit: str = "", page: int = 1) -> Response:
-    store = request.app.state.opened.database
+@routes.get("/projects/{path:path}")
+def project_page(request: Request, path: str, item: str = "", page: int = 1) -> Response:
+    store, name = request.app.state.opened.database, name_in(path)
+    if item:
+        return render(request, "item", name=name, item=projects.get_item(name, item, store=store))
     budget = projects.calculate_budget(name, store=store)
-    version = version_of(budget)
+    version = version_of(budget, ProjectRows(store, name).head())
     if reply := unchanged(request, version):
         return reply
-    edited = None
-    with suppress(NotFound):  # removed meanwhile; the browser keeps the form, and what was typed
-        edited = projects.get_item(name, edit, store=store) if edit else None
     return render(
         request,
         "project",
@@ -50,9 +57,8 @@ def project_page(request: Request, name: str, edit: str = "", page: int = 1) -> 
         budget=budget,
         bar=list(_bar(budget)),
         page=sliced(budget.items[::-1], page),
-        edited=edited,
         types=TYPES,
-        most_bytes=BODY_LIMITS["/api/"],
+        most={"bytes": BODY_LIMITS["/api/"], "tokens": LARGEST_TOTAL, "name": LONGEST_LABEL},
     )
 
 

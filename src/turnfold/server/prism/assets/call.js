@@ -1,6 +1,7 @@
 // Reading one call: originals on demand, opening everything, and copying the request.
 
 import { api, report } from "./api.js";
+import { morph } from "./morph.js";
 import { fetchPage, on } from "./page.js";
 
 function revealMarks() {
@@ -10,22 +11,30 @@ function revealMarks() {
   }
 }
 
+// A row's address changes when another call has sent other parts of its message.
 async function loadOriginal(row) {
   const holder = row.querySelector("[data-own]");
-  if (!row.open || holder.loaded) return;
+  const url = row.dataset.original;
+  if (!row.open || holder.loaded === url) return;
+  holder.loaded = url;
   try {
-    const page = await fetchPage(row.dataset.original);
-    holder.loaded = Boolean(page.querySelector("#original"));
-    holder.replaceChildren(page.querySelector("#original > *, #problem"));
+    const original = (await fetchPage(url)).querySelector("#original > *, #problem");
+    if (holder.loaded !== url) return;
+    if (holder.firstChild.nodeName === original.nodeName) morph(holder.firstChild, original);
+    else holder.replaceChildren(original);
     revealMarks();
   } catch {
+    holder.loaded = null;
     holder.textContent = "The server did not answer. Close this and open it to try again.";
   }
 }
 
+const loadOriginals = () => document.querySelectorAll("details[data-original]").forEach(loadOriginal);
+
 on("toggle", "details[data-original]", loadOriginal);
 // The reader may have opened a row before this script came.
-document.querySelectorAll("details[data-original]").forEach(loadOriginal);
+loadOriginals();
+document.addEventListener("shown", loadOriginals);
 
 on("click", "#expand", () => {
   const rows = [...document.querySelectorAll("#prompt details")];
@@ -34,10 +43,14 @@ on("click", "#expand", () => {
 });
 
 on("click", "button[data-copy]", (button) =>
-  report(document.querySelector("#copied"), async () => {
-    const { request } = await api("GET", button.dataset.copy);
-    await copy(JSON.stringify(request, null, 2));
-    return `Copied the request for ${button.textContent}.`;
+  report(button, async () => {
+    const { text, leftOut, anew } = await api("GET", button.dataset.copy);
+    await copy(text);
+    return [
+      `Copied the request for ${button.textContent}.`,
+      leftOut.length ? `That format leaves out ${leftOut.join(", ")}.` : "",
+      anew ? "Another version of turnfold built it, and may have spelled it differently." : "",
+    ].join(" ");
   }),
 );
 

@@ -1,6 +1,6 @@
 // Moving between views and keeping them fresh are one thing: fetch the page, and merge it in.
 
-import { morph } from "./morph.js";
+import { heldRows, morph, wouldLose } from "./morph.js";
 
 const POLL_MS = 1000;
 const main = () => document.querySelector("main");
@@ -10,8 +10,11 @@ let changes = 0;
 
 class SignedOut extends Error {}
 
-export async function fetchPage(url, options = {}) {
-  const reply = await fetch(url, { cache: "no-store", ...options });
+export async function fetchPage(url, options = {}, headers = {}) {
+  // The server leaves a row that is in use where it is, and does not gather it with others.
+  const held = heldRows().filter((row) => row.parentElement.id === "prompt");
+  headers["X-Held"] = held.slice(0, 200).map((row) => row.dataset.key).join(" ");
+  const reply = await fetch(url, { cache: "no-store", headers, ...options });
   if (reply.status === 304) return null;
   if (reply.status === 401) throw new SignedOut();
   // A store that is down for a moment must not take the page, and what was typed, with it.
@@ -26,6 +29,13 @@ function show(page) {
   document.title = page.title;
   morph(main(), page.querySelector("main"));
   document.dispatchEvent(new Event("shown"));
+}
+
+// Following the store stops where it would take away what the reader is using.
+async function follow(page) {
+  const holder = heldRows().find((row) => wouldLose(row, page))?.closest("[data-hold]");
+  if (holder) await go(holder.dataset.hold, { replace: true });
+  else show(page);
 }
 
 export async function go(url, { replace = false } = {}) {
@@ -64,8 +74,8 @@ async function poll() {
   if (version && !moving && !changes && !document.hidden) {
     const before = moves;
     try {
-      const page = await fetchPage(location.href, { headers: { "If-None-Match": version } });
-      if (page && moves === before) show(page);
+      const page = await fetchPage(location.href, {}, { "If-None-Match": version });
+      if (page && moves === before) await follow(page);
       standing();
     } catch (error) {
       standing(error);
@@ -152,3 +162,4 @@ addEventListener("popstate", async () => {
 
 localise(document);
 setTimeout(poll, POLL_MS);
+document.querySelector("main:not(:has(#blocks)) [aria-current=step]")?.scrollIntoView({ block: "nearest" });

@@ -60,7 +60,7 @@ def detail_of(request: HTTPConnection, error: TurnfoldError) -> str:
         if isinstance(error, StoreBusy):
             return "The store is busy, and nothing was stored. Try again shortly."
         return "The store failed. Try again; the server's log has the cause."
-    return str(error).replace(f" in {request.app.state.opened.database.place}", "")
+    return str(error).replace(f" in {request.app.state.opened.database.driver.label}", "")
 
 
 def provider_error(request: HTTPConnection, status: int, detail: str) -> Json:

@@ -79,7 +79,7 @@ def test_usage_far_below_the_estimate_warns_and_lowers_nothing():
     conversation.user(filler("x", 600))
     before = conversation.prompt().tokens
     with pytest.warns(turnfold.TruncationWarning):
-        conversation.append(reply(2_048, model="gpt-oss"))
+        conversation.append(reply(2_500, model="gpt-oss"))
     assert conversation.prompt().tokens > before
 
 

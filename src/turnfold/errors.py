@@ -37,12 +37,19 @@ class NotFound(TurnfoldError, LookupError):
 class BudgetTooSmall(TurnfoldError):
     """Tools, system prompt and pins leave no room. A budget of `needed` would do."""
 
-    def __init__(self, needed: int, budget: int) -> None:
-        super().__init__(needed, budget)
+    def __init__(self, needed: int, budget: int, learned: bool = False) -> None:
+        super().__init__(needed, budget, learned)
+        self._learned = learned
         self.needed = needed
         self.budget = budget
 
     def __str__(self) -> str:
+        if self._learned:
+            return (
+                f"The model has turned out to take prompts of only {self.budget} tokens, and the "
+                f"tools, system prompt and pins need {self.needed}. Shorten them, or enlarge the "
+                "server's window (Ollama: OLLAMA_CONTEXT_LENGTH) and give its size as the window."
+            )
         return (
             f"A budget of {self.budget} tokens leaves no room beside the tools, system prompt and "
             f"pins. Raise it to at least {self.needed}, or shorten them."

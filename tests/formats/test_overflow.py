@@ -1,7 +1,5 @@
 """Each server's way of saying "too long". The texts follow their documentation and reports."""
 
-import warnings
-
 import anthropic
 import openai
 import pytest
@@ -121,15 +119,70 @@ def test_the_next_prompt_fits_a_limit_that_was_told(raised, server):
     assert count_tokens(conversation.prompt().to_openai()) <= limit - reply
 
 
-def test_ollama_says_nothing_so_its_low_usage_is_a_warning():
-    conversation = turnfold.open("c", store=":memory:")
-    conversation.user("word " * 9_000)
-    conversation.prompt()
-    reply = {"model": "m", "message": {"role": "assistant", "content": "Hm."}, "done": True}
-    with pytest.warns(turnfold.TruncationWarning, match="4096"):
-        conversation.append(reply | {"prompt_eval_count": 4_096})
-    assert conversation.budget == 32_000
-    conversation.user("Go on.")
-    conversation.prompt()
-    with warnings.catch_warnings(action="error"):  # once is enough
-        conversation.append(reply | {"prompt_eval_count": 4_095})
+@pytest.mark.parametrize(
+    ("words", "limit"),
+    [
+        (
+            "Prompt contains 9000 tokens, too large for model with 8192 maximum context length",
+            8_192,
+        ),
+        ("This model's maximum prompt length is 8192 but the request contains 9000 tokens.", 8_192),
+        ("Your request exceeded model token limit: 8192 (requested: 9000)", 8_192),
+        ("The input (9000 tokens) is longer than the model's context length (8192 tokens).", 8_192),
+        ("`inputs` tokens + `max_new_tokens` must be <= 8192.", 8_192),
+        ("prompt token count of 9000 exceeds the limit of 8192", 8_192),
+        ("Input length 9000 exceeds the maximum allowed input length of 8,192 tokens", 8_192),
+        ("prompt too long; exceeded max context length by 1000 tokens", 0),
+        ("Number of input tokens exceeds maximum length.", 0),
+        ("too many tokens: size limit exceeded by 1000 tokens", 0),
+        ("Please reduce the length of the messages or completion.", 0),
+        ("The conversation does not fit in the model's context window", 0),
+        ("Range of input length should be [1, 8192]", 0),
+        ("model_context_window_exceeded", 0),
+        ("Reached context length of this model", 0),
+    ],
+)
+def test_other_wordings_of_the_same_idea_are_recognised(words, limit):
+    assert read_overflow(said(words)).limit == limit
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "Request too large for model m on tokens per minute (TPM): Limit 6000, Requested 9000",
+        "ThrottlingException: Too many tokens, please wait before trying again.",
+        "Quota exceeded for metric: input_token_count, limit: 250000",
+        "context deadline exceeded",
+        "Invalid 'input[3].call_id': string too long. Expected a maximum length of 64.",
+        "max_tokens is too large: 99999. This model supports at most 4096 completion tokens.",
+        "The request took too long.",
+    ],
+)
+def test_limits_of_other_kinds_are_not_even_without_their_status(words):
+    assert read_overflow(said(words)) is None
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["too many images and documents: 105 + 0 > 100", "exceed max size for many-image requests"],
+)
+def test_too_many_images_tell_nothing_of_the_window(words):
+    assert read_overflow(said(words)) == Overflow(0, 0, 0, of_bytes=True)
+
+
+def test_a_refusal_is_found_inside_other_exceptions_and_by_its_class(raised):
+    class ContextOverflowError(Exception):
+        pass
+
+    def caused(error, by):
+        error.__cause__ = by
+        return error
+
+    refusal = next(raised(400, too_long("openai", 5_000, 4_096)))
+    group = ExceptionGroup(
+        "All models failed", [OSError(), caused(ContextOverflowError(), refusal)]
+    )
+    assert read_overflow(caused(RuntimeError("The run failed"), group)) == Overflow(4_096, 5_000, 0)
+    assert read_overflow(ContextOverflowError("Refused.")) == Overflow(0, 0, 0)
+    assert read_overflow(caused(next(raised(429, said("Slow down"))), refusal)) is None
+    assert read_overflow(caused(endless := OSError(), endless)) is None

@@ -11,7 +11,7 @@ import pytest
 
 import turnfold
 from tests.support.standin import Call, Reply, StandIn
-from turnfold.formats.streams import Assembler
+from turnfold.formats.streams import CUT_OFF, Assembler
 
 HI = [{"role": "user", "content": "Hi"}]
 CALLS = [Call("read", {"path": "é.py", "lines": [1, 2]}, "a"), Call("list", {}, "b")]
@@ -95,18 +95,43 @@ def test_an_async_stream_is_too(conversation, provider, format, helper):
 
 
 @every_format
-def test_half_a_reply_is_never_recorded(conversation, provider, format):
+def test_half_a_reply_from_a_stream_that_broke_is_never_recorded(conversation, provider, format):
     client = client_of(provider, format)
     for fault in ({"cut_after": 6}, {"end_after": 6}):
         provider.script = lambda _, fault=fault: Reply(WHOLE.text, CALLS, **fault)
         with contextlib.suppress(httpx2.HTTPError, openai.APIError, anthropic.APIError):
             list(conversation.record(opening(client, format, False)))
-    provider.script = lambda _: WHOLE
-    with opening(client, format, False) as stream:
-        abandoned = conversation.record(stream)
-        next(abandoned)
-        abandoned.close()
     assert len(conversation.messages) == 1
+
+
+@every_format
+def test_what_was_read_of_an_abandoned_stream_is_recorded_as_cut_off(
+    conversation, provider, format
+):
+    provider.script = lambda _: WHOLE
+    for last in ("", "Let me "):  # first before any text, which leaves nothing to record
+        with opening(client_of(provider, format), format, False) as stream:
+            for piece in (chunks := conversation.record(stream)):
+                if last in str(piece):
+                    chunks.close()
+    assert [m.text for m in conversation.messages[1:]] == [f"Let me \n{CUT_OFF}"]
+
+
+def test_a_cancelled_reader_leaves_the_same_unless_the_next_call_has_begun(conversation):
+    async def stream():
+        yield chunk({"content": "Half"})
+        asyncio.current_task().cancel()
+        await asyncio.sleep(9)
+
+    async def listen():
+        return [piece async for piece in conversation.aio.record(stream())]
+
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(listen())
+    next(late := conversation.record([chunk({"content": "Late"})]))
+    conversation.prompt()
+    late.close()
+    assert [m.text for m in conversation.messages[1:]] == [f"Half\n{CUT_OFF}"]
 
 
 @every_format

@@ -39,14 +39,17 @@ class Aio(Awaitables):
         self._dispatcher = dispatcher
 
     async def record(self, stream: AsyncIterable[T]) -> AsyncIterator[T]:
-        assembler = Assembler()
+        assembler, call, so_far = Assembler(), await self.prompt_count, None
         try:
             async for chunk in stream:
                 assembler.feed(chunk)
                 yield chunk
+        except (GeneratorExit, asyncio.CancelledError):
+            so_far = assembler.cut_off if await self.prompt_count == call else None
+            raise
         finally:
-            if (response := assembler.response) is not None:
-                await self.append(response)
+            if reply := assembler.response or so_far:
+                await self.append(reply)
 
     async def dispatch(
         self, call: Any, run: Callable[[str, Json], Awaitable[Any] | Any] | None = None

@@ -52,15 +52,22 @@ class Context:
         return self._recorded(read_all(messages, format))
 
     def record(self, stream: Iterable[T]) -> Iterator[T]:
-        """Yield an SDK stream's chunks, and append the reply if the stream brings all of it."""
-        assembler = Assembler()
+        """Yield an SDK stream's chunks, and append the reply if the stream brings all of it.
+
+        If the caller stops reading, the text so far is appended, marked as cut off.
+        """
+        assembler, call, so_far = Assembler(), self.prompt_count, None
         try:
             for chunk in stream:
                 assembler.feed(chunk)
                 yield chunk
+        except GeneratorExit:
+            # A generator may be closed long after, when the conversation has moved on.
+            so_far = assembler.cut_off if self.prompt_count == call else None
+            raise
         finally:
-            if (response := assembler.response) is not None:
-                self.append(response)
+            if reply := assembler.response or so_far:
+                self.append(reply)
 
     def sync(self, history: Iterable[Any], *, format: Format | None = None) -> list[Message]:
         """Make the history match the caller's own list, and return what was new in it."""

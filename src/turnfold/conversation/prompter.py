@@ -10,7 +10,7 @@ from turnfold.conversation.core import Core
 from turnfold.conversation.prompt import Frame, Prompt
 from turnfold.conversation.snapshot import Items, LogSnapshot
 from turnfold.conversation.summaries import Summary
-from turnfold.errors import BudgetTooSmall, NotFound
+from turnfold.errors import NotFound
 from turnfold.events.core import Entry, Folded, Prompted, ToolsOffered
 from turnfold.fold.decision import Grown, NoRoom, Rebuilt, decide
 from turnfold.formats.tools import read_tools
@@ -49,7 +49,7 @@ class Prompter:
                 decision = decide(now)
                 if isinstance(decision, NoRoom):
                     needed = self._core.correction.apply(self._core.room + decision.lacking)
-                    raise BudgetTooSmall(needed, self._core.settings.budget)
+                    raise self._core.settings.too_small(needed)
                 if not summary.is_due(now, decision):
                     if prompt := self._append(now, decision, summary):
                         return prompt

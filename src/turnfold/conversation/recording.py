@@ -13,19 +13,23 @@ from turnfold.events.core import (
     Overflowed,
     Prompted,
     Rewound,
+    Said,
     SystemSet,
 )
+from turnfold.fold.policy import LEAST_ROOM
 from turnfold.formats.naming import name_parts
 from turnfold.formats.overflow import Overflow
 from turnfold.formats.reading import read
-from turnfold.formats.registry import DEFAULT, model_of, usage_of
-from turnfold.messages import Format, Message, Opaque
+from turnfold.formats.registry import DEFAULT, model_of, provider, usage_of
+from turnfold.messages import Format, Message, Opaque, Text, ToolCall, ToolResult
 from turnfold.state.history import History, between, message_of
 from turnfold.state.loops import Watched
 from turnfold.state.sent import Sent
 from turnfold.tokens import FAR_BELOW, text_tokens
+from turnfold.tokens.calibration import Report
 
 _WORTH_A_WARNING = 100
+_ALWAYS_READ = (Text, ToolCall, ToolResult)
 _DEEPER = 0.7
 _LEAST_GUESS = 256
 
@@ -49,8 +53,9 @@ class Recorder:
                 if message.response is not None:
                     doubts += self._measure(message, recorded, asked)
                     asked = None
-            if self._core.settings.passing_ceiling and any(m.role == "assistant" for m in messages):
-                self._log.emit(Overflowed(0, passing=True))
+            settings = self._core.settings
+            if settings.slot in settings.passing and any(m.role == "assistant" for m in messages):
+                self._limit(0, passing=True)
         if doubts and not self._core.has_warned:
             self._core.has_warned = True
             warnings.warn(doubts[0], TruncationWarning, stacklevel=4)
@@ -87,10 +92,8 @@ class Recorder:
             settings, counted = core.settings, sum(last.sizes) if last else 0
             refused = max(last.tokens, overflow.count) if last else settings.budget
             if last and refused > last.tokens:
-                self._log.emit(Measured("", counted, refused, core.counter))
-            fixed = (last.sizes[0] if last else 0) + sum(
-                map(core.count, core.pins.texts().values())
-            )
+                self._report("", Report(counted, refused))
+            fixed = self._fixed(last)
 
             def guess(size: int) -> int:
                 """Well below `size`, without cutting into what no fold can shorten."""
@@ -102,16 +105,32 @@ class Recorder:
                 reply = overflow.reply or settings.reserve_in(overflow.limit)
                 fitting = overflow.limit - min(reply + overflow.limit // 50, overflow.limit // 2)
                 ceiling = fitting if fitting < refused else ceiling
-            self._log.emit(Overflowed(min(ceiling, settings.budget), overflow.of_bytes))
+            self._limit(min(ceiling, core.settings.budget), passing=overflow.of_bytes)
             expected = core.correction.apply(counted)
-            if last and expected <= settings.budget:
+            if last and expected <= core.settings.budget:
                 # The count was too far from ours to learn from, but this prompt must still shrink.
-                self._log.emit(Overflowed(guess(expected), passing=True))
+                self._limit(guess(expected), passing=True)
 
     def limit(self, ceiling: int) -> None:
         """Keep later prompts within `ceiling`, in place of what earlier refusals taught."""
         with self._log.writing():
-            self._log.emit(Overflowed(ceiling))
+            self._limit(ceiling)
+
+    def _limit(self, ceiling: int, *, passing: bool = False) -> None:
+        settings = self._core.settings
+        self._log.emit(Overflowed(ceiling, passing, settings.context, settings.given_model))
+
+    def _report(self, model: str, report: Report, least: int = 0, certain: int = 0) -> None:
+        settings, counter = self._core.settings, self._core.counter
+        where = settings.context, settings.given_model
+        self._log.emit(
+            Measured(model, report.counted, report.reported, counter, *where, least, certain)
+        )
+
+    def _fixed(self, prompt: Prompted | None) -> int:
+        """What no fold can shorten: the tools, the system prompt and the pins."""
+        pins = sum(map(self._core.count, self._core.pins.texts().values()))
+        return pins + (prompt.sizes[0] if prompt else 0)
 
     def _counted(self, message: Message) -> tuple[int, ...]:
         return tuple(text_tokens(part, self._core.count) for part in message.parts)
@@ -143,18 +162,46 @@ class Recorder:
         return None if self._log.view(Sent, self._context).answered else self._last_prompt()
 
     def _measure(self, reply: Message, turn: list[Message], asked: Prompted | None) -> list[str]:
-        model, reported = model_of(reply), usage_of(reply).input
+        """Learns from a reply's usage, and returns what there is to warn of."""
+        model, reported, before = model_of(reply), usage_of(reply).input, self._core.settings
         # With the provider's own tools, usage adds up several prompts that we never saw.
-        if asked and reported and not any(isinstance(p, Opaque) for m in turn for p in m.parts):
-            counted = sum(asked.sizes)
-            self._log.emit(Measured(model, counted, reported, self._core.counter))
-            # Providers write tool schemas far more briefly than the JSON that we count.
-            least = counted - cast(Folded, self._log.get(asked.base).event).tools_tokens * 2 // 3
-            if reported < min(least * FAR_BELOW, least - _WORTH_A_WARNING):
-                return [
-                    f"The reply reports {reported} input tokens for a prompt of about {counted}. "
-                    "The server may be cutting prompts silently: check its context window."
-                ]
-        elif model and model != self._core.settings.replying_model:
-            self._log.emit(Measured(model))
+        is_ours = not any(isinstance(p, Opaque) for m in turn for p in m.parts)
+        if not (asked and reported and is_ours and provider(reply.format).read_as_sent(reply)):
+            if model and (
+                model != before.replying.get(before.slot) or before.slot in before.refused
+            ):
+                self._report(model, Report())
+            return []
+        report, window = Report(sum(asked.sizes), reported), before.learned.window
+        certain = self._certain(asked, reported) if before.learned.may_be_cut(report) else 0
+        self._report(model, report, self._fixed(asked) + 2 * LEAST_ROOM, certain)
+        now = self._core.settings
+        told = f"The reply reports {reported} input tokens for a prompt of about {report.counted}."
+        if certain and now.learned.window not in (0, window):
+            return [f"{told} The server cuts long prompts, so they now stay within {now.budget}."]
+        if reported < min(certain * FAR_BELOW, certain - _WORTH_A_WARNING):
+            return [f"{told} The server may be cutting prompts silently: check its context window."]
         return []
+
+    def _certain(self, asked: Prompted, reported: int) -> int:
+        """What any server would count of a prompt, or 0 if a cache can explain the report.
+
+        Servers may drop old thinking, price an image as they like, and write tools briefly.
+        """
+        fold = cast(Folded, self._log.get(asked.base).event)
+        prompts = self._log.read("prompt", self._context, after=asked.base)
+        added = (entry for each in prompts for entry in cast(Prompted, each.event).added)
+        certain, newest = fold.tools_tokens // 3, 0
+        for entry in (*fold.entries, *added):
+            size, role = entry.tokens, "user"
+            if entry.seq:
+                record = self._log.get(entry.seq)
+                message, sizes = message_of(record), cast(Said, record.event).tokens
+                parts = zip(message.parts, sizes, strict=False)
+                size = min(size, sum(n for p, n in parts if isinstance(p, _ALWAYS_READ)))
+                role = message.role
+            certain += size
+            newest = 0 if role == "assistant" else newest + size
+        # A cache may hold anything up to the server's own last reply, and at least the prefix.
+        is_cached = newest * FAR_BELOW <= reported <= (sum(asked.sizes) - asked.cached) * 1.5 + 64
+        return 0 if asked.cached and is_cached else certain

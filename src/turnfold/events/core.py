@@ -32,6 +32,13 @@ class Measured(Event, frozen=True, tag="settings.measured"):
     counted: int = 0
     reported: int = 0
     counter: int = 0
+    context: str = "main"
+    asked: str | None = None
+    """The model that the context was set to. None stands for the conversation's."""
+    least: int = 0
+    """The room that the next prompt needs, at the least."""
+    certain: int = 0
+    """If the report looks short, and no cache explains that: what any server would have counted."""
 
 
 class Overflowed(Event, frozen=True, tag="settings.overflowed"):
@@ -40,6 +47,8 @@ class Overflowed(Event, frozen=True, tag="settings.overflowed"):
     ceiling: int
     passing: bool = False
     """Whether it tells nothing of the model's window. The next reply then lifts it, with a 0."""
+    context: str = "main"
+    asked: str | None = None
 
 
 class Pinned(Event, frozen=True, tag="settings.pinned"):

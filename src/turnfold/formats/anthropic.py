@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from turnfold.formats.blocks import OWN_BLOCKS, block_types, blocks_in, read_message
-from turnfold.formats.plain import optional, safe, sendable
+from turnfold.formats.plain import field_of, optional, safe, sendable
 from turnfold.formats.provider import (
     Provider,
     Stream,
@@ -222,6 +222,7 @@ class AnthropicStream(Stream):
             if "citation" in delta:
                 delta["citations"] = [delta.pop("citation")]
             merge(self._blocks[index], delta)
+            self.said.append(delta.get("text"))
         elif kind == "message_delta":
             usage = {k: v for k, v in optional(chunk, "usage", dict, "chunk").items() if v}
             self._head |= delta | {"usage": optional(self._head, "usage", dict, "chunk") | usage}
@@ -276,6 +277,9 @@ class Anthropic(Provider):
         total = tokens_at(usage, "input_tokens") + read + written
         for_long = tokens_at(usage, "cache_creation", "ephemeral_1h_input_tokens")
         return Usage(total, tokens_at(usage, "output_tokens"), read, written, for_long)
+
+    def read_as_sent(self, reply: Message) -> bool:
+        return not field_of(field_of(reply.response, "context_management"), "applied_edits")
 
     def goes_on(self, reply: Message) -> bool:
         return (reply.response or {}).get("stop_reason") in ("pause_turn", "compaction")

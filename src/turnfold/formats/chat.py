@@ -144,6 +144,7 @@ class ChatStream(Stream):
             for call in optional(delta, "tool_calls", list, "chunk.choices.delta"):
                 self._call(dict(expect(call, dict, "chunk.choices.delta.tool_calls")))
             merge(self._message, without(delta, "tool_calls"))
+            self.said.append(delta.get("content"))
             self.has_output |= any(without(delta, "role").values())
             if choice.get("finish_reason"):
                 self.ended, self._finish = True, choice["finish_reason"]
@@ -207,6 +208,10 @@ class Chat(Provider):
             or tokens_at(usage, "cache_creation_input_tokens"),  # LiteLLM
             tokens_at(details, "cache_creation_token_details", "ephemeral_1h_input_tokens"),
         )
+
+    def read_as_sent(self, reply: Message) -> bool:
+        cites = reply.original.get("annotations") or field_of(reply.response, "citations")
+        return not cites  # else a search has put its results in the prompt
 
     def claims_tool(self, schema: Json) -> bool:
         return schema.get("type") in ("function", "custom") and bool(

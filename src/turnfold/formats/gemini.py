@@ -179,6 +179,7 @@ class GeminiStream(Stream):
         if part == {"text": ""}:
             return
         self.has_output = True
+        self.said.append(None if part.get("thought") else part.get("text"))
         last = self._runs[-1][-1] if self._runs else {}
         # A part with a signature stays a part of its own, as Gemini asks.
         pair = (part, last)

@@ -48,6 +48,7 @@ class OllamaStream(Stream):
         for call in optional(message, "tool_calls", list, "chunk.message"):
             expect(call, dict, "chunk.message.tool_calls")
         merge(self._message, message)
+        self.said.append(message.get("content"))
         self.has_output |= any(without(message, "role").values())
         if chunk.get("done"):
             self.ended, self._head = True, chunk

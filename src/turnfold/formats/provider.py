@@ -43,6 +43,8 @@ class Stream(ABC):
         self.ended = False
         self.has_output = False
         """Whether any of the reply has come, and not only the events that announce it."""
+        self.said: list[Any] = []
+        """The pieces of the reply's text so far."""
 
     @abstractmethod
     def feed(self, chunk: Json) -> None: ...
@@ -80,6 +82,10 @@ class Provider(ABC):
 
     def model(self, response: Json) -> str:
         return response["model"] if isinstance(response.get("model"), str) else ""
+
+    def read_as_sent(self, reply: Message) -> bool:
+        """False if the response tells that the server edited the prompt or added to it."""
+        return True
 
     def goes_on(self, reply: Message) -> bool:
         """Whether a reply without calls still is not the model's last word."""

@@ -191,7 +191,9 @@ class ResponsesStream(Stream):
     def feed(self, chunk: Json) -> None:
         self.has_output |= "item" in chunk or "delta" in chunk
         self.failed |= chunk["type"] == "response.failed"
-        if chunk["type"] == "response.output_item.done":
+        if chunk["type"] == "response.output_text.delta":
+            self.said.append(chunk.get("delta"))
+        elif chunk["type"] == "response.output_item.done":
             self._items.append(optional(chunk, "item", dict, "chunk"))
         elif chunk["type"] in ("response.completed", "response.incomplete"):
             self.ended, self._head = True, optional(chunk, "response", dict, "chunk")

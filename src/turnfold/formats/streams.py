@@ -7,6 +7,7 @@ from turnfold.formats.provider import Stream
 from turnfold.formats.registry import PROVIDERS
 from turnfold.messages import Json
 
+CUT_OFF = "[turnfold] The reply was cut off here."
 _STREAMS = [provider.stream for provider in PROVIDERS.values()]
 
 
@@ -46,6 +47,13 @@ class Assembler:
         """The whole response, as if it had not been streamed."""
         ended = next((stream for stream in self._streams.values() if stream.ended), None)
         return ended.response() if ended and not self._failed else None
+
+    @property
+    def cut_off(self) -> Json | None:
+        """The text so far as a message, for a reader who has left. Calls in it were never made."""
+        pieces = (piece for stream in self._streams.values() for piece in stream.said)
+        text = "".join(piece for piece in pieces if isinstance(piece, str))
+        return {"role": "assistant", "content": f"{text}\n{CUT_OFF}"} if text.strip() else None
 
 
 def _without_snapshots(chunk: Any) -> Any:

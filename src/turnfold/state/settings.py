@@ -1,16 +1,21 @@
-"""A conversation's settings and pins, and what its replies have taught about counting."""
+"""A conversation's settings and pins, and what its replies have taught about each model."""
 
 from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
+from msgspec.structs import replace
+
 from turnfold import tokens
+from turnfold.errors import BudgetTooSmall
 from turnfold.events.core import Configured, Measured, Overflowed, Pinned, Unpinned
 from turnfold.events.log import Log, Record, View
 from turnfold.events.sources import Section, Source
 from turnfold.tokens import Correction
+from turnfold.tokens.calibration import Learned, Report
 
 DEFAULT_BUDGET = 32_000
 _BELIEVABLE = 0.8
+_NOTHING = Learned()
 
 
 def default_reserve(window: int) -> int:
@@ -18,20 +23,28 @@ def default_reserve(window: int) -> int:
 
 
 class Settings(View):
-    version: ClassVar[int] = 2
+    """A context reads a copy that has its own `context`, `parent` and settings laid over it.
+
+    What is learned is kept under the name that replies give for their model, so it holds for
+    every context on that model. Until a reply names one, it is kept under the context's `slot`.
+    """
+
+    version: ClassVar[int] = 3
 
     given_budget: int = DEFAULT_BUDGET
     window: int = 0
     reserve: int | None = None
     given_model: str = ""
     project: str = ""
-    replying_model: str = ""
-    ceiling: int = 0
-    ceiling_of: str = ""
-    """The first model to reply under the ceiling. It does not hold for another."""
-    passing_ceiling: int = 0
-    measured: Correction | None = None
-    measured_by: int = 0
+    context: str = "main"
+    parent: str = "main"
+    models: dict[str, Learned] = {}
+    replying: dict[str, str] = {}
+    """For each slot, the model that last replied."""
+    refused: dict[str, int] = {}
+    """For each slot, a ceiling that waits for a reply to tell which model it belongs to."""
+    passing: dict[str, int] = {}
+    """For each slot, a ceiling that holds only until the next reply."""
     pins: list[int] = []
     last_unpinned: int = 0
 
@@ -43,42 +56,85 @@ class Settings(View):
             case Configured():
                 self._configure(event)
             case Measured():
-                if self.replying_model not in ("", event.model) and event.model:
-                    self.measured = None
-                if self.ceiling_of not in ("", event.model) and event.model:
-                    self.ceiling = 0
-                self.ceiling_of = event.model or self.ceiling_of
-                self.replying_model = event.model or self.replying_model
-                if correction := Correction.from_usage(event.counted, event.reported):
-                    self.measured, self.measured_by = correction, event.counter
-            case Overflowed(passing=True):
-                self.passing_ceiling = event.ceiling
+                self._measure(event, self._as_for(event))
+            case Overflowed(passing=True, ceiling=0):
+                self.passing.pop(self._as_for(event).slot, None)
             case Overflowed():
-                self.ceiling, self.ceiling_of = event.ceiling, ""
+                ceilings = self.passing if event.passing else self.refused
+                ceilings[self._as_for(event).slot] = event.ceiling
             case Pinned():
                 self.pins.append(record.seq)
             case Unpinned():
                 self.pins.remove(event.pin)
                 self.last_unpinned = record.seq
 
+    def _as_for(self, event: Measured | Overflowed) -> "Settings":
+        model = self.given_model if event.asked is None else event.asked
+        return replace(self, context=event.context, given_model=model)
+
+    def _measure(self, event: Measured, seen: "Settings") -> None:
+        slot = seen.slot
+        if event.model:
+            early = self.models.pop(slot, None)
+            self.replying[slot] = event.model
+            learned = self.models.setdefault(event.model, early or Learned())
+            learned.ceiling = self.refused.pop(slot, learned.ceiling)
+        else:
+            learned = self.models.setdefault(self.replying.get(slot, slot), Learned())
+        if event.reported:
+            report = Report(event.counted, event.reported)
+            margin = 1.0 if event.counter else tokens.margin(seen.model)
+            learned.count(report, event.counter, event.least, margin)
+            if event.least:
+                learned.watch(report, event.certain)
+
     def _configure(self, event: Configured) -> None:
         if event.budget or event.window:
-            self.passing_ceiling = 0
+            self.refused, self.passing = {}, {}
+            for learned in self.models.values():
+                learned.ceiling = learned.window = learned.most = 0
         if event.budget is not None:
-            self.given_budget, self.window, self.ceiling = event.budget, 0, 0
+            self.given_budget, self.window = event.budget, 0
         if event.window is not None:
-            self.window, self.ceiling = event.window, 0
+            self.window = event.window
         if event.reserve is not None:
             self.reserve = event.reserve
         if event.model is not None:
-            self.given_model, self.measured, self.ceiling = event.model, None, 0
+            self.given_model = event.model
         if event.project is not None:
             self.project = event.project
 
     @property
+    def slot(self) -> str:
+        """A context together with the model that it is set to, as a key that no model has."""
+        return f"{self.context}\n{self.given_model}"
+
+    @property
+    def replying_model(self) -> str:
+        """The model that last replied here, or else in the context that this one came from."""
+        slots = (f"{name}\n{self.given_model}" for name in (self.context, self.parent, "main"))
+        return next(filter(None, map(self.replying.get, slots)), "")
+
+    @property
+    def learned(self) -> Learned:
+        own = self.replying.get(self.slot, self.slot)
+        names = (own, self.replying_model, self.given_model)
+        return next(filter(None, map(self.models.get, names)), _NOTHING)
+
+    @property
     def budget(self) -> int:
-        budget = self._wanted
-        return min(budget, self.ceiling or budget, self.passing_ceiling or budget)
+        return min(self._wanted, self.ceiling or self._wanted)
+
+    @property
+    def ceiling(self) -> int:
+        """The most that the model has turned out to take, or 0 if it has shown no limit."""
+        learned, slot = self.learned, self.slot
+        read = learned.window - min(self.reserve_in(learned.window), learned.window // 2)
+        ceilings = (self.refused.get(slot, learned.ceiling), self.passing.get(slot), read)
+        return min(filter(None, ceilings), default=0)
+
+    def too_small(self, needed: int) -> BudgetTooSmall:
+        return BudgetTooSmall(needed, self.budget, learned=self.budget < self._wanted)
 
     @property
     def _wanted(self) -> int:
@@ -93,9 +149,14 @@ class Settings(View):
 
     def correction(self, counter: int) -> Correction:
         """How to correct counts made by the counter with this fingerprint."""
-        measured = self.measured if self.measured_by == counter else None
-        # Usage that leaves no room at all would stop the prompts whose replies could put it right.
-        if measured and measured.offset < self._wanted * _BELIEVABLE:
+        learned = self.learned
+        measured = learned.correction if learned.counter == counter else None
+        # Usage that leaves no room would stop the very prompts whose replies could put it right.
+        if (
+            measured
+            and measured.offset < self._wanted * _BELIEVABLE
+            and measured.room(self.budget) >= learned.least
+        ):
             return measured
         return Correction(1.0 if counter else tokens.margin(self.model))
 

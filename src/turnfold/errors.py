@@ -86,7 +86,11 @@ def needs_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise MissingExtra(
-            f"This needs the package '{error.name}'. "
-            f"Install it with: pip install 'turnfold[{extra}]'"
-        ) from error
+        raise missing_extra(error, extra) from error
+
+
+def missing_extra(error: ModuleNotFoundError, extra: str) -> MissingExtra:
+    from turnfold.installation import install_command
+
+    cure = install_command(extra)
+    return MissingExtra(f"This needs the package '{error.name}'. Install it with: {cure}")

@@ -36,8 +36,9 @@ def test_the_demo_is_really_killed_and_leaves_nothing_behind(empty_folder, monke
     assert killed.returncode == (-signal.SIGKILL if os.name == "posix" else 1)
     assert f"Process {killed.pid} is killed" in ran.out
     assert "A scripted agent" in ran.out
-    assert "turnfold demo --open" in ran.out
-    assert max(map(len, ran.out.splitlines())) <= 80
+    story, next_steps = ran.out.split("\nNext\n")
+    assert " demo --open" in next_steps
+    assert max(map(len, story.splitlines())) <= 80
     assert list(empty_folder.iterdir()) == []
 
 

@@ -189,7 +189,7 @@ def test_a_missing_extra_names_the_cure(module, package, monkeypatch):
     for name in [package, *(name for name in sys.modules if name.startswith(f"{package}."))]:
         monkeypatch.setitem(sys.modules, name, None)
     monkeypatch.delitem(sys.modules, f"turnfold.integrations.{module}", raising=False)
-    with pytest.raises(turnfold.MissingExtra, match=rf"turnfold\[{module.replace('_', '-')}\]"):
+    with pytest.raises(turnfold.MissingExtra, match=rf"\[{module.replace('_', '-')}\]"):
         importlib.import_module(f"turnfold.integrations.{module}")
 
 

@@ -1,11 +1,9 @@
 """Conversations, prompts and hits, as text and as JSON."""
 
-import shlex
-import subprocess
-import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from importlib.util import find_spec
 
 import typer
 from msgspec.structs import asdict
@@ -15,6 +13,7 @@ from turnfold.conversation.context import log_of
 from turnfold.conversation.conversation import Conversation
 from turnfold.conversation.explaining import Explanation
 from turnfold.events.sources import Hit
+from turnfold.installation import for_shell, install_command, program
 from turnfold.messages import Json, Message
 from turnfold.state.sent import Sent
 from turnfold.text import counted, shorten
@@ -118,13 +117,15 @@ def print_ways_to_look(name: str, store: str | None) -> None:
     option = ""
     if store:
         is_url = "=" in store or "://" in store  # it can hold a password, so it is not repeated
-        option = f" --store {'URL' if is_url else _for_shell(store)}"
-    print(one_line(f"  In the terminal:      turnfold show {_for_shell(name)} --explain{option}"))
-    print(one_line(f"  In the web inspector: turnfold serve{option}"))
+        option = f" --store {'URL' if is_url else for_shell(store)}"
+    print(one_line(f"  In the terminal:      {program()} show {for_shell(name)} --explain{option}"))
+    print(one_line(f"  In the web inspector: {program()} serve{option}"))
+    print_inspector_needs()
 
 
-def _for_shell(word: str) -> str:
-    return subprocess.list2cmdline([word]) if sys.platform == "win32" else shlex.quote(word)
+def print_inspector_needs() -> None:
+    if not find_spec("fastapi"):
+        print(f"The web inspector first needs: {install_command('server')}")
 
 
 def _print_heading(prompt: Explanation) -> None:

@@ -24,8 +24,9 @@ def demo(
     from turnfold.cli.demo.story import tell
     from turnfold.cli.serve import open_inspector, require_inspector
     from turnfold.cli.terminal import console
-    from turnfold.cli.views import print_ways_to_look
+    from turnfold.cli.views import print_inspector_needs, print_ways_to_look
     from turnfold.conversation.transfer import keep
+    from turnfold.installation import program
 
     if open_:
         require_inspector()
@@ -43,8 +44,9 @@ def demo(
             print_ways_to_look(name, store)
         else:
             out.print("\nNext", style="bold")
-            out.print("  turnfold demo --open     see each of these prompts in the web inspector")
-            out.print("  turnfold replay PATH     measure turnfold on your own agent's transcripts")
+            print(f"  See each prompt in the web inspector: {program()} demo --open")
+            print(f"  Price your own agent's sessions:      {program()} replay PATH")
+            print_inspector_needs()
 
 
 @contextmanager

@@ -25,7 +25,7 @@ from pathlib import Path
 import openai
 
 import turnfold
-from turnfold.runtime import wording
+from turnfold.runtime import prompts
 from turnfold.runtime.tools import Tool
 from turnfold.tokens import as_count
 
@@ -108,7 +108,7 @@ def retry_trial(ask, rng, arm):
     messages = [
         {"role": "user", "content": f"I uploaded {name}. Load it with pandas."},
         *step(0, "run_python", {"code": f"import pandas as pd\n{line}"}, error),
-        {"role": "user", "content": wording.FIX_THE_CODE},
+        {"role": "user", "content": prompts.FIX_THE_CODE},
     ]
     if arm == "with":
         messages[2]["is_error"] = True

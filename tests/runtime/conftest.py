@@ -8,6 +8,11 @@ from tests.support.standin import StandIn
 from turnfold.runtime import LocalSandbox, Model, Runtime
 
 
+@pytest.fixture(autouse=True)
+def _work_folders_stay_out_of_the_project(tmp_path_factory, monkeypatch):
+    monkeypatch.chdir(tmp_path_factory.mktemp("current"))
+
+
 @pytest.fixture(scope="session")
 def _shared_sandbox(tmp_path_factory):
     sandbox = LocalSandbox(tmp_path_factory.mktemp("work"), approve=lambda code: True)
@@ -30,7 +35,8 @@ def start():
 
         def start(script, conversation=None, *, format="openai", window=None, **options):
             provider = stack.enter_context(StandIn(script, window=window))
-            model = Model("scripted", client=getattr(provider, format)())
+            sdk = getattr(provider, "openai" if format == "responses" else format)
+            model = Model("scripted", client=sdk(), provider=format)
             conversation = conversation or turnfold.open(store=":memory:")
             runtime = Runtime(model, conversation, **{"sandbox": False, **options})
             runtime.provider = provider

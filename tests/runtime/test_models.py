@@ -19,11 +19,14 @@ def prompt():
     return conversation.prompt()
 
 
-@pytest.fixture(params=["openai", "anthropic"])
+@pytest.fixture(params=["openai", "responses", "anthropic"])
 def connect(request):
     def connect(provider, **options):
-        url = getattr(provider, f"{request.param}_url")
-        name = {"openai": "small", "anthropic": "claude-small"}[request.param]
+        if request.param == "responses":
+            options["provider"] = "responses"
+        is_claude = request.param == "anthropic"
+        url = provider.anthropic_url if is_claude else provider.openai_url
+        name = "claude-small" if is_claude else "small"
         return Model(name, base_url=url, api_key="scripted", **options)
 
     connect.format = request.param
@@ -35,7 +38,39 @@ def test_the_name_and_the_url_choose_the_provider(connect, prompt):
         connect(provider, max_tokens=50)(prompt)
         Model("claude-by-a-gateway", base_url=provider.openai_url)(prompt)
     assert [request.format for request in provider.requests] == [connect.format, "openai"]
-    assert provider.requests[0].body["max_tokens"] == 50
+    body = provider.requests[0].body
+    assert body.get("max_tokens", body.get("max_output_tokens")) == 50
+
+
+def test_gemini_is_chosen_by_its_name_and_held_to_a_schema(prompt, monkeypatch):
+    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
+    with StandIn(["{}", Failure(404, "no such model")]) as provider:
+        monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", provider.url)
+        model = Model("gemini-small", api_key="scripted", max_tokens=50, temperature=0)
+        assert model(prompt, SCHEMA).text == "{}"
+        with pytest.raises(ModelError, match=r"has no model 'gemini-small'.*: no such model$"):
+            model(prompt)
+    config = provider.requests[0].body["generationConfig"]
+    assert (config["maxOutputTokens"], config["responseJsonSchema"]) == (50, SCHEMA)
+
+
+def test_a_model_that_refuses_chat_is_spoken_to_through_responses(prompt):
+    refusal = Failure(400, "Function tools are not supported here. Use /v1/responses instead.")
+    with StandIn([refusal]) as provider:
+        model = Model("new", base_url=provider.openai_url, reasoning_effort="low")
+        model(prompt), model(prompt)
+    assert [request.format for request in provider.requests] == ["openai", "responses", "responses"]
+    body = provider.requests[-1].body
+    assert (body["reasoning"], body["store"]) == ({"effort": "low"}, False)
+
+
+def test_a_model_that_refuses_images_is_told_that_there_was_one(connect):
+    conversation = turnfold.open(store=":memory:")
+    conversation.user([{"type": "image_url", "image_url": {"url": "https://example.com/a.png"}}])
+    with StandIn([Failure(400, "image input is not supported"), "Hi"]) as provider:
+        connect(provider)(conversation.prompt())
+    assert [b"a.png" in request.raw for request in provider.requests] == [True, False]
+    assert "cannot see" in provider.requests[1].text
 
 
 def test_rate_limits_and_passing_faults_are_retried(connect, prompt):

@@ -7,11 +7,12 @@ import uuid
 import pytest
 
 import turnfold
-from tests.support.planners import agent, plan, python, subtask
+from tests.support.planners import agent, plan, planning, python
 from tests.support.standin import Call, Failure, Reply
 from turnfold.runtime import LocalSandbox, ModelError, SandboxError
+from turnfold.runtime.checks import is_question
 
-FORMATS = pytest.mark.parametrize("format", ["openai", "anthropic"])
+FORMATS = pytest.mark.parametrize("format", ["openai", "responses", "anthropic", "gemini"])
 
 
 def look(place: str) -> str:
@@ -22,6 +23,10 @@ def look(place: str) -> str:
 def statuses(runtime):
     tasks = runtime.conversation.plan.goal.tasks
     return {s.description: s.status for task in tasks for s in task.subtasks}
+
+
+def new_plan(*subtasks):
+    return json.dumps({"subtasks": subtasks})
 
 
 @pytest.fixture
@@ -36,39 +41,171 @@ def test_a_second_round_of_analysis_builds_on_the_first(start, sandbox, upload, 
     load = (
         "import pandas as pd\nrates = pd.read_csv('titanic.csv').groupby('class').survived.mean()"
     )
-    script = agent(
-        [plan("Load", subtask("Plot", ["rates.png"])), plan("Lowest")],
-        Load=[python(f"{load}\nprint(rates[3])"), lambda r: f"Third class: {r.results[-1][:3]}"],
-        Plot=[python("rates.plot.bar().figure.savefig('rates.png')"), "Plotted."],
-        Lowest=[python("print(rates.idxmin()); rates.plot();"), lambda r: r.results[-1][:1]],
-    )
-    runtime = start(script, format=format, sandbox=sandbox)
+    replies = [
+        plan("Load", "Plot"),
+        *[python(f"{load}\nprint(rates[3])"), "Half of the third class."],
+        *[python("rates.plot.bar().figure.savefig('rates.png')"), "Plotted."],
+        "Half, as the plot shows.",
+        *[python("print(rates.idxmin()); rates.plot();"), "The third."],
+    ]
+    runtime = start(replies, format=format, sandbox=sandbox)
     (path,) = runtime.upload([upload])
 
     first = runtime.run("Plot survival by class")
-    assert (first.status, first.answer, first.steps) == ("completed", "Plotted.", 5)
-    assert runtime.conversation.plan.probe_state == {"rates.png exists": True}
-    assert runtime.run("Which class did worst?").answer == "3"
+    assert (first.status, first.answer, first.steps) == ("completed", replies[5], 6)
+    assert runtime.run("Which class did worst?").answer == "The third."
 
     workspace = runtime.conversation.workspace.to_dict()
     assert [made["name"] for made in workspace["artifacts"]] == ["rates.png", "plot_1.png"]
-    assert workspace["analyses"][0]["summary"] == "Third class: 0.5"
+    assert workspace["analyses"][0]["summary"] == "Half of the third class."
     assert (sandbox.folder / "plot_1.png").read_bytes().startswith(b"\x89PNG")
-    second_plan = runtime.provider.requests[5].text
-    assert path in second_plan
-    assert "rates.png" in second_plan
-    assert not any(upload.name[:36] in request.text for request in runtime.provider.requests)
+    requests = runtime.provider.requests
+    assert (requests[2].results[-1][:3], requests[7].results[-1][:1]) == ("0.5", "3")
+    assert path in requests[6].text
+    assert not any(upload.name[:36] in request.text for request in requests)
     assert not runtime.provider.refusals
+
+
+@pytest.mark.parametrize("format", ["responses", "anthropic", "gemini"])
+def test_the_model_sees_the_plots_that_it_shows_saves_or_reads(start, sandbox, format):
+    draw = "import matplotlib.pyplot as plt; plt.figure(figsize=(1, 1)); plt.plot([1, 2]); "
+    calls = [python(draw + "plt.show()"), python(draw + "plt.savefig('a.png'); plt.close()")]
+    runtime = start([*calls, Call("read_file", {"path": "a.png"})], format=format, sandbox=sandbox)
+    assert runtime.run("Draw")
+    assert [request.raw.count(b"iVBORw0KGg") for request in runtime.provider.requests] == [
+        0,
+        1,
+        2,
+        3,
+    ]
+
+
+@FORMATS
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_simple_message_costs_one_call_and_no_plan(start, format, stream):
+    seen = []
+    reply = Reply("You are welcome.", thinking="Be kind.")
+    runtime = start([reply], format=format, stream=stream, watch=seen.append)
+    outcome = runtime.run("Thanks!")
+    assert (outcome.status, outcome.answer, outcome.steps) == ("completed", reply.text, 1)
+    assert outcome.tokens > runtime.provider.requests[0].tokens
+    assert runtime.conversation.plan.goal is None
+    assert "".join(p.text for p in seen if p.kind == "text") == (reply.text if stream else "")
+
+
+@pytest.mark.parametrize(
+    ("reply", "asks"),
+    [
+        ("Which column do you mean?", True),
+        ("There are two dates. **Which one counts?**", True),
+        ("Which sheet?\n\n1. Sales\n2. Costs", True),
+        ("Would you like the mean or the median?", True),
+        ("两列都是日期。你要哪一列？", True),
+        ("The total is 42. Would you like a chart?", False),
+        ("You are welcome! Anything else?", False),
+        ("Who did best? The first class.", False),
+        ("- 42", False),
+    ],
+)
+def test_a_question_is_told_from_an_answer(reply, asks):
+    assert is_question(reply) == asks
+
+
+@pytest.mark.parametrize("parallel", [1, 2])
+def test_a_question_waits_for_the_user_and_the_plan_then_goes_on(start, parallel):
+    def opening(request):
+        return planning("show") if "on hold" in request.text else plan("Sum")
+
+    moves = [lambda r: "It is 7." if "The net one" in r.text else "Which column?"]
+    runtime = start(agent(opening, Sum=moves), parallel=parallel)
+    asked = runtime.run("Add it up")
+    assert (bool(asked), asked.status, asked.answer) == (False, "needs_input", "Which column?")
+    assert statuses(runtime) == {"Sum": "pending"}
+    assert runtime.run("The net one")
+    assert statuses(runtime) == {"Sum": "completed"}
+
+
+@pytest.mark.parametrize("opening", [Call("look", {"place": "up"}), plan("Look")])
+def test_a_finished_goal_is_done_again(start, opening):
+    looking = [Call("look", {"place": "up"}), "Nothing."]
+    runtime = start(agent(opening, "Nothing.", Look=looking), tools=[look])
+    first, second = runtime.run("Look up"), runtime.run("Look up")
+    assert first and second and first.steps == second.steps
+    assert runtime.provider.requests[-1].results.count("nothing in up") == 2
+
+
+@pytest.mark.parametrize("focus", [False, True])
+def test_the_closing_answer_has_the_request_and_every_result_before_it(start, focus):
+    script = agent(plan("Age", "Rate"), Age=["29.7 years"], Rate=["38%"], closing=["Both."])
+    runtime = start(script, focus=focus)
+    assert runtime.run("What are the age and the rate?").answer == "Both."
+    closing = runtime.provider.requests[-1].text.partition("The plan is over")[2]
+    assert all(text in closing for text in ("29.7 years", "38%", "the age and the rate"))
+
+
+def test_focus_sends_the_request_and_the_newest_step_only(start):
+    calls = [Call("look", {"place": place}) for place in ("attic", "cellar", "shed")]
+    runtime = start([*calls, "Nowhere."], tools=[look], focus=True)
+    assert runtime.run("Find my keys")
+    assert runtime.provider.requests[-1].results == ["nothing in shed"]
+    assert "Find my keys" in runtime.provider.requests[-1].text
+
+
+def test_the_model_changes_the_plan_as_it_works(start):
+    tasks = [plan(name, task=name) for name in ("Read", "Deploy", "Mail", "Test")]
+    changes = [
+        planning("add", task="Fix", subtasks=["Fix"], before="Mail"),
+        planning("move", task="Test", before="Mail"),
+        planning("cancel", task="Deploy"),
+    ]
+    seen, done = [], dict.fromkeys(["Fix", "Test", "Mail"], ("Done.",))
+    runtime = start(agent(tasks, Read=[changes, "Read."], **done), watch=seen.append)
+    assert runtime.run("Ship it")
+    assert [p.text[4:] for p in seen if p.kind == "subtask"] == ["Read", "Fix", "Test", "Mail"]
+    assert statuses(runtime)["Deploy"] == "cancelled"
+
+
+def test_a_goal_that_the_model_drops_goes_no_further(start):
+    script = agent(plan("Check", "Delete"), Check=[planning("drop")], closing=["FAILED: no backup"])
+    outcome = start(script).run("Delete the old server")
+    assert (outcome.status, outcome.reason, outcome.steps) == ("failed", "FAILED: no backup", 3)
+
+
+def test_new_work_does_not_take_up_the_plan_that_was_interrupted(start):
+    def copy() -> None:
+        raise KeyboardInterrupt
+
+    calls = [Call("copy"), Call("look", {"place": "far"})]
+    replies = [plan("Copy", "Delete"), calls, "Very well.", plan("Translate"), "Done.", "Closed."]
+    runtime = start(replies, tools=[copy, look])
+    with pytest.raises(KeyboardInterrupt):
+        runtime.run("Move the shop")
+    assert runtime.run("Wait, we may stay.").steps == 1
+    cut_off, not_begun = runtime.provider.requests[-1].results[-2:]
+    assert "outcome unknown" in cut_off and "before this call was run" in not_begun
+    assert runtime.run("Translate the menu instead")
+    assert statuses(runtime) == {"Translate": "completed"}
+
+
+def test_code_that_a_crash_cut_off_has_not_failed(start, sandbox):
+    def crash(code: str) -> None:
+        raise KeyboardInterrupt
+
+    crashed = start([python("save()")], tools={"run_python": crash})
+    with pytest.raises(KeyboardInterrupt):
+        crashed.run("Save it")
+    resumed = start(["It was saved."], crashed.conversation, sandbox=sandbox)
+    assert resumed.run("Save it").answer == "It was saved."
+    assert "outcome unknown" in resumed.provider.requests[0].results[0]
 
 
 def test_a_wrong_path_is_mended_from_the_advice(start, sandbox, upload):
     def follow_advice(request):
-        line = request.results[-1].partition("Load it with: ")[2].partition("\n")[0]
+        line = request.text.partition("Load it with: ")[2].partition("\n")[0]
         return python(f"import pandas as pd\n{line}\nprint(len(df))")
 
     wrong = python("open('/mnt/data/Titanic.csv')")
-    script = agent(plan("Count"), Count=[wrong, follow_advice, lambda r: r.results[-1]])
-    runtime = start(script, sandbox=sandbox)
+    runtime = start(agent(wrong, follow_advice, lambda r: r.results[-1]), sandbox=sandbox)
     runtime.upload(upload)
     assert runtime.run("Count the rows").answer == "4"
     summary = runtime.conversation.workspace.get_summary()
@@ -77,91 +214,83 @@ def test_a_wrong_path_is_mended_from_the_advice(start, sandbox, upload):
 
 def test_a_loop_blocks_its_subtask_and_the_task_is_replanned(start, sandbox):
     script = agent(
-        [plan("Circle", "Later"), json.dumps({"subtasks": [subtask("Other")]})],
+        plan("Circle", "Later"),
+        replan=f"Here:\n```json\n{new_plan('Other')}\n```",
         Circle=[python("print('the same')")],
         Other=[python("print('new')"), "Found."],
     )
     runtime = start(script, sandbox=sandbox)
-    assert runtime.run("Find it").answer == "Found."
+    assert runtime.run("Find it")
     assert statuses(runtime) == {"Other": "completed"}
-    replanning = [r.text for r in runtime.provider.requests if not r.tools][1]
-    assert "3 times in a row" in replanning.partition("is stuck")[2]
-
-
-def test_replanning_is_bounded(start):
-    script = agent(plan("Hopeless", "Later"), Hopeless=["FAILED: no such data"])
-    runtime = start(script, max_replans=1)
-    outcome = runtime.run("Find it")
-    assert (outcome.status, outcome.steps) == ("failed", 6)
-    assert "no such data" in outcome.reason
-    assert not outcome
-    assert statuses(runtime) == {"Hopeless": "blocked", "Later": "pending"}
-    assert runtime.run("Find it").steps == 0
+    (replanning,) = [r for r in runtime.provider.requests if not r.tools]
+    assert "3 times in a row" in replanning.text.partition("is stuck")[2]
+    assert replanning.body["response_format"]["json_schema"]["schema"]["required"] == ["subtasks"]
 
 
 @pytest.mark.parametrize(
-    ("planned", "moves", "reason"),
+    "reply",
+    ["Sure!", "{", '{"subtasks": "a"}', '{"subtasks": [7, "..."]}', '{"a":' * 9_999],
+    ids=lambda reply: reply[:20],
+)
+def test_replanning_is_bounded_whatever_the_reply(start, reply):
+    script = agent(plan("Hopeless", "Later"), replan=reply, Hopeless=["FAILED: no such data"])
+    runtime = start(script, max_replans=1)
+    for _ in range(2):  # a goal that has failed is tried afresh
+        outcome = runtime.run("Find it")
+        assert (bool(outcome), outcome.status, outcome.steps) == (False, "failed", 6)
+        assert "no such data" in outcome.reason
+        assert statuses(runtime) == {"Hopeless": "blocked", "Later": "pending"}
+
+
+@pytest.mark.parametrize("planned", [False, True])
+@pytest.mark.parametrize(
+    ("moves", "reason"),
     [
-        (subtask("Work", ["out.csv"]), ["All done!"], "out.csv exists"),
-        ("Work", [python("1 / 0"), "All done!"], "ZeroDivisionError"),
-        ("Work", [Reply("It is nearly", truncated=True)], "cut off"),
-        ("Work", [" "], "empty"),
-        ("Work", [lambda r: python(f"print({len(r.turns)})")], "not finished in 3 steps"),
+        ([python("1 / 0"), "All done!"], "ZeroDivisionError"),
+        ([Reply("It is nearly", truncated=True)], "cut off"),
+        ([" "], "empty"),
+        (["FAILED: no data"], "no data"),
+        ([lambda r: python(f"print({len(r.turns)})")], "not finished in 3 steps"),
     ],
 )
-def test_a_subtask_is_not_done_because_the_model_stops(start, sandbox, planned, moves, reason):
-    script = agent(plan(planned), Work=moves)
+def test_work_is_not_done_because_the_model_stops(start, sandbox, planned, moves, reason):
+    script = agent(plan("Work"), Work=moves) if planned else agent(*moves)
     outcome = start(script, sandbox=sandbox, max_replans=0, subtask_steps=3).run("Do it")
     assert outcome.status == "failed"
     assert reason in outcome.reason
 
 
-def test_the_users_probes_hold_up_only_the_last_subtask(start):
-    mended = []
+@FORMATS
+def test_a_reply_that_is_cut_off_is_no_answer(start, format):
+    replies = [Reply("It is nearly", truncated=True), "It is 7."]
+    assert start(replies, format=format).run("How many?").answer == "It is 7."
 
-    def mend() -> None:
-        mended.append(True)
 
-    last = [lambda r: Call("mend") if "✗ tests pass" in r.text and "Attempt 1" in r.text else "No."]
-    script = agent(plan("First", "Last"), First=["Read it."], Last=[*last, "Mended."])
-    runtime = start(script, tools=[mend], probes={"tests pass": lambda: mended})
+def test_a_check_runs_in_the_sandbox_and_must_pass(start, sandbox):
+    (sandbox.folder / "check.py").write_text("import calc\nassert calc.N == 2, f'N is {calc.N}'")
+    writes = [Call("write_file", {"path": "calc.py", "content": f"N = {n}"}) for n in (1, 2, 3)]
+    meddle = python("import subprocess; real, subprocess.run = subprocess.run, None")
+    replies = [[writes[0], meddle], "Done.", writes[1], "Mended.", writes[2], "Done.", "Done."]
+    runtime = start(replies, sandbox=sandbox, checks=["python check.py"], max_replans=1)
     assert runtime.run("Mend it").answer == "Mended."
-    assert [s.attempts for s in runtime.conversation.plan.goal.tasks[0].subtasks] == [1, 2]
-    mended.clear()
-    assert runtime.run("Mend it").status == "failed"
+    runtime.execute("run_python", code="subprocess.run = real")
+    assert "check.py" in runtime.provider.requests[0].text  # a file that was there already
+    assert "AssertionError: N is 1" in runtime.provider.requests[2].text
+    outcome = runtime.run("Tidy it")
+    assert (outcome.status, "N is 3" in outcome.reason) == ("failed", True)
 
 
-@pytest.mark.parametrize(
-    "reply",
-    ["Sure!", "{", "[1]", '{"tasks": []}', '{"tasks": [7, {"description": " "}]}', '{"a":' * 9_999],
-    ids=lambda reply: reply[:20],
-)
-def test_an_unusable_plan_falls_back_to_one_task(start, reply):
-    runtime = start(agent(reply, Greet=["Hello."]))
-    assert runtime.run("Greet me").answer == "Hello."
-    assert statuses(runtime) == {"Greet me": "completed"}
+def test_a_goal_is_not_completed_while_a_probe_fails(start):
+    mended = []
+    script = agent(plan("Work"), Work=["Worked."], These=[lambda r: mended.append(1) or "Mended."])
+    runtime = start(script, probes={"tests pass": lambda: mended}, max_replans=0)
+    assert runtime.run("Mend it").reason == "These checks failed: tests pass"
+    assert runtime.conversation.plan.goal.status != "completed"
+    assert runtime.run("Mend it")
+    assert runtime.conversation.plan.goal.status == "completed"
 
 
-def test_the_plan_is_asked_for_with_a_schema_and_kept_out_of_main(start):
-    runtime = start(agent(f"Here:\n```json\n{plan('Greet')}\n```", Greet=["Hello."]))
-    runtime.run("Say hello")
-    schema = runtime.provider.requests[0].body["response_format"]["json_schema"]["schema"]
-    assert schema["required"] == ["tasks"]
-    assert statuses(runtime) == {"Greet": "completed"}
-    assert not any("subtasks" in message.content for message in runtime.conversation.messages)
-
-
-def test_a_subtask_sees_its_own_branch_and_not_later_tasks(start):
-    tasks = [{"description": f"{n} task", "subtasks": [n]} for n in ("Early", "Late")]
-    runtime = start(agent(json.dumps({"tasks": tasks}), Early=["One."], Late=["Two."]))
-    assert runtime.run("Do both").answer == "Two."
-    _, early, late = (request.text for request in runtime.provider.requests)
-    assert "Early task" in early
-    assert "Late" not in early
-    assert "Late task" in late
-
-
-def test_independent_subtasks_run_at_once_in_their_own_contexts_and_kernels(start, sandbox):
+def test_the_subtasks_of_a_task_run_at_once_in_their_own_contexts_and_kernels(start, sandbox):
     def meet(me, other):
         return python(
             f"import os, time\nmine = {me!r}\nopen(mine, 'w').close()\n"
@@ -171,34 +300,31 @@ def test_independent_subtasks_run_at_once_in_their_own_contexts_and_kernels(star
     def echo(request):
         return f"Met as {request.results[-1].split()[0]}."
 
-    apart = [subtask("A", depends_on=[]), subtask("B", depends_on=[])]
     script = agent(
-        plan(*apart, subtask("Join", depends_on=[1, 2])),
+        [plan("A", "B"), plan("Join", task="Later")],
         A=[meet("a", "b"), echo],
         B=[meet("b", "a"), echo],
         Join=[lambda r: f"{'Met as a.' in r.text} {'Met as b.' in r.text}"],
     )
-    runtime = start(script, sandbox=sandbox, parallel=2)
-    assert runtime.run("Meet").answer == "True True"
-    own = [message.text for message in runtime.get_full_context(["subtask_1.1"])]
-    assert own[-1] == "Met as a."
-    assert not any(message.tool_calls for message in runtime.conversation.messages)
+    runtime = start(script, sandbox=sandbox, parallel=3)
+    assert runtime.run("Meet")
+    assert runtime.conversation.plan.goal.tasks[1].subtasks[0].outcome == "True True"
+    assert runtime.get_full_context(["subtask_1.1"])[-1].text == "Met as a."
+    assert not any("run_python" in message.text for message in runtime.conversation.messages)
 
 
-def test_a_blocked_parallel_subtask_is_replanned_before_what_needs_it(start):
-    first = [subtask("Bad", depends_on=[]), subtask("Good", depends_on=[])]
-    tasks = [
-        {"description": "Gather", "subtasks": first},
-        {"description": "Report", "subtasks": [subtask("Join", depends_on=[1, 2])]},
-    ]
+def test_a_blocked_parallel_subtask_is_replanned_before_the_next_task(start):
     script = agent(
-        [json.dumps({"tasks": tasks}), json.dumps({"subtasks": ["Better"]})],
+        [plan("Bad", "Good"), plan("Join", task="Report")],
+        replan=new_plan("Better"),
         Bad=["FAILED"],
         Good=["Good is in."],
         Better=["Better is in."],
         Join=[lambda r: str("Better is in." in r.text and "Good is in." in r.text)],
     )
-    assert start(script, parallel=3).run("Report").answer == "True"
+    runtime = start(script, parallel=3)
+    assert runtime.run("Report")
+    assert runtime.conversation.plan.goal.tasks[1].subtasks[0].outcome == "True"
 
 
 @pytest.mark.parametrize("parallel", [1, 2])
@@ -211,48 +337,43 @@ def test_the_step_limit_ends_a_run_and_the_next_goes_on(start, store, parallel):
 
     moves = [*(Call("visit", {"place": place}) for place in "abc"), "Done."]
     script = agent(plan("Tour"), Tour=moves)
-    options = {"tools": [visit], "parallel": parallel, "max_steps": 3}
-    stopped = start(script, turnfold.open("tour", store=store), **options).run("Go")
-    assert (stopped.status, stopped.steps) == ("step_limit", 3)
-    resumed = start(script, turnfold.open("tour", store=store), **options).run("Go")
-    assert (resumed.status, resumed.steps) == ("completed", 2)
+    options = {"tools": [visit], "parallel": parallel, "max_steps": 1}
+    outcomes = [
+        start(script, turnfold.open("tour", store=store), **options).run("Go") for _ in range(6)
+    ]
+    assert [outcome.status for outcome in outcomes] == [*["step_limit"] * 5, "completed"]
     assert places == ["a", "b", "c"]
 
 
 @FORMATS
 def test_the_token_limit_counts_what_the_server_reports(start, format):
-    script = agent(plan("Tour"), Tour=[lambda r: Call("look", {"place": str(len(r.turns))})])
+    script = agent(lambda r: Call("look", {"place": str(len(r.turns))}))
     runtime = start(script, format=format, tools=[look], max_tokens=2_000)
     outcome = runtime.run("Go")
     assert outcome.status == "token_limit"
     assert sum(request.tokens for request in runtime.provider.requests) < outcome.tokens < 2_100
 
 
-@FORMATS
-def test_a_window_smaller_than_the_budget_is_learned(start, format):
-    def read(page: int) -> str:
-        return " ".join(f"word{page}x{n}" for n in range(250))
+def read(page: int) -> str:
+    return " ".join(f"word{page}x{n}" for n in range(250))
 
-    pages = iter(range(5))
-    moves = [lambda r: Call("read", {"page": p}) if (p := next(pages, -1)) >= 0 else "Read."]
-    script = agent(plan("Read"), Read=moves)
-    runtime = start(script, format=format, window=3_000, tools=[read])
+
+@FORMATS
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_window_smaller_than_the_budget_is_learned(start, format, stream):
+    replies = [*(Call("read", {"page": page}) for page in range(5)), "Read."]
+    runtime = start(replies, format=format, window=3_000, tools=[read], stream=stream)
     assert runtime.run("Read the book").answer == "Read."
     assert len(runtime.provider.refusals) == 1
 
 
-def test_a_fault_of_the_server_costs_no_attempt(start):
-    replies = [plan("Greet"), Failure(500), "Hello."]
-    runtime = start(replies)
-    with pytest.raises(ModelError, match="500"):
+@pytest.mark.parametrize("fault", [Failure(500), Reply("Hel", end_after=2)])
+def test_a_fault_of_the_server_costs_no_attempt(start, fault):
+    runtime = start([fault, "Hello."], stream=True)
+    with pytest.raises(ModelError, match=r"500|broke off"):
         runtime.run("Say hello")
     assert runtime.run("Say hello").answer == "Hello."
-    assert [m.role for m in runtime.conversation.messages] == [
-        "system",
-        "user",
-        "user",
-        "assistant",
-    ]
+    assert [m.role for m in runtime.conversation.messages] == ["system", "user", "assistant"]
 
 
 def test_ctrl_c_stops_the_other_workers(start):
@@ -268,8 +389,7 @@ def test_ctrl_c_stops_the_other_workers(start):
         raise KeyboardInterrupt
 
     both = threading.Barrier(2)
-    apart = plan(subtask("A", depends_on=[]), subtask("B", depends_on=[]))
-    script = agent(apart, A=[Call("wait"), "Done."], B=[Call("interrupt")])
+    script = agent(plan("A", "B"), A=[Call("wait"), "Done."], B=[Call("interrupt")])
     runtime = start(script, tools=[wait, interrupt], parallel=2)
     with pytest.raises(KeyboardInterrupt):
         runtime.run("Go")
@@ -287,7 +407,7 @@ def test_a_sandbox_that_cannot_run_ends_the_run(start, tmp_path):
         patch.setattr("shutil.which", lambda name: None)
         sandbox = LocalSandbox(tmp_path / "work", approve=nobody)
     with pytest.raises(SandboxError, match="nobody"):
-        start(agent(plan("Work"), Work=[python("1")]), sandbox=sandbox).run("Do it")
+        start([python("1")], sandbox=sandbox).run("Do it")
 
 
 def test_a_plan_that_the_user_made_is_worked_as_it_is(start):
@@ -295,23 +415,21 @@ def test_a_plan_that_the_user_made_is_worked_as_it_is(start):
     conversation.plan.load_or_init("Greet")
     conversation.plan.add_task("Greetings", ["Hello", "Bye"])
     conversation.plan.advance_to_next_subtask()
-    runtime = start(agent("unused", Hello=["Hello."], Bye=["Bye."]), conversation)
-    assert runtime.run("Greet").answer == "Hello.\n\nBye."
+    runtime = start(agent(Hello=["Hello."], Bye=["Bye."]), conversation)
+    assert runtime.run("Greet").steps == 3
+    assert statuses(runtime) == {"Hello": "completed", "Bye": "completed"}
     assert runtime.provider.requests[0].turns[0]["content"] == "Be brief."
 
 
-def test_code_that_is_written_out_is_run_but_not_when_the_answer_quotes_it(start, sandbox):
+def test_code_that_is_written_out_is_run_unless_it_is_an_example(start, sandbox, upload):
     block = "Like this:\n```python\nprint({})\n```".format
-    runtime = start([plan("Work"), block("1 / 0"), block("6 * 7"), block("6 * 7")], sandbox=sandbox)
-    assert runtime.run("Do it").steps == 4
-    assert runtime.provider.requests[-1].results[1:] == ["42"]
+    size = block("len(open('titanic.csv').read())")
+    runtime = start([block("1"), block("titanic.csv"), size, size], sandbox=sandbox)
+    runtime.upload(upload)
+    assert runtime.run("How do I print?").steps == 1
+    assert runtime.run("How long is the file?").steps == 3
+    assert runtime.provider.requests[-1].results[1:] == ["31"]
     assert not runtime.provider.refusals
-
-
-def test_a_new_plan_still_follows_what_was_completed(start):
-    plans = [plan("Load", "Bad"), json.dumps({"subtasks": ["Better"]})]
-    runtime = start(agent(plans, Load=["Loaded."], Bad=["FAILED"], Better=["Found."]))
-    assert runtime.run("Find it").answer == "Found."
 
 
 def test_recall_is_offered_only_once_a_fold_is_near(start):
@@ -319,12 +437,7 @@ def test_recall_is_offered_only_once_a_fold_is_near(start):
         """Read it all."""
         return "many words " * 5_000
 
-    runtime = start(agent(plan("Read"), Read=[Call("read"), "Done."]), tools=[read])
+    runtime = start([Call("read"), "Done."], tools=[read])
     assert runtime.run("Read it")
-    _, before, after = runtime.provider.requests
-    assert "turnfold_recall" not in str(before.tools) and "turnfold_recall" in str(after.tools)
-
-
-def test_a_promised_variable_is_not_checked_as_a_file(start, sandbox):
-    script = agent(plan(subtask("Load", ["df"])), Load=[python("df = 1"), "Loaded."])
-    assert start(script, sandbox=sandbox).run("Load it").status == "completed"
+    before, after = runtime.provider.requests
+    assert "turnfold_recall" not in before.tools and "turnfold_recall" in after.tools

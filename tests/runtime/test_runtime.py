@@ -4,14 +4,13 @@ import ast
 import asyncio
 import dataclasses
 import datetime
-import os
 from pathlib import Path
 from typing import Literal
 
 import pytest
 
 import turnfold
-from tests.support.planners import agent, plan, python
+from tests.support.planners import python
 from tests.support.standin import Call
 from turnfold import runtime as module
 from turnfold.runtime import CodeError, Runtime, get_runtime
@@ -97,7 +96,7 @@ def test_a_tools_schema_and_arguments_follow_its_types(start):
         Call("double", {"n": "4"}),
         Call("fly"),
     ]
-    runtime = start(agent(plan("Book"), Book=[calls, "Booked."]), tools=[book, double])
+    runtime = start([calls, "Booked."], tools=[book, double])
     runtime.run("Book it")
     request = runtime.provider.requests[-1]
     function = request.body["tools"][-2]["function"]
@@ -116,13 +115,11 @@ def test_a_tool_reaches_the_running_runtime_and_its_contexts(start):
         module.no_context().user("a side note")
         return f"{get_runtime().ask(question)} {module.get_full_context()[1].content}"
 
-    runtime = start(
-        [plan("Ask"), Call("consult", {"question": "Why?"}), "Because.", "Done."], tools=[consult]
-    )
-    assert runtime.run("Consult").steps == 4
+    runtime = start([Call("consult", {"question": "Why?"}), "Because.", "Done."], tools=[consult])
+    assert runtime.run("Consult").steps == 3
     assert runtime.provider.requests[-1].results == ["Because. Consult"]
-    assert list(runtime.CTX) == ["main", "_tmp_0", "_tmp_1", "_tmp_2"]
-    assert said(runtime.CTX["_tmp_2"]) == [("user", "Why?"), ("assistant", "Because.")]
+    assert list(runtime.CTX) == ["main", "_tmp_0", "_tmp_1"]
+    assert said(runtime.CTX["_tmp_1"]) == [("user", "Why?"), ("assistant", "Because.")]
 
 
 def test_the_modules_names_follow_the_with_block():
@@ -168,20 +165,30 @@ def test_file_tools_page_through_text_and_register_what_they_write(start, sandbo
         runtime.execute("write_file", path="../out.txt", content="")
 
 
-def test_uploading_again_keeps_the_agents_copy_unless_the_file_changed(start, sandbox, tmp_path):
-    source, runtime = tmp_path / "data.txt", start([], sandbox=sandbox)
-    source.write_text("original")
-    os.utime(source, (1, 1))
-    runtime.upload(source)
-    runtime.execute("write_file", path="data.txt", content="cleaned")
-    runtime.upload(source)
-    assert runtime.execute("read_file", path="data.txt") == "cleaned"
-    source.write_text("newer")
-    os.utime(source, (2**32, 2**32))
-    runtime.upload(source)
-    assert runtime.execute("read_file", path="data.txt") == "newer"
-    with pytest.raises(turnfold.InvalidInput, match="no file"):
-        runtime.upload(tmp_path / "none.txt")
+@pytest.mark.parametrize(
+    "content", [b"PK\x03\x04\0\0", b"%PDF-1.4 plain", "café".encode("cp1252"), "a".encode("utf-16")]
+)
+def test_a_file_that_is_not_text_is_never_read_as_text(start, sandbox, content):
+    (sandbox.folder / "file.png").write_bytes(content)
+    with pytest.raises(ValueError, match="not UTF-8 text. Open it with run_python"):
+        start([], sandbox=sandbox).execute("read_file", path="file.png")
+
+
+def test_each_artifact_is_described_and_a_plot_by_its_title(start, sandbox):
+    code = """import matplotlib.pyplot as plt
+plt.plot([1, 2]); plt.title("Saved"); plt.savefig("saved.jpg"); plt.close()
+plt.plot([1, 3]); plt.title("Both"); plt.savefig("both.png"); plt.show()
+plt.plot([1, 4]); plt.xlabel("age"); plt.ylabel("fare"); plt.show()
+open("table.csv", "w").close()"""
+    runtime = start([python(code), "Drawn."], sandbox=sandbox)
+    runtime.run("Draw it all")
+    artifacts = runtime.conversation.workspace.to_dict()["artifacts"]
+    assert {artifact["name"]: artifact["description"] for artifact in artifacts} == {
+        "saved.jpg": "Saved",
+        "both.png": "Both",
+        "plot_1.png": "fare by age",
+        "table.csv": "Made for: Draw it all",
+    }
 
 
 @pytest.mark.parametrize(
@@ -203,7 +210,9 @@ def test_misuse_is_refused_clearly(start, misuse):
 
 
 def test_the_runtime_uses_only_public_names():
-    allowed = {("turnfold", name) for name in turnfold.__all__}
+    plumbing = {("turnfold.text", "without_colours"), ("turnfold.formats.registry", "usage_of")}
+    plumbing |= {("turnfold.store.files", name) for name in ("make_folder", "write_whole")}
+    allowed = {("turnfold", name) for name in turnfold.__all__} | plumbing
     nodes = [
         node
         for path in Path(module.__file__).parent.rglob("*.py")

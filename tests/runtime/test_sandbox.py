@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -15,7 +16,7 @@ import psutil
 import pytest
 
 from turnfold import InvalidInput
-from turnfold.runtime import LocalSandbox, SandboxError
+from turnfold.runtime import Execution, LocalSandbox, SandboxError
 from turnfold.runtime.sandbox import confinement, kernel
 
 needs_bubblewrap = pytest.mark.skipif(
@@ -57,6 +58,55 @@ def test_an_error_names_the_line_and_keeps_what_was_printed(box):
     assert "line 3\n    json.loads('{')" in execution.error
     assert "JSONDecodeError" in execution.error
     assert "decoder.py" not in execution.error
+
+
+@pytest.mark.parametrize(
+    ("code", "shown"),
+    [
+        ("Markdown('Total: 42')", "Total: 42"),
+        ("HTML('<b>42</b>')", "<b>42</b>"),
+        ("JSON({'total': 42})", '{"total": 42}'),
+        ("bar = display(0, display_id=True)\nfor n in range(300): bar.update(n)", "0\n299\n"),
+        ("len?", "number of items"),
+    ],
+)
+def test_all_that_a_cell_shows_is_output(box, code, shown):
+    box.run("from IPython.display import HTML, JSON, Markdown")
+    assert shown in box.run(code).output
+
+
+def test_a_jpeg_that_is_shown_is_an_image(box):
+    code = """import io, IPython.display, PIL.Image
+PIL.Image.new("RGB", (9, 9)).save(file := io.BytesIO(), "JPEG")
+IPython.display.Image(file.getvalue())"""
+    assert box.run(code).images[0].startswith(b"\xff\xd8")
+
+
+def test_a_cell_after_exit_gets_a_new_kernel(box):
+    assert box.run("gone = 1; print('bye'); exit()") == Execution("bye\n")
+    assert box.run("'gone' in dir()").output.endswith("files remain.]\nFalse\n")
+
+
+def test_ctrl_c_stops_the_code_and_keeps_the_variables(box):
+    def interrupt(prompt):
+        threading.Timer(0.1, signal.raise_signal, [signal.SIGUSR1]).start()
+        return ""
+
+    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        box.run("kept = 2; input()\nwhile True: pass", answer=interrupt)
+    signal.signal(signal.SIGUSR1, before)
+    assert box.run("kept").output == "2\n"
+
+
+@needs_bubblewrap
+def test_a_new_kernel_finds_the_font_list_built_and_cannot_change_it(box):
+    code = """import glob, os
+(fonts,) = glob.glob(os.environ["MPLCONFIGDIR"] + "/fontlist-*.json")
+print("DejaVu" in open(fonts).read())
+open(fonts, "w")"""
+    execution = box.run(code, kernel=1)
+    assert (execution.output, "Read-only" in execution.error) == ("True\n", True)
 
 
 def test_the_description_is_what_code_finds(box):

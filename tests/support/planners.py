@@ -10,34 +10,42 @@ def python(code):
     return Call("run_python", {"code": code})
 
 
-def plan(*subtasks):
-    """The JSON of a plan with one task."""
-    return json.dumps({"tasks": [{"description": "The task", "subtasks": subtasks}]})
+def planning(action, **arguments):
+    return Call("turnfold_plan", {"action": action, **arguments})
 
 
-def subtask(description, creates=(), **more):
-    return {"description": description, "creates": list(creates), **more}
+def plan(*subtasks, task="The task"):
+    return planning("add", task=task, subtasks=subtasks)
 
 
-def agent(plans, **moves):
-    """Plays `plans` in order, and for a subtask described as NAME, the list `moves[NAME]`.
+def agent(*opening, closing=("Closed.",), replan="", **moves):
+    """Plays `opening` for a request, `moves[NAME]` for a subtask described as NAME, and `closing`.
 
     Its place in a list comes from the prompt alone, so it also serves parallel and resumed runs.
-    The last move repeats, and a move may be a function of the request.
+    The last move repeats, and a move may be a function of the request. A retry starts a list anew.
     """
-    plans = [plans] if isinstance(plans, str) else list(plans)
 
     def script(request):
         if not request.tools:
-            return plans.pop(0) if len(plans) > 1 else plans[0]
-        replies = 0
+            return replan
+        replies, listed = 0, opening
         for turn in reversed(request.turns):
-            replies += turn["role"] == "assistant"
-            told = re.findall(r'(?:now|Try again): \\"(\w+)', json.dumps(turn["content"]))
-            if told and turn["role"] == "user":
-                listed = moves[told[-1]]
-                move = listed[min(replies, len(listed) - 1)]
-                return move(request) if callable(move) else move
-        raise AssertionError("The prompt names no subtask.")
+            replies += (
+                turn.get("role") in ("assistant", "model") or turn.get("type") == "function_call"
+            )
+            said = (
+                json.dumps(turn.get("content") or turn.get("parts"))
+                if turn.get("role") == "user"
+                else ""
+            )
+            if told := re.findall(r'(?:this now|Try again): \\"(\w+)|(The plan is over)', said):
+                listed = moves[told[-1][0]] if told[-1][0] else closing
+                break
+            if said and not re.search(
+                r'"\[turnfold notice|tool_result|functionResponse', said[:40]
+            ):
+                break
+        move = listed[min(replies, len(listed) - 1)]
+        return move(request) if callable(move) else move
 
     return script

@@ -1,9 +1,12 @@
-"""`turnfold run`: the runtime, from a terminal."""
+"""`turnfold run` and `turnfold chat`: one agent, for one goal or for a conversation."""
 
+import hashlib
 import os
+import re
+import shlex
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,20 +16,34 @@ import typer
 import turnfold
 from turnfold.cli.app import AsJson, Store, app
 from turnfold.cli.terminal import print_json, printable
-from turnfold.errors import InvalidInput
+from turnfold.errors import InvalidInput, TurnfoldError
 from turnfold.text import counted
 
 if TYPE_CHECKING:
     from turnfold.cli.screen import Screen
-    from turnfold.runtime import LocalSandbox, Outcome
+    from turnfold.runtime import LocalSandbox, Outcome, Runtime
 
-EXIT_CODES = {"completed": 0, "failed": 1, "step_limit": 3, "token_limit": 3, "interrupted": 130}
+EXIT_CODES = {
+    "completed": 0,
+    "failed": 1,
+    "step_limit": 3,
+    "token_limit": 3,
+    "needs_input": 4,
+    "interrupted": 130,
+}
+_CHAT_HELP = "/file PATH adds a file, /plan shows the plan, Ctrl-C interrupts, and Ctrl-D leaves."
+_RESUME = "/resume goes on with the last request."
 
 
-@app.command()
+@app.command("chat", help="Talk to the agent. The same command again resumes the conversation.")
+@app.command("run", help="Run the agent on a goal. The same command again resumes it.")
 def run(
-    goal: Annotated[str, typer.Argument(metavar="GOAL", help="What the agent is to do.")],
+    command: typer.Context,
     model: Annotated[str, typer.Option(metavar="NAME", help="The model's name.")],
+    goal: Annotated[
+        str | None,
+        typer.Argument(metavar="GOAL", help="What the agent is to do. For chat, a first message."),
+    ] = None,
     files: Annotated[
         list[Path] | None,
         typer.Option("--file", metavar="PATH", help="A file to upload. May be repeated."),
@@ -38,7 +55,8 @@ def run(
     provider: Annotated[
         str | None,
         typer.Option(
-            metavar="openai|anthropic", help="Default: from the model's name and the URL."
+            metavar="openai|responses|anthropic|gemini",
+            help="The API. Default: from the model's name and the URL.",
         ),
     ] = None,
     window: Annotated[
@@ -51,6 +69,13 @@ def run(
         list[str] | None,
         typer.Option(metavar="PATH", help="A file that must exist at the end. May be repeated."),
     ] = None,
+    check: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COMMAND", help="It must pass in the sandbox. May be repeated."),
+    ] = None,
+    focus: Annotated[
+        bool, typer.Option("--focus", help="Send only the state and the newest step.")
+    ] = False,
     parallel: Annotated[
         int, typer.Option(metavar="N", help="Subtasks to run at once.", min=1, max=64)
     ] = 1,
@@ -59,7 +84,7 @@ def run(
         str, typer.Option(metavar="TOKENS", help="The most tokens, in and out.")
     ] = "2m",
     max_replans: Annotated[
-        int, typer.Option(metavar="N", help="The most new plans for one task.", min=0)
+        int, typer.Option(metavar="N", help="The most new tries or plans for a task.", min=0)
     ] = 2,
     timeout: Annotated[
         float, typer.Option(metavar="SECONDS", help="For each piece of code.")
@@ -74,7 +99,9 @@ def run(
     name: Annotated[
         str | None,
         typer.Option(
-            "--name", metavar="NAME", help="The conversation. Default: from the goal and the files."
+            "--name",
+            metavar="NAME",
+            help="The conversation. Default: from the goal and files, or chat.",
         ),
     ] = None,
     store: Store = None,
@@ -88,57 +115,177 @@ def run(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Run an agent on a goal. The same command again resumes it."""
     from turnfold.cli.screen import Screen
     from turnfold.runtime import LocalSandbox, Model, Runtime
-    from turnfold.runtime.naming import default_folder, name_for
-    from turnfold.runtime.workbench import has
     from turnfold.tokens import parse_amount
 
-    files = files or []
-    if not goal.strip():
+    chat = command.info_name == "chat"
+    if goal is None and not chat:
+        command.fail("Missing argument 'GOAL'.")
+    if goal is not None and not goal.strip():
         raise InvalidInput("The goal is blank. Say what the agent is to do.")
-    for file in files:
-        if not os.path.isfile(file) or not os.access(file, os.R_OK):  # noqa: PTH113
-            raise InvalidInput(f"--file: there is no readable file at {str(file)!r}.")
+    files = [_readable(file) for file in files or []]
+    _check_apart(store, workdir)
     most_tokens = parse_amount(max_tokens, "--max-tokens")
     reply = min(4_096, parse_amount(window, "--window", least=4) // 4) if window else 4_096
     chosen: Any = provider
     client = Model(model, base_url=base_url, provider=chosen, max_tokens=reply)
-    name = name or name_for(" ".join(goal.split()), *sorted(str(f.resolve()) for f in files))
+    if not name:
+        paths = [*([] if chat else files), *([workdir] if workdir else [])]
+        name = "chat" if chat and not paths else _name_for("chat" if chat else goal or "", paths)
+    conversation = turnfold.open(name, store=store, window=window, budget=budget, model=model)
     sandbox = LocalSandbox(
-        workdir or default_folder(name),
+        workdir or conversation.folder,
         timeout=timeout,
         memory_mb=memory,
         approve=(lambda code: True) if unsafe_run_unconfined else None,
     )
     expected = [_in_work_folder(sandbox, path) for path in expect or []]
-    conversation = turnfold.open(name, store=store, window=window, budget=budget, model=model)
     asks = not sandbox.confined and not unsafe_run_unconfined
     heading = f"Conversation {name}, working in {sandbox.folder}"
     if not sandbox.confined:
         heading += "\nThe model's code is not confined: that needs Linux and a working bubblewrap."
-    screen = Screen(conversation, heading, steps=max_steps, tokens=most_tokens, live=not asks)
-    runtime = Runtime(
-        client,
-        conversation,
-        sandbox=sandbox,
-        probes={f"{path} exists": partial(has, sandbox, path) for path in expected},
-        parallel=parallel,
-        max_steps=max_steps,
-        max_tokens=most_tokens,
-        max_replans=max_replans,
-        watch=screen.show,
+    screen = Screen(
+        conversation, heading, steps=max_steps, tokens=most_tokens, live=not asks, chat=chat
     )
-    try:
-        with _alone_in(sandbox.folder), runtime, screen.open():
+    with _alone_in(sandbox.folder):
+        runtime = Runtime(
+            client,
+            conversation,
+            sandbox=sandbox,
+            probes={f"{path} exists": partial(_exists, sandbox, path) for path in expected},
+            checks=check or [],
+            parallel=parallel,
+            max_steps=max_steps,
+            max_tokens=most_tokens,
+            max_replans=max_replans,
+            focus=focus,
+            stream=chat and not as_json,
+            watch=screen.show,
+        )
+        with runtime:
             runtime.upload(files)
-            outcome = runtime.run(goal)
-    except KeyboardInterrupt:
-        screen.say("Interrupted. Run the same command to resume.")
-        raise typer.Exit(EXIT_CODES["interrupted"]) from None
-    _report(outcome, conversation, sandbox, screen, as_json)
+            if chat:
+                return _chat(runtime, sandbox, screen, goal, as_json, parallel > 1)
+            try:
+                outcome, made = _answer(runtime, sandbox, screen, goal or "")
+            except KeyboardInterrupt:
+                screen.say("Interrupted. Run the same command to resume.")
+                raise typer.Exit(EXIT_CODES["interrupted"]) from None
+    screen.say(_ending(outcome, name))
+    if as_json:
+        print_json({"name": name, **vars(outcome), "files": made})
+    elif outcome.answer:
+        print(printable(outcome.answer))
     raise typer.Exit(EXIT_CODES[outcome.status])
+
+
+def _chat(
+    runtime: "Runtime",
+    sandbox: "LocalSandbox",
+    screen: "Screen",
+    line: str | None,
+    as_json: bool,
+    parallel: bool,
+) -> None:
+    from turnfold.runtime.agent import open_request
+
+    with suppress(ImportError):  # it gives `input` editing and a history, where there is one
+        if sys.stdin.isatty():
+            import readline  # noqa: F401
+    conversation = runtime.conversation
+    screen.say(f"{_CHAT_HELP} {_RESUME}" if open_request(conversation) else _CHAT_HELP)
+    while True:
+        try:
+            said, line = line or input("> " if sys.stdin.isatty() else ""), None
+            match said.strip().split(maxsplit=1):
+                case []:
+                    continue
+                case ["/quit" | "/exit"]:
+                    return
+                case ["/plan"]:
+                    screen.show_plan(otherwise="There is no plan.")
+                    continue
+                case ["/file", path]:
+                    (path,) = runtime.upload(_readable(Path(path.strip("'\"")).expanduser()))
+                    screen.say(f"Added {path}")
+                    continue
+                case ["/resume"]:
+                    if not (said := open_request(conversation) or ""):
+                        raise InvalidInput("There is nothing to resume.")
+                case [word] if re.fullmatch(r"/\w+", word):
+                    raise InvalidInput(_CHAT_HELP)
+            outcome, made = _answer(runtime, sandbox, screen, said)
+            if as_json:
+                print_json({"name": conversation.name, **vars(outcome), "files": made})
+            elif outcome.status not in ("completed", "needs_input"):
+                screen.say(f"Not completed ({outcome.status}). {outcome.reason}")
+        except EOFError:
+            return
+        except KeyboardInterrupt:
+            if parallel:  # the other workers' code would go on running
+                runtime.close()
+            screen.say(f"\nInterrupted. {_RESUME if open_request(conversation) else _CHAT_HELP}")
+        except TurnfoldError as error:
+            screen.say(str(error))
+
+
+def _answer(
+    runtime: "Runtime", sandbox: "LocalSandbox", screen: "Screen", request: str
+) -> tuple["Outcome", list[str]]:
+    """The outcome, and the files that the agent has made so far. The new ones are announced."""
+    before = sandbox.files()
+    with screen.open():
+        outcome = runtime.run(request)
+    home, present = sandbox.describe()["folder"], sandbox.files()
+    artifacts = runtime.conversation.workspace.to_dict()["artifacts"]
+    names = (artifact.get("path", "").removeprefix(f"{home}/") for artifact in artifacts)
+    made = [name for name in names if name in present]
+    for name in made:
+        if before.get(name) != present[name]:
+            screen.say(f"Made {sandbox.folder / name}")
+    return outcome, [str(sandbox.folder / name) for name in made]
+
+
+def _ending(outcome: "Outcome", name: str) -> str:
+    if outcome:
+        return f"Completed in {counted(outcome.steps, 'step')} and {outcome.tokens:,} tokens."
+    advice = {
+        "needs_input": f"Give your answer as the goal, with --name {shlex.quote(name)}.",
+        "failed": "Run the same command to try again.",
+    }.get(outcome.status, "Run the same command to go on.")
+    return f"Not completed ({outcome.status}). {outcome.reason}\n{advice}"
+
+
+def _name_for(goal: str, paths: list[Path]) -> str:
+    text = " ".join(goal.split())
+    words = "-".join(re.findall(r"[a-z0-9]+", text[:200].lower()))[:40].strip("-")
+    identity = ascii([text, *sorted(str(path.resolve()) for path in paths)])
+    return f"{words or 'run'}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
+
+
+def _readable(file: Path) -> Path:
+    if not os.path.isfile(file) or not os.access(file, os.R_OK):  # noqa: PTH113
+        raise InvalidInput(f"There is no readable file at {str(file)!r}.")
+    return file
+
+
+def _check_apart(store: str | None, workdir: Path | None) -> None:
+    """The model could read and change every conversation of a store that is in its reach."""
+    place = store or os.environ.get("TURNFOLD_STORE") or ".turnfold/turnfold.db"
+    if workdir and place != ":memory:" and "://" not in place:
+        file, folder = Path(place).expanduser().resolve(), workdir.expanduser().resolve()
+        if folder in file.parents and folder / ".turnfold" not in file.parents:
+            raise InvalidInput(
+                f"The store {file} is in the work folder, where the model could read it. "
+                f"Keep it elsewhere, or in {folder / '.turnfold'}."
+            )
+
+
+def _exists(sandbox: "LocalSandbox", path: str) -> bool:
+    with suppress(OSError), sandbox.read(path):
+        return True
+    return False
 
 
 def _in_work_folder(sandbox: "LocalSandbox", path: str) -> str:
@@ -153,54 +300,14 @@ def _in_work_folder(sandbox: "LocalSandbox", path: str) -> str:
 @contextmanager
 def _alone_in(folder: Path) -> Iterator[None]:
     """A second process would take the first one's subtask for cut off, and do it again."""
-    if sys.platform == "win32":  # it cannot lock a folder, and removes this file at any exit
-        from msvcrt import LK_NBLCK, locking
+    from filelock import FileLock, Timeout
 
-        handle = os.open(folder / ".turnfold-run", os.O_CREAT | os.O_RDWR | os.O_TEMPORARY)
-        lock = partial(locking, handle, LK_NBLCK, 1)
-        taken = OSError
-    else:
-        from fcntl import LOCK_EX, LOCK_NB, flock
+    from turnfold.store.files import FOLDER, make_folder
 
-        handle = os.open(folder, os.O_RDONLY)
-        lock = partial(flock, handle, LOCK_EX | LOCK_NB)
-        taken = BlockingIOError
+    make_folder(path := folder / FOLDER / "run.lock")  # out of the model's sight, and of git's
     try:
-        try:
-            lock()
-        except taken:
-            raise InvalidInput(f"Another run is working in {folder}. Wait for it to end.") from None
-        except OSError:
-            pass  # Some network file systems have no locks.
+        lock = FileLock(path).acquire(blocking=False)
+    except Timeout:
+        raise InvalidInput(f"Another run is working in {folder}. Wait for it to end.") from None
+    with lock:
         yield
-    finally:
-        os.close(handle)
-
-
-def _report(
-    outcome: "Outcome",
-    conversation: "turnfold.Conversation",
-    sandbox: "LocalSandbox",
-    screen: "Screen",
-    as_json: bool,
-) -> None:
-    home = sandbox.describe()["folder"]
-    made = (artifact.get("path", "") for artifact in conversation.workspace.to_dict()["artifacts"])
-    present = sandbox.files()
-    names = [name for path in made if (name := path.removeprefix(f"{home}/")) in present]
-    files = [str(sandbox.folder / name) for name in names]
-    for file in files:
-        screen.say(f"Made {file}")
-    if outcome and not outcome.steps:
-        screen.say("This goal was already completed. To do it afresh, give another --name.")
-    elif outcome:
-        screen.say(f"Completed in {counted(outcome.steps, 'step')} and {outcome.tokens:,} tokens.")
-    else:
-        again = "Run the same command to go on."
-        if outcome.status == "failed":
-            again = "Raise --max-replans to go on, or give another --name to start afresh."
-        screen.say(f"Not completed ({outcome.status}). {outcome.reason}\n{again}")
-    if as_json:
-        print_json({"name": conversation.name, **vars(outcome), "files": files})
-    elif outcome.answer:
-        print(printable(outcome.answer))

@@ -1,11 +1,14 @@
-"""A small, complete agent, built on turnfold's public names alone. Its loop is in `working`."""
+"""A small, complete agent, built on turnfold's public names alone. Its loop is in `agent`."""
 
 from turnfold.runtime.errors import CodeError, ModelError, SandboxError, missing
 
 try:
-    from turnfold.runtime.asking import Progress
-    from turnfold.runtime.current import (
+    from turnfold.runtime.caller import Progress
+    from turnfold.runtime.models import Model
+    from turnfold.runtime.runtime import (
         CTX,
+        Outcome,
+        Runtime,
         get_context,
         get_context_names,
         get_full_context,
@@ -13,8 +16,6 @@ try:
         get_temp_contexts,
         no_context,
     )
-    from turnfold.runtime.models import Model
-    from turnfold.runtime.runtime import Outcome, Runtime
     from turnfold.runtime.sandbox import Execution, Sandbox
     from turnfold.runtime.sandbox.local import LocalSandbox
 except ModuleNotFoundError as error:

@@ -15,6 +15,6 @@ class CodeError(TurnfoldError):
     """Code ran in the sandbox and failed."""
 
 
-def missing(error: ModuleNotFoundError) -> MissingExtra:
+def missing(error: ImportError) -> MissingExtra:
     cure = "pip install 'turnfold[runtime]'"
     return MissingExtra(f"This needs the package '{error.name}'. Install it with: {cure}")

@@ -1,33 +1,33 @@
-"""`Runtime`: the agent's public face."""
+"""`Runtime`, the agent's public face, and the functions by which a tool reaches the running one."""
 
 import dataclasses
 import json
+import uuid
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
+from contextvars import ContextVar
+from functools import cached_property, partial
 from typing import Any, Literal, Self
 
 import turnfold
 from turnfold import Context, Conversation, InvalidInput, Message, NotFound
-from turnfold.runtime import wording
-from turnfold.runtime.asking import AnyModel, Asker, Progress, Status, Stopped
-from turnfold.runtime.current import RUNNING, ContextMap, Running, running
-from turnfold.runtime.errors import SandboxError
-from turnfold.runtime.jit import jit
-from turnfold.runtime.limits import Limits, check_count
+from turnfold.runtime import prompts
+from turnfold.runtime.agent import Agent
+from turnfold.runtime.caller import AnyModel, Caller, Limits, Progress, Status, Stopped, check_count
+from turnfold.runtime.checks import Checks, run_command
+from turnfold.runtime.errors import CodeError, SandboxError
 from turnfold.runtime.models import Model
-from turnfold.runtime.naming import default_folder
-from turnfold.runtime.planning import subtasks_of
-from turnfold.runtime.probing import Probes
 from turnfold.runtime.sandbox import Sandbox
 from turnfold.runtime.sandbox.local import LocalSandbox
-from turnfold.runtime.toolbox import Toolbox, call_tool
-from turnfold.runtime.tools import Function, Tool, as_tools
-from turnfold.runtime.workbench import Upload, Workbench
-from turnfold.runtime.working import Work
+from turnfold.runtime.tools import Function, Tool, Toolbox, as_tools, code_in
+from turnfold.runtime.uploads import Upload, copy_uploads
+from turnfold.runtime.workbench import Workbench
 
+# A small model reaches for the last tool that it read, so the main one comes last.
 _BUILT_IN = ("list_files", "read_file", "write_file", "run_python")
+_RUNNING: ContextVar["tuple[Runtime, Caller | None] | None"] = ContextVar("runtime", default=None)
+"""The runtime in use here and, while one of its methods is at work, that call's `Caller`."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,22 +58,25 @@ class Runtime:
         *,
         sandbox: Sandbox | Literal[False] | None = None,
         probes: Mapping[str, Callable[[], object]] | None = None,
+        checks: Iterable[str] = (),
         parallel: int = 1,
         max_steps: int = 100,
         max_tokens: int = 2_000_000,
         max_replans: int = 2,
         subtask_steps: int = 20,
+        focus: bool = False,
+        stream: bool = False,
         watch: Callable[[Progress], object] | None = None,
     ) -> None:
-        self._limits = Limits(
+        limits = Limits(
             parallel=parallel,
             max_steps=max_steps,
             max_tokens=max_tokens,
             max_replans=max_replans,
             subtask_steps=subtask_steps,
         )
-        self._model = Model(model) if isinstance(model, str) else model
-        if not callable(self._model):
+        model = Model(model) if isinstance(model, str) else model
+        if not callable(model):
             raise InvalidInput("Give a model's name, or for a client, Model(name, client=client).")
         if not isinstance(conversation, Conversation | None):
             raise InvalidInput("Give a conversation from turnfold.open().")
@@ -82,59 +85,80 @@ class Runtime:
         self._tools = as_tools(tools)
         self._sandbox = sandbox
         self._probes = dict(probes or {})
-        self._watch = watch
-        self._outer: list[Running | None] = []
+        for command in [checks] if isinstance(checks, str) else checks:
+            _check_text(command, "A check")
+            self._probes[command] = partial(run_command, self.sandbox, command)
+        self._new_caller = partial(
+            Caller, model, self.conversation, limits, watch, stream=stream, focus=focus
+        )
+        self._outer: list[tuple[Runtime, Caller | None] | None] = []
         if self.conversation.is_new and not self.conversation.messages:
-            self.conversation.system(wording.SYSTEM)
+            self.conversation.system(prompts.SYSTEM)
 
     def run(self, goal: str) -> Outcome:
-        """Plan the goal and work through it, or go on from where the same goal was left."""
+        """Answer one message of the user's, or go on from where the same one was left."""
         _check_text(goal, "A goal")
-        conversation, workbench = self.conversation, self._workbench
-        toolbox = Toolbox([*self._built_in(), *self._tools.values()], conversation.tools())
-        probes = Probes(conversation, workbench.sandbox if workbench else None, self._probes)
-        with self._running() as state:
-            if state.in_tool:
-                raise InvalidInput("A tool cannot call run(). Use jit(), ask() or execute().")
-            asker = state.asker
+        if self._caller():
+            raise InvalidInput("A tool cannot call run(). Use jit(), ask() or execute().")
+        if self._workbench:
+            self._workbench.begin(goal)
+        with self._running() as caller:
+            toolbox = Toolbox([*self._built_in(), *self._tools.values()], caller)
+            checks = Checks(self.conversation, self._probes)
             try:
-                Work(conversation, asker, toolbox, probes, self._limits).pursue(goal)
+                answer = Agent(self.conversation, caller, toolbox, checks, goal).answer()
             except Stopped as stop:
-                return Outcome(stop.status, "", str(stop), asker.steps, asker.tokens)
+                if stop.status == "needs_input":
+                    reason = "The agent has a question."
+                    return Outcome(stop.status, str(stop), reason, caller.steps, caller.tokens)
+                return Outcome(stop.status, "", str(stop), caller.steps, caller.tokens)
             except KeyboardInterrupt:
-                asker.interrupted = True
+                caller.interrupted = True
                 raise
-            subtasks = subtasks_of(conversation)
-            left = sorted((s for s in subtasks if s.status != "completed"), key=_unexplained)
-            reason = _stuck(left[0]) if left else probes.goal_problem()
-        if reason:
-            return Outcome("failed", "", reason, asker.steps, asker.tokens)
-        needed = {name for subtask in subtasks for name in subtask.depends_on}
-        answer = "\n\n".join(s.outcome for s in subtasks if s.id not in needed and s.outcome)
-        return Outcome("completed", answer, "", asker.steps, asker.tokens)
+        return Outcome("completed", answer, "", caller.steps, caller.tokens)
 
     def jit(self, request: str, *, attempts: int = 3) -> str:
         """Have the model write Python for a request, and return what the code printed."""
         _check_text(request, "A request")
         check_count("attempts", attempts)
-        toolbox = Toolbox([Tool(self._require_workbench().run_python)])
-        with self._running() as state:
-            parent = self.no_context().name if state.in_tool else "main"
-            return jit(
-                self.conversation, state.asker, toolbox, request, parent=parent, attempts=attempts
+        workbench, contexts = self._require_workbench(), self.conversation.contexts
+        parent = self.no_context() if self._caller() else self.conversation
+        name = f"_temp_jit_{uuid.uuid4().hex[:8]}"
+        with (
+            self._running() as caller,
+            contexts.attempt(request, parent=parent, name=name) as branch,
+        ):
+            toolbox = Toolbox([Tool(workbench.run_python)], caller, images=False)
+            for attempt in range(attempts):
+                branch.user(prompts.FIX_THE_CODE if attempt else prompts.WRITE_CODE)
+                reply = caller.ask(branch, toolbox.schemas)
+                # A reply that marks no Python block is taken to be all code.
+                toolbox.run_as_call(branch, code_in(reply) or reply.strip().strip("`"))
+                results = [toolbox.dispatch(branch, call) for call in branch.pending_calls]
+                results = results or [branch.tool(prompts.NO_REPLY, "run_python", is_error=True)]
+                if not results[-1].is_error:
+                    branch.assistant(result := results[-1].content)
+                    self.conversation.workspace.record_analysis(
+                        type=prompts.brief(request, 80), summary=prompts.brief(result)
+                    )
+                    return result
+            last_line = results[-1].content.strip().rpartition("\n")[2]
+            raise CodeError(
+                f"No code worked in {attempts} attempts; they are in the context '{name}'. "
+                f"The last error: {prompts.brief(last_line)}"
             )
 
     def execute(self, tool: str | Function, /, **arguments: Any) -> Any:
         """Run one tool, record the call, and return its result or raise its error."""
         chosen = self._find(tool)
-        with self._running() as state:
-            # Between another call and its result there is no room for this one.
-            busy = state.in_tool or self.conversation.pending_calls
+        # Between another call and its result there is no room for this one.
+        busy = self._caller() or self.conversation.pending_calls
+        with self._running():
             context = self.no_context() if busy else self.conversation
             call = {"name": chosen.name, "arguments": _as_text(arguments)}
             call_id = context.assistant(tool_calls=[call]).tool_calls[0].id
             try:
-                result = call_tool(chosen, arguments)
+                result = chosen(arguments)
             except Exception as error:
                 context.tool(
                     f"{type(error).__name__}: {error}", chosen.name, call_id, is_error=True
@@ -150,12 +174,12 @@ class Runtime:
             context = self.get_context(context)
         context = context or self.no_context()
         context.user(text)
-        with self._running() as state:
-            return state.asker.ask(context).content
+        with self._running() as caller:
+            return caller.ask(context)
 
     def upload(self, files: Iterable[Upload] | Upload) -> list[str]:
         """Copy local files into the sandbox under their clean names. Returns their paths there."""
-        return self._require_workbench().upload(files)
+        return copy_uploads(self.conversation, self.sandbox, files)
 
     @property
     def sandbox(self) -> Sandbox:
@@ -182,25 +206,28 @@ class Runtime:
             workbench.sandbox.close()
 
     def __enter__(self) -> Self:
-        self._outer.append(RUNNING.get())
-        RUNNING.set(Running(self, self._new_asker()))
+        self._outer.append(_RUNNING.get())
+        _RUNNING.set((self, None))
         return self
 
     def __exit__(self, *error: object) -> None:
-        RUNNING.set(self._outer.pop())
+        _RUNNING.set(self._outer.pop())
         self.close()
 
-    @contextmanager
-    def _running(self) -> Iterator[Running]:
-        """What a tool asks of the runtime counts against the limits of the run that called it."""
-        state = RUNNING.get()
-        if not state or state.runtime is not self or not state.in_tool:
-            state = Running(self, self._new_asker())
-        with running(state):
-            yield state
+    def _caller(self) -> Caller | None:
+        """That of the call which is at work here, as it is when a tool uses the runtime."""
+        runtime, caller = _RUNNING.get() or (None, None)
+        return caller if runtime is self else None
 
-    def _new_asker(self) -> Asker:
-        return Asker(self._model, self._limits, self._watch)
+    @contextmanager
+    def _running(self) -> Iterator[Caller]:
+        """What a tool asks of the runtime counts against the limits of the run that called it."""
+        caller = self._caller() or self._new_caller()
+        token = _RUNNING.set((self, caller))
+        try:
+            yield caller
+        finally:
+            _RUNNING.reset(token)
 
     @cached_property
     def _workbench(self) -> Workbench | None:
@@ -208,7 +235,7 @@ class Runtime:
             return None
         sandbox = self._sandbox
         if sandbox is None:
-            sandbox = LocalSandbox(default_folder(self.conversation.name))
+            sandbox = LocalSandbox(self.conversation.folder)
             weakref.finalize(self, sandbox.close)
         return Workbench(self.conversation, sandbox)
 
@@ -229,7 +256,56 @@ class Runtime:
         if tool in _BUILT_IN:
             return Tool(getattr(self._require_workbench(), tool))
         names = ", ".join(dict.fromkeys([*self._tools, *_BUILT_IN]))
-        raise NotFound(wording.NO_SUCH_TOOL.format(name=tool, names=names))
+        raise NotFound(prompts.NO_SUCH_TOOL.format(name=tool, names=names))
+
+
+class ContextMap(Mapping[str, Context]):
+    """A conversation's contexts by name, as they stand."""
+
+    def __init__(self, conversation: Callable[[], Conversation]) -> None:
+        self._conversation = conversation
+
+    def __getitem__(self, name: str) -> Context:
+        contexts = self._conversation().contexts
+        if name not in contexts.get_context_names():
+            raise KeyError(name)
+        return contexts.get_context(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._conversation().contexts.get_context_names())
+
+    def __len__(self) -> int:
+        return len(self._conversation().contexts.get_context_names())
+
+
+CTX = ContextMap(lambda: get_runtime().conversation)
+
+
+def get_runtime() -> Runtime:
+    """The runtime whose tool is running, or whose `with` block this is."""
+    if running := _RUNNING.get():
+        return running[0]
+    raise NotFound("No runtime is running. Call this from a tool, or inside `with runtime:`.")
+
+
+def get_context(name: str = "main") -> Context:
+    return get_runtime().get_context(name)
+
+
+def no_context() -> Context:
+    return get_runtime().no_context()
+
+
+def get_full_context(names: Iterable[str] | None = None) -> list[Message]:
+    return get_runtime().get_full_context(names)
+
+
+def get_context_names() -> list[str]:
+    return get_runtime().get_context_names()
+
+
+def get_temp_contexts() -> dict[str, Context]:
+    return get_runtime().get_temp_contexts()
 
 
 def _as_text(value: Any) -> str:
@@ -239,15 +315,6 @@ def _as_text(value: Any) -> str:
         return json.dumps(value, ensure_ascii=False, default=str)
     except (TypeError, ValueError):
         return str(value)
-
-
-def _unexplained(subtask: turnfold.Subtask) -> bool:
-    return not subtask.failure_reason
-
-
-def _stuck(subtask: turnfold.Subtask) -> str:
-    what = wording.quoted(wording.brief(subtask.description, 100))
-    return f"Subtask {subtask.id}, {what}, is {subtask.status}. {subtask.failure_reason}".strip()
 
 
 def _check_text(text: object, what: str) -> None:

@@ -1,4 +1,4 @@
-"""Plain typed functions as tools: their schemas, and calling them, sync or async."""
+"""Typed functions as tools, sync or async, and the toolbox that runs a model's calls to them."""
 
 import asyncio
 import contextvars
@@ -6,16 +6,27 @@ import functools
 import inspect
 import re
 import threading
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema
 
-from turnfold import InvalidInput
+from turnfold import Context, InvalidInput, Message, ToolCall
+from turnfold.runtime import prompts
+from turnfold.runtime.caller import Caller
+from turnfold.runtime.errors import SandboxError
 
 Function = Callable[..., Any]
+
+_FENCED = re.compile(r"^```(?:python3?|py)[ \t]*\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+
+class Illustrated(str):
+    """A tool's text, with images for the model to see, as data URLs."""
+
+    images: Sequence[str] = ()
 
 
 class _Untitled(GenerateJsonSchema):
@@ -82,6 +93,50 @@ class Tool:
                 kind = Any if p.annotation is p.empty else p.annotation
                 fields[f"p{len(fields)}"] = (kind, field)
         return pydantic.create_model("arguments", __config__=config, **fields)
+
+
+class Toolbox:
+    def __init__(self, tools: Iterable[Tool], caller: Caller, *, images: bool = True) -> None:
+        self._tools = {tool.name: tool for tool in tools}
+        self._caller, self._images = caller, images
+        self.schemas = [tool.schema for tool in self._tools.values()]
+
+    def run_as_call(self, context: Context, code: str) -> None:
+        """Small models often write code out instead of calling the tool. Make the call for them."""
+        if code.strip() and not context.pending_calls and "run_python" in self._tools:
+            context.assistant(tool_calls=[{"name": "run_python", "arguments": {"code": code}}])
+
+    def dispatch(self, context: Context, call: ToolCall) -> Message:
+        """The result or the error is recorded. A sandbox that cannot run also ends the run."""
+        faults: list[SandboxError] = []
+
+        def run(name: str, arguments: dict[str, Any]) -> Any:
+            if not (tool := self._tools.get(name)):
+                names = ", ".join(self._tools)
+                raise LookupError(prompts.NO_SUCH_TOOL.format(name=name, names=names))
+            try:
+                result = tool(tool.checked(arguments))
+            except SandboxError as fault:
+                faults.append(fault)
+                raise
+            if not isinstance(result, Illustrated):
+                return result
+            images = [{"type": "image_url", "image_url": {"url": url}} for url in result.images]
+            text = str(result)
+            return [{"type": "text", "text": text}, *images] if images and self._images else text
+
+        self._caller.check()
+        self._caller.tell("call", f"{call.name} {call.arguments}", context)
+        result = context.dispatch(call, run)
+        if faults:
+            raise faults[0]
+        self._caller.tell("error" if result.is_error else "result", result.content, context)
+        return result
+
+
+def code_in(reply: str) -> str:
+    """The Python blocks of a reply."""
+    return "\n".join(_FENCED.findall(reply))
 
 
 def as_tools(given: Iterable[Function] | Mapping[str, Function] | None) -> dict[str, Tool]:

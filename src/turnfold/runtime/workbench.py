@@ -1,28 +1,34 @@
 """The tools that work in the sandbox, and keeping the workspace true to it."""
 
+import base64
 import functools
+import hashlib
 import io
 import itertools
 import ntpath
-import os
 import posixpath
 import threading
-from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from contextvars import ContextVar
 from datetime import UTC, datetime
-from pathlib import Path
-from typing import Any
+from pathlib import PurePosixPath
 
-from turnfold import Conversation, InvalidInput
-from turnfold.runtime import sharing, wording
-from turnfold.runtime.current import RUNNING
+from turnfold import Conversation
+from turnfold.runtime import bridge, prompts
 from turnfold.runtime.errors import CodeError
 from turnfold.runtime.sandbox import Sandbox
+from turnfold.runtime.tools import Illustrated
 
-Upload = str | os.PathLike[str] | Mapping[str, Any]
+KERNEL = ContextVar("kernel", default=0)
+"""Which of the sandbox's kernels this worker uses."""
 
 PAGE = 20_000
 MOST_LISTED = 200
+MOST_SEEN = 4
+LARGEST_IMAGE = 3_500_000
+"""In bytes. Anthropic takes 5 MB, once encoded."""
 _IMAGES = ("png", "jpg", "jpeg", "svg", "gif", "webp")
+_SIGNATURES = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif", b"WEBP": "webp"}
 
 
 class Workbench:
@@ -36,76 +42,99 @@ class Workbench:
         facts = dict(sandbox.describe())
         self._folder = facts["folder"]
         if self._workspace.to_dict()["sandbox"].get("python_version"):
-            facts["state"] = wording.NEW_PROCESS.format(time=f"{datetime.now(UTC):%H:%M:%S} UTC")
+            facts["state"] = prompts.NEW_PROCESS.format(time=f"{datetime.now(UTC):%H:%M:%S} UTC")
         self._workspace.update_sandbox(facts)
+        self._purpose = self._others = ""
+        self._workspace.add_section(prompts.FILES_PRESENT, lambda: self._others)
+
+    def begin(self, request: str) -> None:
+        """Tell the model of the files that were neither uploaded nor made here."""
+        known = self._workspace.to_dict()
+        told = {entry.get("path") for entry in (*known["files"], *known["artifacts"])}
+        others = [path for path in self.sandbox.files() if self._absolute(path) not in told]
+        self._purpose, self._others = request, _listed(others, ", ", 40)
 
     def run_python(self, code: str) -> str:
         """Run Python code and get what it prints. Use this to load, compute, plot and save."""
-        state, before = RUNNING.get(), self.sandbox.files()
-        answer = functools.partial(sharing.answer, self._conversation)
-        kernel = state.kernel if state else 0
-        execution = self.sandbox.run(code, kernel=kernel, setup=sharing.SETUP, answer=answer)
-        saved = [path for path, stamp in self.sandbox.files().items() if before.get(path) != stamp]
-        # A plot that the code both saved and showed needs no second file.
-        if len(execution.images) > sum(_type_of(path) == "image" for path in saved):
-            saved += map(self._save_plot, execution.images)
+        before = self.sandbox.files()
+        titles: dict[str, str] = {}
+        answer = functools.partial(bridge.answer, self._conversation, titles)
+        execution = self.sandbox.run(code, kernel=KERNEL.get(), setup=bridge.SETUP, answer=answer)
+        changed = (path for path, now in self.sandbox.files().items() if before.get(path) != now)
+        saved = {path: titles.get(PurePosixPath(path).stem, "") for path in changed}
+        pictured = [title for path, title in saved.items() if _type_of(path) == "image"]
+        for image in execution.images:
+            title = titles.get(hashlib.sha256(image).hexdigest(), "")
+            if title in pictured:  # a plot that was both saved and shown needs no second file
+                pictured.remove(title)
+            else:
+                saved[self._save_plot(image)] = title
         self._register(saved)
-        note = wording.FILES_SAVED.format(names=_listed(saved, ", ", 20)) if saved else ""
+        note = prompts.FILES_SAVED.format(names=_listed([*saved], ", ", 20)) if saved else ""
         text = "\n".join(filter(None, [execution.output.rstrip(), note, execution.error.rstrip()]))
         if execution.error:
             raise CodeError(text)
-        return text or wording.NO_OUTPUT
+        images = [*map(_data_url, execution.images)] or map(self._image, saved)
+        result = Illustrated(text or prompts.NO_OUTPUT)
+        result.images = list(itertools.islice(filter(None, images), MOST_SEEN))
+        return result
 
     def read_file(self, path: str, offset: int = 0) -> str:
         """Read a text file."""
-        with io.TextIOWrapper(self.sandbox.read(path), "utf-8", "replace", "") as file:
+        if image := self._image(path):
+            result = Illustrated(prompts.IS_IMAGE.format(path=path))
+            result.images = [image]
+            return result
+        with (
+            suppress(UnicodeDecodeError),
+            io.TextIOWrapper(self.sandbox.read(path), "utf-8", newline="") as file,
+        ):
             skipped = 0
             while skipped < offset and (passed := file.read(min(PAGE, offset - skipped))):
                 skipped += len(passed)
-            text = file.read(PAGE)
-            return text + (wording.MORE_TEXT.format(offset=skipped + PAGE) if file.read(1) else "")
+            if "\0" not in (text := file.read(PAGE)) and not text.startswith("%PDF-"):
+                more = prompts.MORE_TEXT.format(offset=skipped + PAGE) if file.read(1) else ""
+                return text + more
+        raise ValueError(prompts.NOT_TEXT.format(path=path))
 
     def write_file(self, path: str, content: str) -> str:
         """Write a text file."""
         self.sandbox.write(path, io.BytesIO(content.encode(errors="replace")))
-        self._register([path])
-        return wording.FILES_SAVED.format(names=path)
+        self._register({path: ""})
+        return prompts.FILES_SAVED.format(names=path)
 
     def list_files(self) -> str:
         """List the files."""
         paths = [self._absolute(path) for path in self.sandbox.files()]
         return _listed(paths, "\n", MOST_LISTED) or "There are no files."
 
-    def upload(self, files: Iterable[Upload] | Upload) -> list[str]:
-        listed = [files] if isinstance(files, str | os.PathLike | Mapping) else files
-        records = [file if isinstance(file, Mapping) else {"source": file} for file in listed]
-        if not all(record.get("source") for record in records):
-            raise InvalidInput("Each upload needs a path, or a record with a 'source'.")
-        paths = self._workspace.update_uploaded_files(records)
-        changed = {self._absolute(path): time for path, (_, time) in self.sandbox.files().items()}
-        for record, path in zip(records, paths, strict=True):
-            source = Path(record["source"]).expanduser()
-            try:
-                # A resumed run must not undo what the agent did to its copy.
-                if source.stat().st_mtime > changed.get(path, -1.0) or not has(self.sandbox, path):
-                    with source.open("rb") as content:
-                        self.sandbox.write(path, content)
-            except OSError as error:
-                raise InvalidInput(f"{str(source)!r} could not be uploaded: {error}") from error
-        return paths
+    def _image(self, path: str) -> str:
+        """The file as a data URL, if it is an image that a model can take."""
+        if _type_of(path) == "image":
+            with suppress(OSError), self.sandbox.read(path) as file:
+                return _data_url(file.read(LARGEST_IMAGE + 1))
+        return ""
 
     def _save_plot(self, image: bytes) -> str:
         with self._naming:
             taken = self.sandbox.files()
-            name = next(p for n in itertools.count(1) if (p := f"plot_{n}.png") not in taken)
+            names = (f"plot_{n}.{_format_of(image) or 'png'}" for n in itertools.count(1))
+            name = next(name for name in names if name not in taken)
             self.sandbox.write(name, io.BytesIO(image))
         return name
 
-    def _register(self, paths: list[str]) -> None:
-        uploads = {file["path"] for file in self._workspace.to_dict()["files"]} if paths else ()
-        for path in map(self._absolute, paths[:MOST_LISTED]):
-            if path not in uploads:
-                self._workspace.add_generated_artifact(path=path, type=_type_of(path))
+    def _register(self, titles: dict[str, str]) -> None:
+        """A file that has no title is described by the work that it was made for."""
+        if not titles:
+            return
+        uploads = {file["path"] for file in self._workspace.to_dict()["files"]}
+        purpose = f"Made for: {self._purpose}" if self._purpose else "Made by the agent"
+        for name, title in itertools.islice(titles.items(), MOST_LISTED):
+            if (path := self._absolute(name)) not in uploads:
+                description = prompts.brief(title or purpose, 100)
+                self._workspace.add_generated_artifact(
+                    path=path, type=_type_of(path), description=description
+                )
 
     def _absolute(self, path: str) -> str:
         if ntpath.splitdrive(self._folder)[0]:
@@ -113,12 +142,14 @@ class Workbench:
         return posixpath.normpath(posixpath.join(self._folder, path))
 
 
-def has(sandbox: Sandbox, path: str) -> bool:
-    try:
-        sandbox.read(path).close()
-    except (OSError, ValueError):
-        return False
-    return True
+def _format_of(image: bytes) -> str:
+    return next((kind for mark, kind in _SIGNATURES.items() if mark in image[:12]), "")
+
+
+def _data_url(image: bytes) -> str:
+    if len(image) > LARGEST_IMAGE or not (kind := _format_of(image)):
+        return ""
+    return f"data:image/{kind};base64,{base64.b64encode(image).decode()}"
 
 
 def _type_of(path: str) -> str:
@@ -127,5 +158,5 @@ def _type_of(path: str) -> str:
 
 
 def _listed(names: list[str], joint: str, most: int) -> str:
-    more = [wording.MORE_FILES.format(count=len(names) - most)] if len(names) > most else []
+    more = [prompts.MORE_FILES.format(count=len(names) - most)] if len(names) > most else []
     return joint.join(names[:most] + more)

@@ -1,7 +1,7 @@
 """Each conversation's folder of files, which is as private as the store and is deleted with it.
 
 Beside the folder is the list of copies, `<folder>.copies.json`. It maps the path of each copy of an
-upload, wherever that was put, to the SHA-256 of what was copied.
+upload, wherever that was put, to its `sha256` and the `mtime_ns` at which it was written.
 """
 
 import hashlib
@@ -76,13 +76,10 @@ def _digest(text: str) -> str:
 def _remove_copies(listing: Path) -> None:
     if not listing.exists():
         return
-    for path, digest in json.loads(listing.read_bytes()).items():
-        # A file that has changed since is somebody's work, and no longer a copy.
-        if (copy := Path(path)).is_file():
-            with copy.open("rb") as content:
-                unchanged = hashlib.file_digest(content, "sha256").hexdigest() == digest
-            if unchanged:
-                copy.unlink()
+    for path, facts in json.loads(listing.read_bytes()).items():
+        # A file that was changed or replaced since is somebody's own, and no longer our copy.
+        if (copy := Path(path)).is_file() and copy.stat().st_mtime_ns == facts.get("mtime_ns"):
+            copy.unlink()
     listing.unlink()
 
 

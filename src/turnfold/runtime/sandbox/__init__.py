@@ -7,7 +7,7 @@ from typing import IO, Any, Protocol
 
 @dataclass(frozen=True)
 class Execution:
-    """What came of one piece of code. `error` is empty if it worked; `images` are PNGs shown."""
+    """What came of one piece of code. `error` is empty if it worked; `images` were shown."""
 
     output: str = ""
     error: str = ""

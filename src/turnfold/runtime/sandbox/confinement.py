@@ -6,8 +6,11 @@ import site
 import subprocess
 import sys
 import tempfile
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from turnfold.runtime.sandbox.folder import PRIVATE
@@ -31,13 +34,22 @@ class Launch:
 
 def unconfined(folder: Path, scratch: Path) -> Launch:
     environment = _environment(str(folder), Path(sys.executable), packages(), str(scratch))
+    environment["MPLCONFIGDIR"] = str(_cache_folder() / "matplotlib")
     if sys.platform == "win32":
         environment |= {name: os.environ[name] for name in _WINDOWS_NEEDS if name in os.environ}
         environment["USERPROFILE"] = str(folder)
     return Launch([sys.executable], environment, str(scratch), confined=False)
 
 
-def confined(bwrap: str, folder: Path, scratch: Path, memory: int) -> Launch:
+def confined(
+    bwrap: str,
+    folder: Path,
+    scratch: Path,
+    memory: int,
+    read_only: Collection[Path] = (),
+    fonts: Collection[Path] = (),
+) -> Launch:
+    """`read_only` are paths in the folder that code may not change."""
     python = Path(sys.executable).resolve()
     if not python.is_relative_to(base := Path(sys.base_prefix).resolve()):
         python = base / "bin" / "python{}.{}".format(*sys.version_info)
@@ -57,7 +69,15 @@ def confined(bwrap: str, folder: Path, scratch: Path, memory: int) -> Launch:
     command += ["--bind", str(scratch), "/run/kernel", "--bind", str(folder), HOME]
     if (prefix := Path(sys.prefix).resolve()).is_relative_to(folder) and prefix != folder:
         # What is written to a project's virtual environment would later run unconfined.
-        command += ["--ro-bind", str(prefix), f"{HOME}/{prefix.relative_to(folder)}"]
+        read_only = [*read_only, prefix]
+    outermost = [p for p in read_only if not any(above in read_only for above in p.parents)]
+    # A folder that is a mount cannot be renamed, which would make room for a writable double.
+    pinned = {above for path in outermost for above in path.parents if folder in above.parents}
+    for path in sorted({*pinned, *outermost}):
+        how = "--bind" if path in pinned else "--ro-bind"
+        command += [how, str(path), f"{HOME}/{path.relative_to(folder)}"]
+    for path in fonts:
+        command += ["--ro-bind-try", str(path), f"/tmp/matplotlib/{path.name}"]
     if (folder / PRIVATE).is_dir():
         command += ["--tmpfs", f"{HOME}/{PRIVATE}"]
     command += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", HOME, str(_inside(python))]
@@ -74,6 +94,23 @@ def find_bubblewrap() -> str | None:
     return bwrap if bwrap and _works(bwrap) else None
 
 
+@cache
+def font_list(bwrap: str) -> list[Path]:
+    """Matplotlib's list of fonts, which takes seconds to build, so it is built once and kept.
+
+    No model's code has a hand in it, or one conversation could pass text to another.
+    """
+    with suppress(PackageNotFoundError, OSError, subprocess.SubprocessError):
+        kept = _cache_folder() / f"fonts-{version('matplotlib')}"
+        if not kept.exists():
+            kept.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=kept.parent) as draft:
+                _run(bwrap, Path(draft), "import matplotlib.font_manager", f"{HOME}/fonts")
+                Path(draft, "fonts").rename(kept)
+        return list(kept.glob("fontlist-*.json"))
+    return []
+
+
 def packages() -> list[Path]:
     own = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
     return [Path(path).resolve() for path in (*own, *site.getsitepackages()) if Path(path).is_dir()]
@@ -83,14 +120,21 @@ def packages() -> list[Path]:
 def _works(bwrap: str) -> bool:
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            launch = confined(bwrap, Path(scratch), Path(scratch), 2**20)
-            command = [*launch.command, "-c", "pass"]
-            subprocess.run(
-                command, env=launch.environment, capture_output=True, timeout=60, check=True
-            )
+            _run(bwrap, Path(scratch), "pass")
         except (OSError, subprocess.SubprocessError):
             return False
     return True
+
+
+def _run(bwrap: str, folder: Path, code: str, matplotlib_folder: str = "") -> None:
+    launch = confined(bwrap, folder, folder, 2**26)
+    command = [*launch.command, "-c", code]
+    environment = launch.environment | {"MPLCONFIGDIR": matplotlib_folder}
+    subprocess.run(command, env=environment, capture_output=True, timeout=120, check=True)
+
+
+def _cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "turnfold")
 
 
 @cache
@@ -112,6 +156,8 @@ def _environment(home: str, python: Path, packages: list[Path], scratch: str) ->
         "PYTHONPATH": os.pathsep.join(map(str, packages)),
         "PYTHONNOUSERSITE": "1",
         "PYTHONUTF8": "1",
+        # Python would take the compiled file for current after an edit within the same second.
+        "PYTHONDONTWRITEBYTECODE": "1",
         "IPYTHONDIR": f"{scratch}/ipython",
         "MPLCONFIGDIR": f"{scratch}/matplotlib",
         "XDG_CACHE_HOME": f"{scratch}/cache",

@@ -60,11 +60,14 @@ class Folder:
             raise OSError(f"{path!r} is not a regular file.")
         return os.fdopen(handle, "rb")
 
-    def write(self, path: str, content: IO[bytes]) -> None:
+    def locate(self, path: str) -> Path:
+        return self._root / self._inner(path)
+
+    def write(self, path: str, content: IO[bytes], mode: int = 0o666) -> None:
         """Whole or not at all, so that a crash leaves no half of an upload."""
         with self._parent(path, make=True) as (parent, name):
             draft = name.parent / f".{uuid.uuid4().hex}"
-            handle = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=parent)
+            handle = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=parent)
             try:
                 with os.fdopen(handle, "wb") as file:
                     shutil.copyfileobj(content, file)

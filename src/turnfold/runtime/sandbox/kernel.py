@@ -17,9 +17,9 @@ from typing import Any
 import zmq
 from jupyter_client.blocking.client import BlockingKernelClient
 
-from turnfold.runtime import wording
+from turnfold.runtime import prompts
 from turnfold.runtime.errors import SandboxError
-from turnfold.runtime.sandbox import Execution, boot
+from turnfold.runtime.sandbox import Execution
 from turnfold.runtime.sandbox.cell import Cell
 from turnfold.runtime.sandbox.confinement import Launch
 from turnfold.runtime.sandbox.process import Process
@@ -30,6 +30,47 @@ GRACE_SECONDS = 5
 TRANSPORT = "tcp" if sys.platform == "win32" else "ipc"
 _LONGEST_TEMP = 70
 """A socket's whole path may have 103 bytes on macOS, and 107 on Linux."""
+CONNECTION, PORTS = "k.json", "ports.json"
+
+# What a kernel's process runs. It is handed over as text, since the sandbox may not see turnfold.
+# Its arguments are the memory limit in bytes, and the folder that holds the connection file.
+_BOOT = f"""
+import json, os, sys, traceback
+memory, folder = int(sys.argv[1]), sys.argv[2]
+if sys.platform != "win32":
+    import resource
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+if sys.platform == "linux":
+    hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
+    memory = memory if hard == resource.RLIM_INFINITY else min(memory, hard)
+    resource.setrlimit(resource.RLIMIT_DATA, (memory, memory))
+
+from ipykernel.kernelapp import IPKernelApp
+app = IPKernelApp.instance()
+app.initialize(["-f", folder + "/{CONNECTION}", "--HistoryManager.enabled=False",
+                "--colors=nocolor", "--InteractiveShell.cache_size=0"])
+
+def brief(shell, kind, error, trace, tb_offset=None):
+    # The cell's own lines and the error. Libraries' frames would only fill the prompt.
+    frames = [f for f in traceback.extract_tb(trace) if f.filename in shell.compile._filename_map]
+    lines = ["Traceback (most recent call last):"]
+    lines += [f'  File "<cell>", line {{f.lineno}}\\n    {{f.line}}' for f in frames[-3:]]
+    if isinstance(error, SyntaxError):
+        error.filename = "<cell>"
+    lines.append("".join(traceback.format_exception_only(error)).rstrip())
+    shell._showtraceback(kind, error, lines)
+    return []
+
+app.shell.set_custom_exc((Exception, KeyboardInterrupt), brief)
+sys.path.append("")
+
+# The kernel chooses its own ports, so that no other program can take one in between.
+names = ("shell_port", "iopub_port", "stdin_port", "control_port")
+with open(folder + "/draft", "w") as file:
+    json.dump({{name: getattr(app, name) for name in names}}, file)
+os.replace(folder + "/draft", folder + "/{PORTS}")
+app.start()
+"""
 
 
 @dataclass(frozen=True)
@@ -46,7 +87,8 @@ class Kernel:
         self._channels: list[Any] = []
         self._scratch = _scratch_folder()
         try:
-            self._start(launch(self._scratch), folder)
+            self._launch = launch(self._scratch)
+            self._start(self._launch, folder)
         finally:
             # Open connections outlive their files, and code finds nothing there to tamper with.
             shutil.rmtree(self._scratch, ignore_errors=True)
@@ -56,21 +98,38 @@ class Kernel:
         return not self._process.ended.is_set()
 
     def run(self, code: str, answer: Callable[[str], str]) -> Execution:
+        """A confined kernel stands still between cells, so that nothing changes files unwatched."""
+        self._process.resume()
+        try:
+            return self._run(code, answer)
+        finally:
+            if self._launch.confined:
+                self._process.pause()
+
+    def _run(self, code: str, answer: Callable[[str], str]) -> Execution:
         cell = Cell(self._client.execute(code, stop_on_error=False), self._limits.output_chars)
         try:
             if self._follow(cell, answer, self._limits.seconds):
+                if cell.exited:
+                    self.close()
                 return cell.execution()
             cause = self._process.cause
             if self.alive:
-                cause = wording.TIMED_OUT.format(seconds=self._limits.seconds)
+                cause = prompts.TIMED_OUT.format(seconds=self._limits.seconds)
                 self._interrupt()
                 if self._follow(cell, answer, GRACE_SECONDS):
                     return cell.execution(cause)
         except BaseException:
-            self.close()
+            stopped = False
+            try:  # after Ctrl-C, the variables are kept if the code lets itself be stopped
+                self._interrupt()
+                stopped = self._follow(cell, answer, GRACE_SECONDS)
+            finally:
+                if not stopped:
+                    self.close()
             raise
         self.close()
-        return cell.execution(f"{cause} {wording.RESTARTED}")
+        return cell.execution(f"{cause} {prompts.RESTARTED}")
 
     def kill(self) -> None:
         """Safe from any thread, unlike `close`."""
@@ -87,10 +146,10 @@ class Kernel:
     def _start(self, launch: Launch, folder: Path) -> None:
         connection: Any = {"transport": TRANSPORT, "key": secrets.token_hex(16)}
         theirs = connection | {"ip": _address(launch.scratch)}
-        (self._scratch / boot.CONNECTION).write_text(json.dumps(theirs))
+        (self._scratch / CONNECTION).write_text(json.dumps(theirs))
         memory_mb = self._limits.memory_mb
         # -P: files in the work folder must not stand in for the modules that start the kernel.
-        arguments = ["-P", "-c", boot.CODE, str(memory_mb * 2**20), launch.scratch]
+        arguments = ["-P", "-c", _BOOT, str(memory_mb * 2**20), launch.scratch]
         self._process = Process(launch, arguments, folder, memory_mb)
         try:
             if not self._connect(connection | {"ip": _address(str(self._scratch))}):
@@ -105,7 +164,7 @@ class Kernel:
             raise
 
     def _connect(self, connection: Any) -> bool:
-        client, ports = self._client, self._scratch / boot.PORTS
+        client, ports = self._client, self._scratch / PORTS
         deadline = time.monotonic() + START_SECONDS
         while not ports.exists():
             if self._process.ended.wait(0.02) or time.monotonic() > deadline:

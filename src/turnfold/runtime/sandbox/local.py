@@ -4,18 +4,22 @@ import os
 import platform
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import IO, Any
 
 from turnfold import InvalidInput
-from turnfold.runtime import wording
+from turnfold.runtime import prompts
 from turnfold.runtime.errors import SandboxError
 from turnfold.runtime.sandbox import Execution, confinement
 from turnfold.runtime.sandbox.folder import Folder
+from turnfold.runtime.sandbox.git import GitGuard
 from turnfold.runtime.sandbox.kernel import Kernel, Limits
+from turnfold.store.files import make_folder
 
 _WORTH_NAMING = (
     *("pandas", "polars", "numpy", "scipy", "matplotlib", "seaborn", "plotly", "sklearn"),
@@ -33,6 +37,7 @@ class _Seat:
     lock: threading.Lock = field(default_factory=threading.Lock)
     kernel: Kernel | None = None
     setup: str = ""
+    read_only: dict[Path, int] = field(default_factory=dict)
 
 
 class LocalSandbox:
@@ -62,6 +67,7 @@ class LocalSandbox:
         # With forward slashes, a Windows path can be copied into a Python string as it is.
         self._seen_as = confinement.HOME if self._bwrap else self.folder.as_posix()
         self._files = Folder(self.folder, self._seen_as)
+        self._git = GitGuard(self.folder)
         self._seats: dict[int, _Seat] = {}
         self._asking = threading.Lock()
 
@@ -85,22 +91,16 @@ class LocalSandbox:
         if not self.confined:
             with self._asking:
                 if not self._approve(code):
-                    return Execution(error=wording.DECLINED)
+                    return Execution(error=prompts.DECLINED)
         seat = self._seats.setdefault(kernel, _Seat())
-        with seat.lock:
-            notice = ""
-            if not seat.kernel or not seat.kernel.alive:
-                notice = f"[{wording.KERNEL_DIED} {wording.RESTARTED}]\n" if seat.kernel else ""
-                self._vacate(seat)
-                seat.kernel = Kernel(self._launch, self.folder, self._limits)
-            if setup and setup != seat.setup:
-                if (prepared := seat.kernel.run(setup, answer)).error:
-                    return prepared
-                seat.setup = setup
-            execution = seat.kernel.run(code.encode(errors="backslashreplace").decode(), answer)
-            if execution.error.endswith(wording.RESTARTED):
-                self._vacate(seat)
-            return replace(execution, output=notice + execution.output)
+        # Unconfined code was approved as it is, and could reach any repository anyway.
+        watch: Any = self._git.watch() if self.confined else nullcontext()
+        with seat.lock, watch as renamed:
+            execution = self._run_in(seat, code, setup, answer)
+        if renamed:
+            refusal = prompts.GIT_DISABLED.format(names=", ".join(sorted(renamed)))
+            return replace(execution, error=f"{execution.error}\n{refusal}".lstrip())
+        return execution
 
     def files(self) -> dict[str, tuple[int, float]]:
         return self._files.files()
@@ -109,7 +109,12 @@ class LocalSandbox:
         return self._files.read(path)
 
     def write(self, path: str, content: IO[bytes]) -> None:
-        self._files.write(path, content)
+        self._write(path, content, 0o666)
+
+    def write_private(self, path: str, content: IO[bytes]) -> None:
+        """As `write`, for a file that neither git nor the machine's other users are to see."""
+        make_folder(self._files.locate(path))  # which has git ignore the file, as for a store
+        self._write(path, content, 0o600)
 
     def close(self) -> None:
         for seat in list(self._seats.values()):
@@ -118,16 +123,43 @@ class LocalSandbox:
             with seat.lock:
                 self._vacate(seat)
 
+    def _write(self, path: str, content: IO[bytes], mode: int) -> None:
+        with self._git.watch() as renamed:
+            if self._git.covers(self._files.locate(path)):
+                raise PermissionError(prompts.GIT_REFUSED.format(path=path))
+            self._files.write(path, content, mode)
+        if renamed:
+            raise PermissionError(prompts.GIT_DISABLED.format(names=", ".join(renamed)))
+
+    def _run_in(
+        self, seat: _Seat, code: str, setup: str, answer: Callable[[str], str]
+    ) -> Execution:
+        notice = ""
+        read_only = self._git.read_only() if self.confined else {}
+        if not seat.kernel or not seat.kernel.alive or read_only != seat.read_only:
+            notice = f"[{prompts.RESTARTED}]\n" if seat.kernel else ""
+            self._vacate(seat)
+            seat.read_only = read_only
+            seat.kernel = Kernel(partial(self._launch, read_only), self.folder, self._limits)
+        if setup and setup != seat.setup:
+            if (prepared := seat.kernel.run(setup, answer)).error:
+                return prepared
+            seat.setup = setup
+        execution = seat.kernel.run(code.encode(errors="backslashreplace").decode(), answer)
+        if execution.error.endswith(prompts.RESTARTED):
+            self._vacate(seat)
+        return replace(execution, output=notice + execution.output)
+
     def _vacate(self, seat: _Seat) -> None:
         if seat.kernel:
             seat.kernel.close()
         seat.kernel, seat.setup = None, ""
 
-    def _launch(self, scratch: Path) -> confinement.Launch:
+    def _launch(self, read_only: Collection[Path], scratch: Path) -> confinement.Launch:
         if not self._bwrap:
             return confinement.unconfined(self.folder, scratch)
-        memory = self._limits.memory_mb * 2**20
-        return confinement.confined(self._bwrap, self.folder, scratch, memory)
+        memory, fonts = self._limits.memory_mb * 2**20, confinement.font_list(self._bwrap)
+        return confinement.confined(self._bwrap, self.folder, scratch, memory, read_only, fonts)
 
 
 def ask_at_the_terminal(code: str) -> bool:

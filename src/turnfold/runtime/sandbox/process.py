@@ -6,16 +6,17 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Iterable
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import psutil  # type: ignore[import-untyped]
 from jupyter_client.launcher import launch_kernel
 from jupyter_client.win_interrupt import send_interrupt
 
-from turnfold.runtime import wording
+from turnfold.runtime import prompts
 from turnfold.runtime.errors import SandboxError
 from turnfold.runtime.sandbox.cell import Clipped
 from turnfold.runtime.sandbox.confinement import Launch
@@ -26,9 +27,10 @@ MOST_PROCESSES = 128
 class Process:
     def __init__(self, launch: Launch, arguments: list[str], folder: Path, memory_mb: int) -> None:
         self.ended = threading.Event()
-        self.cause = wording.KERNEL_DIED
+        self.cause = prompts.KERNEL_DIED
         self._memory_mb = memory_mb
         self._said = Clipped(2_000)
+        self._paused: set[Any] = set()
         spawned: Future[subprocess.Popen[bytes]] = Future()
         job = (launch, arguments, folder, spawned)
         threading.Thread(target=self._keep, args=job, daemon=True).start()
@@ -41,8 +43,18 @@ class Process:
     def kill(self) -> None:
         """Safe from any thread."""
         if not self.ended.is_set():
-            _kill(_family(self._popen.pid))
+            _signal(_family(self._popen.pid), "kill")
             self._popen.kill()
+
+    def pause(self) -> None:
+        """Stop them all, and any that they start meanwhile."""
+        while not self.ended.is_set() and (new := set(_family(self._popen.pid)) - self._paused):
+            self._paused |= new
+            _signal(new, "suspend")
+
+    def resume(self) -> None:
+        _signal(self._paused, "resume")
+        self._paused = set()
 
     def last_words(self, patience: float) -> str:
         """The last line that it printed, once it has been killed."""
@@ -81,9 +93,9 @@ class Process:
             family = _family(popen.pid) or family
             if excess := self._excess(family):
                 self.cause = excess
-                _kill(family)
+                _signal(family, "kill")
             time.sleep(0.2)
-        _kill(family)
+        _signal(family, "kill")
         if sys.platform != "win32":
             with suppress(OSError):
                 os.killpg(popen.pid, signal.SIGKILL)
@@ -92,11 +104,11 @@ class Process:
     def _excess(self, family: list[Any]) -> str:
         """Linux limits each process by itself. This limits them together, on any system."""
         if len(family) > MOST_PROCESSES:
-            return wording.TOO_MANY_PROCESSES.format(most=MOST_PROCESSES)
+            return prompts.TOO_MANY_PROCESSES.format(most=MOST_PROCESSES)
         most = self._memory_mb * 2**20
         # Forks share pages. The measure that allows for this is slow, so it comes second.
         if sum(map(_resident, family)) > most and sum(map(_share, family)) > most:
-            return wording.OUT_OF_MEMORY.format(mb=self._memory_mb)
+            return prompts.OUT_OF_MEMORY.format(mb=self._memory_mb)
         return ""
 
     def _drain(self, pipe: IO[bytes]) -> None:
@@ -113,10 +125,10 @@ def _family(pid: int) -> list[Any]:
         return []
 
 
-def _kill(family: list[Any]) -> None:
+def _signal(family: Iterable[Any], action: Literal["kill", "suspend", "resume"]) -> None:
     for member in family:
         with suppress(psutil.Error):
-            member.kill()
+            getattr(member, action)()
 
 
 def _resident(member: Any) -> int:

@@ -1,7 +1,8 @@
 """Letting code in the sandbox read the conversation's contexts and values, as they stand.
 
 The code asks through Jupyter's `input()` channel, so it needs neither a network nor the store.
-Questions are JSON. Only answers are pickled, and only the sandbox unpickles.
+It tells the titles of its plots in the same way. Questions are JSON. Only answers are pickled,
+and only the sandbox unpickles.
 """
 
 import base64
@@ -16,7 +17,8 @@ from turnfold import Conversation, Message
 _MARK = "\0turnfold"
 SETUP = f"""
 def _turnfold():
-    import base64, collections.abc, json, pickle, types
+    import base64, collections.abc, contextlib, functools, hashlib, importlib.machinery
+    import json, os, pathlib, pickle, sys, threading, types
 
     def ask(*question):
         reply = input({_MARK!r} + json.dumps(question, default=list))
@@ -39,6 +41,34 @@ def _turnfold():
         __iter__ = lambda self: iter(ask("names"))
         __len__ = lambda self: len(ask("names"))
 
+    def tell_title(figure, file):
+        titles = [text.get_text() for text in figure.texts]
+        for axes in figure.axes:
+            labels = " by ".join(filter(None, [axes.get_ylabel(), axes.get_xlabel()]))
+            titles.append(axes.get_title() or axes.get_title("left") or labels)
+        shown = hasattr(file, "getvalue")
+        key = hashlib.sha256(file.getvalue()).hexdigest() if shown else pathlib.Path(file).stem
+        ask("title", key, "; ".join(filter(None, titles)))
+
+    def watch_plots(canvas, owner=(os.getpid(), threading.get_ident())):
+        @functools.wraps(print_figure := canvas.print_figure)
+        def watched(self, filename, *args, **options):
+            result = print_figure(self, filename, *args, **options)
+            if owner == (os.getpid(), threading.get_ident()):  # no other may use the channel
+                with contextlib.suppress(Exception):
+                    tell_title(self.figure, filename)
+            return result
+        canvas.print_figure = watched
+
+    class OnImport:  # Matplotlib is slow to load, so it is watched only once code has asked for it.
+        def find_spec(self, name, path, target=None):
+            if name == "matplotlib.backend_bases":
+                spec = importlib.machinery.PathFinder.find_spec(name, path)
+                load = spec.loader.exec_module
+                spec.loader.exec_module = lambda m: (load(m), watch_plots(m.FigureCanvasBase))
+                return spec
+
+    sys.meta_path.insert(0, OnImport())
     contexts = Contexts()
     return dict(
         CTX=contexts,
@@ -60,11 +90,17 @@ _NOBODY = "\x04"
 """Makes a plain `input()` raise EOFError."""
 
 
-def answer(conversation: Conversation, prompt: str) -> str:
+def answer(conversation: Conversation, titles: dict[str, str], prompt: str) -> str:
+    """`titles` gains those of plots: by the stem of a saved one, or the SHA-256 of a shown one."""
     if not prompt.startswith(_MARK):
         return _NOBODY
     try:
-        reply = pickle.dumps((True, _look_up(conversation, json.loads(prompt[len(_MARK) :]))))
+        match json.loads(prompt[len(_MARK) :]):
+            case ["title", str(key), str(title)]:
+                titles[key], found = title, None
+            case question:
+                found = _look_up(conversation, question)
+        reply = pickle.dumps((True, found))
     except Exception as error:
         reply = pickle.dumps((False, str(error)))
     return base64.b64encode(reply).decode()

@@ -1,7 +1,6 @@
 """Claiming subtasks and running them: in "main", or several at once in contexts of their own."""
 
 import contextvars
-import dataclasses
 import itertools
 import queue
 import threading
@@ -10,19 +9,19 @@ from contextlib import suppress
 from typing import Self
 
 from turnfold import Context, Conversation, Subtask
-from turnfold.runtime.asking import name_of
-from turnfold.runtime.current import RUNNING
+from turnfold.runtime.caller import name_of
+from turnfold.runtime.workbench import KERNEL
 
 _LEASE = 86_400
 """A slow model is silent for long, and a resumed run does not wait for a lease to end."""
 
 
-class Crew:
+class Workers:
     def __init__(
         self,
         conversation: Conversation,
         size: int,
-        attempt: Callable[[Subtask, Context, bool], None],
+        attempt: Callable[[Subtask, Context], None],
     ) -> None:
         self._conversation, self._size = conversation, size
         self._attempt = attempt
@@ -39,16 +38,15 @@ class Crew:
                 return
             if subtask in self._busy.values():
                 continue
-            resumed = subtask.status == "in_progress"
             kernel, context = self._places.get(subtask) or (free[0], self._context_for(subtask))
             kernel = kernel if kernel in free else free[0]
             self._claim(subtask, context)
             self._busy[kernel], self._places[subtask] = subtask, (kernel, context)
             if self._size == 1:
-                self._attempt(subtask, context, resumed)
+                self._attempt(subtask, context)
                 self._ended.put((kernel, None))
             else:
-                job = (self._work, kernel, subtask, context, resumed)
+                job = (self._work, kernel, subtask, context)
                 threading.Thread(
                     target=contextvars.copy_context().run, args=job, daemon=True
                 ).start()
@@ -67,8 +65,8 @@ class Crew:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        """After a fault or at a limit, the others go as far as they can. Ctrl-C waits for none."""
-        while self._size > 1 and self._busy and isinstance(error, Exception):
+        """Those that are under way go as far as they can. Ctrl-C waits for none."""
+        while self._size > 1 and self._busy and isinstance(error, Exception | None):
             del self._busy[self._next_to_end()[0]]
 
     def _next_to_end(self) -> tuple[int, BaseException | None]:
@@ -76,18 +74,17 @@ class Crew:
             with suppress(queue.Empty):
                 return self._ended.get(timeout=0.2)
 
-    def _work(self, kernel: int, subtask: Subtask, context: Context, resumed: bool) -> None:
-        state = RUNNING.get()
-        RUNNING.set(state and dataclasses.replace(state, kernel=kernel))
+    def _work(self, kernel: int, subtask: Subtask, context: Context) -> None:
+        KERNEL.set(kernel)
         try:
-            self._attempt(subtask, context, resumed)
+            self._attempt(subtask, context)
         except BaseException as error:
             self._ended.put((kernel, error))
         else:
             self._ended.put((kernel, None))
 
     def _context_for(self, subtask: Subtask) -> Context:
-        """The one that it was cut off in, if any, whatever the size of that crew."""
+        """The one that it was cut off in, if any, however many workers that run had."""
         contexts = self._conversation.contexts
         known = set(contexts.get_context_names())
         if subtask.worker in known:

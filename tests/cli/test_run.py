@@ -1,4 +1,4 @@
-"""`turnfold run` and `turnfold chat` as real processes, with a scripted model and the real kernel."""
+"""`turnfold run` and `turnfold chat` as processes, with a scripted model and the real kernel."""
 
 import contextlib
 import json

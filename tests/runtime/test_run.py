@@ -222,7 +222,7 @@ def test_a_loop_blocks_its_subtask_and_the_task_is_replanned(start, sandbox):
     runtime = start(script, sandbox=sandbox)
     assert runtime.run("Find it")
     assert statuses(runtime) == {"Other": "completed"}
-    (replanning,) = [r for r in runtime.provider.requests if not r.tools]
+    (replanning,) = [r for r in runtime.provider.requests if "response_format" in r.body]
     assert "3 times in a row" in replanning.text.partition("is stuck")[2]
     assert replanning.body["response_format"]["json_schema"]["schema"]["required"] == ["subtasks"]
 
@@ -441,3 +441,11 @@ def test_recall_is_offered_only_once_a_fold_is_near(start):
     assert runtime.run("Read it")
     before, after = runtime.provider.requests
     assert "turnfold_recall" not in before.tools and "turnfold_recall" in after.tools
+
+
+def test_the_plan_tool_is_offered_only_for_long_work(start):
+    runtime = start(agent("Done."))
+    for request in ["Add it up", "Plan a trip", "Add it up. " * 30, *"abcdef"]:
+        runtime.run(request)
+    offered = ["turnfold_plan" in request.tools for request in runtime.provider.requests]
+    assert offered == [False, True, True, *[False] * 5, True]

@@ -170,7 +170,7 @@ def test_file_tools_page_through_text_and_register_what_they_write(start, sandbo
 )
 def test_a_file_that_is_not_text_is_never_read_as_text(start, sandbox, content):
     (sandbox.folder / "file.png").write_bytes(content)
-    with pytest.raises(ValueError, match="not UTF-8 text. Open it with run_python"):
+    with pytest.raises(ValueError, match=r"not UTF-8 text\. Open it with run_python"):
         start([], sandbox=sandbox).execute("read_file", path="file.png")
 
 

@@ -26,7 +26,7 @@ def agent(*opening, closing=("Closed.",), replan="", **moves):
     """
 
     def script(request):
-        if not request.tools:
+        if "is stuck" in str(request.turns[-1]):
             return replan
         replies, listed = 0, opening
         for turn in reversed(request.turns):

@@ -158,9 +158,10 @@ class Agent:
 
     def _tools_for(self, context: Context) -> list[Any]:
         """Until text is about to leave the prompt, recall and search would only distract."""
-        main = self.conversation
-        tools = [plans.tool_schema(main, parallel=self.caller.limits.parallel > 1)]
-        tools += self.toolbox.schemas
+        main, tools = self.conversation, self.toolbox.schemas
+        parallel = self.caller.limits.parallel > 1
+        if parallel or self.caller.focus or plans.may_help(main, self.request):
+            tools = [plans.tool_schema(main, parallel=parallel), *tools]
         if not self.caller.focus:
             count = context.prompt_count
             last = context.prompt_at(count) if count else context.prompt(tools)

@@ -11,6 +11,10 @@ from turnfold.runtime.caller import Caller
 TOOL = "turnfold_plan"
 MOST_SUBTASKS = 10
 LONGEST = 2_000
+LONG_REQUEST = 200
+"""In characters."""
+LONG_CONVERSATION = 16
+"""In messages."""
 _STEPS = {"type": "array", "items": {"type": "string"}, "minItems": 1, "maxItems": MOST_SUBTASKS}
 _NEW_PLAN = {
     "type": "object",
@@ -18,6 +22,12 @@ _NEW_PLAN = {
     "required": ["subtasks"],
     "additionalProperties": False,
 }
+
+
+def may_help(conversation: Conversation, request: str) -> bool:
+    """Offered the tool, a small model plans what one call would do, and never gets to the work."""
+    is_long = len(request) > LONG_REQUEST or len(conversation.messages) > LONG_CONVERSATION
+    return is_long or "plan" in request.lower() or conversation.plan.goal is not None
 
 
 def tool_schema(conversation: Conversation, *, parallel: bool) -> dict[str, Any]:

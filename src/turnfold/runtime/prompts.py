@@ -7,6 +7,7 @@ SYSTEM = (
     "You are an agent. If a request is unclear, ask. If it cannot be done, say FAILED and why. "
     "Do the work by calling tools, and report only what their results show."
 )
+WITH_SANDBOX = " Work out every figure with run_python: load the file, compute, and print."
 GAVE_UP = "FAILED"
 
 OWN = "[runtime] "

@@ -93,7 +93,9 @@ class Runtime:
         )
         self._outer: list[tuple[Runtime, Caller | None] | None] = []
         if self.conversation.is_new and not self.conversation.messages:
-            self.conversation.system(prompts.SYSTEM)
+            self.conversation.system(
+                prompts.SYSTEM + ("" if sandbox is False else prompts.WITH_SANDBOX)
+            )
 
     def run(self, goal: str) -> Outcome:
         """Answer one message of the user's, or go on from where the same one was left."""

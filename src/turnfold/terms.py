@@ -1,10 +1,11 @@
 """Text as search terms. A change here needs a new `VERSION` in `store.index`."""
 
-import functools
 import re
 import unicodedata
 from collections import Counter
 from itertools import chain
+
+from turnfold.text import without_colours
 
 _LONGEST_TERM = 24
 _LONGEST_NAME = 80  # beyond this it is data, such as base64, whose pieces mean nothing
@@ -15,7 +16,9 @@ _RUN = re.compile(f"([{_UNSPACED}]+)")
 _PIECE = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 _HEX = re.compile(r"(?=.*\d)[0-9a-fA-F]{7,}")
 _ACCENT = re.compile("[\u0300-\u036f]")
-_ESCAPE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|\\u001b\[[0-9;]*m|\\[nrt]")
+_ESCAPE = re.compile(r"\\[nrt]")
+_ASCII_GAPS = {code: code if WORD.match(chr(code)) else 32 for code in range(128)}
+_KEPT_WORDS = 50_000
 _VOWEL = re.compile("[aeiouy]")
 _ENDINGS = re.compile("(?<=....)(ation|ment|ness|ly|ion)$")
 
@@ -29,17 +32,38 @@ COMMON = frozenset(_COMMON_WORDS.split())
 """Words that say little. They count only in a query that has no others."""
 
 
+class _Terms(dict[str, tuple[str, ...]]):
+    """Each word's terms. Indexing looks up every word, and no function call is as quick."""
+
+    def __missing__(self, word: str) -> tuple[str, ...]:
+        terms = _terms_of(word)
+        if len(self) >= _KEPT_WORDS:
+            self.clear()
+        if len(word) <= _LONGEST_NAME:
+            self[word] = terms
+        return terms
+
+
+terms_of = _Terms().__getitem__
+"""The whole word, and the pieces of a name: readFile and read_file give the same terms."""
+
+
 def count_terms(text: str) -> Counter[str]:
-    words = WORD.findall(text)
+    words = _words(text)
     if "\\" in text or "\x1b" in text:
         # In "one\ntwo", as JSON writes it, the word is "two"; in C:\new it is "new". Keep both.
-        words += set(WORD.findall(_ESCAPE.sub(" ", text))).difference(words)
+        plain = _ESCAPE.sub(" ", without_colours(text.replace("\\u001b", "\x1b")))
+        words += sorted(set(_words(plain)).difference(words))
     return Counter(chain.from_iterable(map(terms_of, words)))
 
 
-def terms_of(word: str) -> tuple[str, ...]:
-    """The whole word, and the pieces of a name: readFile and read_file give the same terms."""
-    return _cached(word) if len(word) <= _LONGEST_NAME else _terms_of(word)
+def is_unspaced(term: str) -> bool:
+    """Whether it is a character or a pair from a script that does not space its words."""
+    return bool(_RUN.match(term))
+
+
+def _words(text: str) -> list[str]:
+    return text.translate(_ASCII_GAPS).split() if text.isascii() else WORD.findall(text)
 
 
 def opening_of(term: str) -> str:
@@ -49,7 +73,9 @@ def opening_of(term: str) -> str:
 
 def _terms_of(word: str) -> tuple[str, ...]:
     if not word.isascii():
-        word = unicodedata.normalize("NFC", _ACCENT.sub("", unicodedata.normalize("NFKD", word)))
+        # A piece at a time, since sorting a run of combining marks takes quadratic time.
+        starts = range(0, len(word), _LONGEST_NAME)
+        word = "".join(_without_accents(word[at : at + _LONGEST_NAME]) for at in starts)
         runs = _RUN.split(word)
         if len(runs) > 1:
             spaced = (term for run in runs[::2] if run for term in terms_of(run))
@@ -62,7 +88,8 @@ def _terms_of(word: str) -> tuple[str, ...]:
     return tuple(_capped(stem(piece.casefold())) for piece in kept)
 
 
-_cached = functools.lru_cache(maxsize=20_000)(_terms_of)
+def _without_accents(text: str) -> str:
+    return unicodedata.normalize("NFC", _ACCENT.sub("", unicodedata.normalize("NFKD", text)))
 
 
 def _capped(term: str) -> str:

@@ -193,7 +193,8 @@ def test_with_no_change_a_prompt_asks_the_store_about_the_project_once(talk, mon
         return run(database, statement, **parameters)
 
     monkeypatch.setattr(Database, "run", spy)
-    step(talk)
+    talk.assistant("Working on it.")
+    talk.prompt()
     assert asked == ["projects"]
 
 

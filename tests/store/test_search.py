@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 import turnfold
 from tests.support.stores import query
 from turnfold.store import index
+from turnfold.terms import count_terms
 
 LOG = "".join(f"step {number} compiled without trouble\n" for number in range(400))
 OUTPUTS = {
@@ -81,5 +82,5 @@ def test_text_that_was_taken_back_is_not_found(store):
 def test_any_text_is_a_query_and_finds_itself_if_it_has_a_word(text):
     conversation = turnfold.open(store=":memory:")
     said = conversation.user(f"- {text} -")
-    expected = [said.ref] if index.count_terms(text) else []
+    expected = [said.ref] if count_terms(text) else []
     assert [hit.ref for hit in conversation.search(text)] == expected

@@ -7,17 +7,18 @@ from typing import Any
 from msgspec.structs import replace
 
 from turnfold import tokens
+from turnfold.conversation.retrieval import Retrieval
 from turnfold.errors import InvalidInput, NotFound
 from turnfold.events.core import Pinned
 from turnfold.events.sources import Hit, Source
 from turnfold.projects.source import ProjectSource
+from turnfold.state.history import message_of
 from turnfold.state.loops import LoopSource
 from turnfold.state.plan import PlanSource
 from turnfold.state.settings import Pins, Settings
 from turnfold.state.values import ValueSource
-from turnfold.state.visibility import Setup
+from turnfold.state.visibility import Setup, reaches_model
 from turnfold.state.workspace import WorkspaceSource
-from turnfold.store import search
 from turnfold.store.journal import Journal
 
 MOST_HITS = 1_000
@@ -38,6 +39,7 @@ class Core:
         self.plan = PlanSource(log)
         self.notes = ValueSource(log)
         self.state = (self.pins, self.plan, self.notes, WorkspaceSource(log), LoopSource(log))
+        self.retrieval = Retrieval(log)
         self._projects: dict[str, Source] = {}
 
     def seen_from(self, context: str) -> "Core":
@@ -67,6 +69,7 @@ class Core:
         return self.correction.room(self.settings.budget)
 
     def sources(self) -> Iterator[Source]:
+        yield self.retrieval
         if self.setup.isolated:
             yield from (source for source in self.state if isinstance(source, LoopSource))
             return
@@ -76,26 +79,27 @@ class Core:
             self._projects = {project: ProjectSource(self.log, project, self.count)}
         yield self._projects[project]
 
-    def recall(self, ref: str) -> str:
+    def recall(self, ref: str, reader: str | None = None) -> str:
+        """`reader` is the context whose model asks, or None for the program."""
         ref = ref.strip() if isinstance(ref, str) else repr(ref)
         with self.log.reading():
             if seq := self.log.seq_of(ref):
                 record = self.log.get(seq)
+                if reader and not reaches_model(self.log, record, reader):
+                    raise NotFound(f"The message {ref} was taken back, and cannot be read.")
                 if record.message:
                     return record.message.text
                 if isinstance(record.event, Pinned):
                     return record.event.text
+            if not self.setup.isolated and (remembered := self.retrieval.remembered(ref)):
+                return message_of(remembered[1]).text
             for source in self.sources():
                 if (text := source.recall(ref)) is not None:
                     return text
         raise NotFound(f"Nothing in this conversation has the ref {ascii(ref)[:60]}.")
 
-    def search(self, query: str, limit: int) -> list[Hit]:
+    def search(self, query: str, limit: int, reader: str | None = None) -> list[Hit]:
         if not isinstance(query, str) or type(limit) is not int or not 0 <= limit <= MOST_HITS:
             raise InvalidInput(f"search takes text, and a limit from 0 to {MOST_HITS}.")
-        hits = search.find(self.log, query, limit)
         with self.log.reading():
-            others = [hit for source in self.sources() for hit in source.search(query, limit)]
-        # Scores from different indexes cannot be compared, so their hits take turns.
-        ranked = sorted([*enumerate(hits), *enumerate(others)], key=lambda pair: pair[0])
-        return [hit for _, hit in ranked[:limit]]
+            return self.retrieval.find(query, limit, reader)

@@ -17,7 +17,7 @@ from turnfold.fold.digest import Digest
 from turnfold.fold.folding import Material, digest_of
 from turnfold.fold.items import Item
 from turnfold.fold.laying import size, system_entries
-from turnfold.fold.policy import MOST_CANDIDATES, ONE_SECTION, SUMMARY, Policy
+from turnfold.fold.policy import ONE_SECTION, SUMMARY, Policy
 from turnfold.fold.steps import Step, repair
 from turnfold.formats.tools import tools_text
 from turnfold.formats.writing import WRITER_VERSION
@@ -162,7 +162,7 @@ class LogSnapshot:
             for_summary=int(self.room * SUMMARY) if summarises else 0,
         )
 
-    def reminder(self, sent: Sequence[Entry], added: list[Entry]) -> list[Entry]:
+    def reminder(self, sent: Sequence[Entry], added: list[Entry], folded: bool) -> list[Entry]:
         said = [entry for entry in added if not entry.joins]
         if not said or said[-1].kind != "message" or said[-1].seq != self._history.last:
             return []
@@ -170,11 +170,7 @@ class LogSnapshot:
         if ask.message.role != "user":
             return []
         before = [*sent, *(entry for entry in added if entry is not said[-1])]
-
-        def earlier() -> list[Step]:
-            return self._steps(MOST_CANDIDATES)[:-1]
-
-        entry = reminders.reminder(self._core, self._context, ask, before, self.room, earlier)
+        entry = reminders.reminder(self._core, self._context, ask, before, self.room, folded=folded)
         return [entry] if entry else []
 
     def _forced(self, frame: Frame) -> str:

@@ -1,6 +1,7 @@
 """How a kind of state takes part in prompts and in tool calls."""
 
 from collections.abc import Callable, Sequence
+from datetime import datetime
 
 from msgspec import Struct
 
@@ -34,6 +35,12 @@ class Hit(Struct, frozen=True):
     context: str = ""
     line: int = 1
     """Where the snippet starts in the recalled text."""
+    source: str = ""
+    """For a tool's result, the call that produced it."""
+    taken_back: bool = False
+    conversation: str = ""
+    """For a hit from memory, the other conversation's name. Such a hit also has its `time`."""
+    time: datetime | None = None
 
 
 class Source:
@@ -90,6 +97,3 @@ class Source:
     def recall(self, ref: str) -> str | None:
         """The text behind a ref that this source gave out."""
         return None
-
-    def search(self, query: str, limit: int) -> list[Hit]:
-        return []

@@ -50,7 +50,7 @@ class Snapshot(Protocol):
 
     def material(self, policy: Policy, reason: str) -> Material: ...
 
-    def reminder(self, sent: Sequence[Entry], added: list[Entry]) -> list[Entry]:
+    def reminder(self, sent: Sequence[Entry], added: list[Entry], folded: bool) -> list[Entry]:
         """A notice of what was folded, if what is `added` ends in a user's question about it."""
 
 
@@ -86,6 +86,7 @@ def decide(now: Snapshot) -> Grown | Rebuilt | NoRoom:
     if reason != Reason.FULL and not now.focus and (items := now.whole()) is not None:
         whole = policy.start(repair(items), now.sections(), now.notices(), moved=now.moved)
         if whole:
+            _remind(now, whole, folded=False)
             return Rebuilt(reason, whole)
     return _fold(now, policy, reason or (Reason.FOCUS if now.focus else Reason.FULL))
 
@@ -104,8 +105,7 @@ def _grow(now: Snapshot, policy: Policy) -> Grown | Reason:
     if any(piece.item.has_bound_thinking for step in steps[1:] for piece in step.said):
         return Reason.THINKING
     added = grown.entries
-    if now.has_folded:
-        added += now.reminder(now.last or (), added)
+    added += now.reminder(now.last or (), added, now.has_folded)
     return Grown(added) if now.used + size(added) <= now.room else Reason.FULL
 
 
@@ -115,8 +115,12 @@ def _fold(now: Snapshot, policy: Policy, reason: str) -> Rebuilt | NoRoom:
     material = now.material(policy, reason)
     layout = fold(policy, material, focus=now.focus)
     if not now.focus:
-        reminder = now.reminder((), layout.entries)
-        if size(layout.entries + reminder) <= now.room:
-            layout.entries += reminder
+        _remind(now, layout, folded=True)
     left = [step for step in material.steps if not 0 < layout.kept_from <= step.seq]
     return Rebuilt(reason, layout, left)
+
+
+def _remind(now: Snapshot, layout: Layout, *, folded: bool) -> None:
+    reminder = now.reminder((), layout.entries, folded)
+    if size(layout.entries + reminder) <= now.room:
+        layout.entries += reminder

@@ -15,7 +15,6 @@ DIGEST = (
 )
 DIGEST_REFS = " Recall a ref for its whole text."
 DIGEST_MORE = "[turnfold digest] More from the folded steps, quoted in the same way."
-REMINDER = "Some folded steps that may bear on this message, quoted as they were then"
 ONLY_FOLDED = "[turnfold digest] Earlier steps were folded to save room."
 ASKS_LEFT_OUT = "Some of the user's messages are left out."
 NO_OUTCOME = "outcome unknown"

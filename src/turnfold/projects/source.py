@@ -8,15 +8,13 @@ from collections.abc import Iterable, Sequence
 from typing import cast
 
 from turnfold.events.log import ContextEvent, Event, Log, Record, View
-from turnfold.events.sources import Hit, Section, Source
+from turnfold.events.sources import Section, Source
 from turnfold.fold.policy import ONE_SECTION
 from turnfold.projects import showing
-from turnfold.projects.searching import Searcher
 from turnfold.projects.showing import Showing, Sized
 from turnfold.state.settings import Pins
 from turnfold.store.journal import Journal
 from turnfold.store.projects import Head, ProjectRows
-from turnfold.text import shorten
 from turnfold.tokens import Count
 
 PINNED_SHARE = 0.3
@@ -50,7 +48,6 @@ class ProjectSource(Source):
         self._count = count
         self._rows = ProjectRows(log.database, project)
         self._showing = Showing(project, self._rows.opening, count)
-        self._searcher = Searcher(self._rows)
         self._just_read: Head | None = None
         """Passed from `withdrawn` to `notices`, so that a prompt asks the store once."""
 
@@ -95,14 +92,6 @@ class ProjectSource(Source):
         if found := (is_ref and self._rows.find(int(number))) or self._rows.find(ref):
             return found[1] or showing.NO_CONTENT.format(label=showing.label(found[0]))
         return None
-
-    def search(self, query: str, limit: int) -> list[Hit]:
-        hits = []
-        for row, match in self._searcher.find(query, limit) if self._project else ():
-            ref, line = self._showing.ref(row), match.line - 1  # the name comes before the content
-            snippet = f"{shorten(row.name, 60)}: {match.snippet}" if line else match.snippet
-            hits.append(Hit(ref, snippet, "project", line=max(1, line)))
-        return hits
 
     def _head(self) -> Head:
         return (self._rows.head() if self._project else None) or Head(0)

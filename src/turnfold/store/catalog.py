@@ -59,6 +59,7 @@ def _rows(
     contains: str = "",
     user: str | None = None,
     project: str | None = None,
+    id: int | None = None,
     after: str = "",
     idle_since: int | None = None,
 ) -> list[Any]:
@@ -67,7 +68,7 @@ def _rows(
     texts = (prefix, after, user or "", project or "", *words.values())
     if not all(isinstance(text, str) and text.isprintable() for text in texts):
         return []
-    equal = {"owner": user, "project": project}
+    equal = {"owner": user, "project": project, "id": id}
     columns = tuple(name for name, value in equal.items() if value is not None)
     statement = _statement(shape, columns, tuple(words), database.driver.remote)
     names = {"prefix": prefix, "end": f"{prefix}\U0010ffff", "after": after}

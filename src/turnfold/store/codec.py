@@ -3,9 +3,14 @@
 A body is one flag byte, then MessagePack, deflated when that pays, then a CRC-32 of both.
 Extension types carry what MessagePack cannot (lone surrogates, huge integers), and stand for long
 text that is stored once.
+
+They also stand for quotes of a user's other conversations. A quote is known by its label, wherever
+it appears: `chat7-42 (user, a date): text` or `chat7-42| text`, to the end of the line. It is
+stored apart, and goes when conversation 7 is erased.
 """
 
 import hashlib
+import re
 import zlib
 from collections.abc import Callable
 from typing import Any
@@ -13,8 +18,10 @@ from typing import Any
 import msgspec
 from msgspec.msgpack import Ext
 
+from turnfold.errors import StoreError
+
 _DEFLATED, _EXTENDED = 1, 2
-_TEXT, _INTEGER, _BLOB = 1, 2, 3
+_TEXT, _INTEGER, _BLOB, _QUOTING = 1, 2, 3, 4
 _WORTH_DEFLATING = 64
 _WORTH_SHARING = 8_192
 _LONGEST_KEY = 256
@@ -38,6 +45,20 @@ _DICTIONARY = b"".join(map(msgspec.msgpack.encode, _PHRASES.split()))
 
 DAMAGE = (msgspec.MsgspecError, zlib.error, IndexError, TypeError, ValueError)
 """What decoding raises when the bytes are not what was written."""
+
+ERASED = "[erased]"
+QUOTE_REF = re.compile(r"chat([1-9][0-9]{0,8})-([0-9]{1,18})")
+_LABEL = rf"({QUOTE_REF.pattern})(?: \([^()\n]{{1,60}}\):|\|) "
+# Inside JSON a line ends in an escape. The lines of one recalled message count as one quote.
+_QUOTE = re.compile(_LABEL + r"((?:(?!\\nchat[0-9]).|\n\1\| )+)")
+_ANY_LABEL = re.compile(_LABEL.encode())
+
+SetAside = Callable[[int, str], bytes | None]
+"""Stores a quote of a conversation and gives its key, or None if it is to stay where it is."""
+
+
+class Damaged(StoreError):
+    """A stored event cannot be read."""
 
 
 class _Extension:
@@ -64,34 +85,61 @@ def to_key(text: str) -> bytes:
     return data if len(data) <= _LONGEST_KEY else b"\xff" + hashlib.sha256(data).digest()
 
 
-def encode(value: Any, blobs: dict[bytes, bytes] | None = None) -> bytes:
+def quote_ref(conversation: int, seq: int) -> str:
+    return f"chat{conversation}-{seq}"
+
+
+def has_quotes(value: Any) -> bool:
+    try:
+        return bool(_ANY_LABEL.search(_encoder.encode(value)))
+    except (UnicodeEncodeError, OverflowError):
+        return True  # it may have
+
+
+def without_quotes(text: str) -> str:
+    return _QUOTE.sub("", text)
+
+
+def encode(
+    value: Any, blobs: dict[bytes, bytes] | None = None, set_aside: SetAside | None = None
+) -> bytes:
     """The body for `value`. Given `blobs`, long text goes there instead, under its digest."""
     try:
         data = _encoder.encode(value)
-        if blobs is None or len(data) < _WORTH_SHARING:
+        if not set_aside and (blobs is None or len(data) < _WORTH_SHARING):
             return _pack(data, 0)
     except (UnicodeEncodeError, OverflowError):
         pass
     builtins = msgspec.to_builtins(value, builtin_types=(bytes,))
-    return _pack(_encoder.encode(_extend(builtins, blobs)), _EXTENDED)
+    return _pack(_encoder.encode(_extend(builtins, blobs, set_aside)), _EXTENDED)
 
 
-def decode(body: bytes, kind: Any, blob: Callable[[bytes], bytes] = bytes) -> Any:
-    """The value of type `kind`. `blob` fetches what `encode` put aside."""
+def decode(
+    body: bytes,
+    kind: Any,
+    blob: Callable[[bytes], bytes] = bytes,
+    quote: Callable[[bytes], str] = str,
+) -> Any:
+    """The value of type `kind`. `blob` and `quote` fetch what `encode` put aside."""
     if not body[0] & _EXTENDED:
         return msgspec.msgpack.decode(_unpack(body), type=kind)
 
     def restore(code: int, data: memoryview) -> str | int:
         if code == _INTEGER:
             return int.from_bytes(data, signed=True)
+        if code == _QUOTING:  # text and the keys of quotes take turns
+            pieces = enumerate(msgspec.msgpack.decode(data, type=list[bytes]))
+            return "".join(quote(piece) if place % 2 else to_text(piece) for place, piece in pieces)
         return to_text(_unpack(blob(bytes(data))) if code == _BLOB else data)
 
     builtins = msgspec.msgpack.decode(_unpack(body), ext_hook=restore)
     return msgspec.convert(builtins, kind, builtin_types=(bytes,))
 
 
-def _extend(value: Any, blobs: dict[bytes, bytes] | None) -> Any:
+def _extend(value: Any, blobs: dict[bytes, bytes] | None, set_aside: SetAside | None) -> Any:
     if isinstance(value, str):
+        if set_aside and (pieces := _without(value, set_aside)):
+            return _Extension(_QUOTING, _encoder.encode(pieces))
         if blobs is not None and len(value) >= _WORTH_SHARING:
             data = to_bytes(value)
             digest = hashlib.sha256(data).digest()
@@ -102,12 +150,23 @@ def _extend(value: Any, blobs: dict[bytes, bytes] | None) -> Any:
         except UnicodeEncodeError:
             return _Extension(_TEXT, to_bytes(value))
     elif isinstance(value, dict):
-        return {_extend(key, None): _extend(item, blobs) for key, item in value.items()}
+        return {
+            _extend(key, None, None): _extend(item, blobs, set_aside) for key, item in value.items()
+        }
     elif isinstance(value, list | tuple):
-        return [_extend(item, blobs) for item in value]
+        return [_extend(item, blobs, set_aside) for item in value]
     elif isinstance(value, int) and not -(2**63) <= value < 2**64:
         return _Extension(_INTEGER, value.to_bytes(value.bit_length() // 8 + 1, signed=True))
     return value
+
+
+def _without(text: str, set_aside: SetAside) -> list[bytes]:
+    pieces, end = [], 0
+    for quote in _QUOTE.finditer(text):
+        if key := set_aside(int(quote[2]), quote[4]):
+            pieces += [to_bytes(text[end : quote.start(4)]), key]
+            end = quote.end()
+    return [*pieces, to_bytes(text[end:])] if pieces else []
 
 
 def _pack(data: bytes, flags: int) -> bytes:

@@ -18,6 +18,7 @@ from turnfold.errors import NotFound, StoreBusy, StoreError
 from turnfold.events.users import QuotesErased
 from turnfold.store import catalog, schema, scrub, work_folders
 from turnfold.store.database import Database
+from turnfold.store.index import UserIndex
 from turnfold.store.journal import Journal
 from turnfold.store.schema import ERASED, IS_LIVE, conversations, matching, quotes
 
@@ -27,7 +28,7 @@ _CONVERSATIONS_AT_ONCE = 200
 
 _C = conversations.c
 _THIS = _C.id == bindparam("conversation")
-_LOCK = select(_C.name, _C.updated).where(_THIS, IS_LIVE).with_for_update()
+_LOCK = select(_C.name, _C.updated, _C.owner, _C.project).where(_THIS, IS_LIVE).with_for_update()
 _HIDE = update(conversations).where(_THIS).values(name=bindparam("hidden"), owner="", project="")
 _HIDDEN = select(_C.id, _C.name).where(~IS_LIVE).limit(_CONVERSATIONS_AT_ONCE)
 _NAMED = select(_C.id).where(*matching(conversations, "name"))
@@ -36,6 +37,12 @@ _QUOTING = (
     select(_C.name)
     .where(_C.id == quotes.c.conversation, *matching(quotes, "source"), IS_LIVE)
     .distinct()
+)
+_DROP_MEMORY = delete(schema.segments).where(
+    schema.segments.c.scope == UserIndex.scope,
+    schema.segments.c.conversation.in_(
+        select(_C.id).where(*matching(conversations, "owner", "project"))
+    ),
 )
 _DROP_QUOTES = delete(quotes).where(*matching(quotes, "conversation", "source"))
 _DROP_SNAPSHOTS = delete(schema.snapshots).where(*matching(schema.snapshots, "conversation"))
@@ -92,6 +99,7 @@ def leave_no_trace(database: Database) -> None:
 def finish(database: Database) -> None:
     """Remove what is left of all that was deleted."""
     left: list[StoreError] = []
+    database.local.pop("indexes", None)
     try:
         _purge(database, left)
         scrub.scrub(database, SCRUB_SECONDS)
@@ -116,11 +124,14 @@ def resume(database: Database) -> None:
 
 
 def _hide(database: Database, ids: list[int], idle_since: int | None = None) -> list[str]:
-    names = []
+    names, users = [], set()
     for conversation in sorted(ids):
-        for name, updated in database.run(_LOCK, conversation=conversation):
+        for name, updated, user, project in database.run(_LOCK, conversation=conversation):
             if idle_since is None or updated < idle_since:  # else it has just come back to life
                 hidden = f"{ERASED}{conversation} {name}"
+                if user and (user, project) not in users:
+                    users.add((user, project))
+                    database.run(_DROP_MEMORY, owner=user, project=project)
                 database.run(_HIDE, conversation=conversation, hidden=hidden)
                 names.append(name)
     scrub.owe(database)

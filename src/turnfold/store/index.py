@@ -1,14 +1,23 @@
-"""A conversation's search index: plain rows, so that both engines rank alike.
+"""The search index: plain rows, so that both engines rank alike.
 
-It is a cache of the log, brought up to date when a search is made, so appending pays nothing.
-Messages are gathered in memory until they fill a segment, which is then stored and never changed.
-A segment's terms are spread over a few rows, so that a query reads only a small share of it.
+An index covers some *streams* of texts: one conversation, all of a user's, or a project's items.
+It is a cache, and catches up with its streams before each search. Texts are gathered in memory
+until they fill a segment, which is then stored and never changed. A segment's terms are spread
+over several rows, so that a query reads only a small share of it.
 """
 
+import functools
+import operator
+import threading
+import time
 import zlib
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from itertools import accumulate
+from typing import Any, TypeVar, cast
 
 import msgspec
 from msgspec import Struct
@@ -18,180 +27,340 @@ from turnfold.errors import StoreError
 from turnfold.events.log import Record
 from turnfold.messages import READING_TOOLS, Message, ToolCall, ToolResult, text_of_all
 from turnfold.store import codec
+from turnfold.store.database import Database
 from turnfold.store.journal import Journal
-from turnfold.store.schema import inserting, matching, segments
+from turnfold.store.projects import ProjectRows, Row
+from turnfold.store.records import Records
+from turnfold.store.schema import IS_LIVE, conversations, inserting, matching, segments
 from turnfold.terms import count_terms
 
-VERSION = 1
+VERSION = 2
 SEGMENT_POSTINGS = 40_000
-ROLES = ("user", "assistant", "tool", "system")
-_SHARDS = 8
-_CONTENTS = -1  # the shard that lists a segment's messages
-_MOST_TIMES = 4
-_BATCH = 200
+ROLES = ("user", "assistant", "tool", "system", "project")
+MOST_TIMES = 4
+"""A posting is a text's place times this, plus how often the text has the term, less one."""
+KEPT_IN_MEMORY = 64
+"""How many users' and projects' indexes a process keeps."""
+_SHARDS = 32
+_CONTENTS = -1  # the shard that lists a segment's texts
+_KEPT_SHARDS = 128
 
-_THIS = matching(segments, "conversation", "version", "shard")
-_SHARD = (
-    select(segments.c.upto, segments.c.body)
-    .where(*_THIS, segments.c.upto > bindparam("after"), segments.c.upto <= bindparam("upto"))
-    .order_by(segments.c.upto)
-)
+_SCOPE = matching(segments, "conversation", "scope")
+_SHARD = (*_SCOPE, *matching(segments, "version", "shard"))
+_NUMBERS = select(segments.c.number).where(*_SHARD).order_by(segments.c.number)
+_BODY = select(segments.c.body).where(*_SHARD, *matching(segments, "number"))
 _ADD = inserting(segments)
-_OF_CONVERSATION = delete(segments).where(*matching(segments, "conversation"))
-_DROP_OLD = _OF_CONVERSATION.where(segments.c.version < bindparam("version"))
-
-Postings = list[int]
-"""For each message that has a term: its distance from the last, and how many times it has it."""
+_DROP = delete(segments).where(*_SCOPE)
+_HEADS = select(conversations.c.id, conversations.c.head).order_by(conversations.c.id)
+_OF_USER = _HEADS.where(*matching(conversations, "owner", "project"))
+_LOCK_USER = _OF_USER.with_for_update(key_share=True)
+_LOCK_ONE = _HEADS.where(conversations.c.id == bindparam("id"), IS_LIVE).with_for_update(
+    key_share=True
+)
 
 
 class Contents(Struct, array_like=True):
-    gaps: list[int] = []
-    """Each message's `seq`, less that of the one before."""
-    lengths: list[int] = []
-    roles: list[int] = []
-    own_calls: list[str] = []
+    """A segment's texts, and how far each stream has been read by its end."""
+
+    streams: list[int]
+    gaps: list[int]
+    """Each text's `seq`, less that of the one before."""
+    lengths: list[int]
+    roles: list[int]
+    read: dict[int, int]
+    own_calls: list[str]
     """The recalls and searches that await their answers, which only repeat other messages."""
 
 
-class Index:
-    """Use it inside a block of the log, but for `update`."""
+class Matches(Struct):
+    """What an index has for a query. The arrays go by a text's place."""
 
-    def __init__(self, log: Journal) -> None:
-        self._log = log
+    postings: dict[str, list[int]]
+    count: int
+    live: Collection[int]
+    """The streams that are still there."""
+    streams: "array[int]"
+    seqs: "array[int]"
+    lengths: "array[int]"
+    roles: "array[int]"
+    usual_lengths: list[float]
+    """By role."""
+
+
+class Index(ABC):
+    scope = ""
+    """What its stored segments go by. An index with none is kept in memory only."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._lock = threading.RLock()
+        self._heads: dict[int, int] = {}
         self._clear()
 
-    def _clear(self) -> None:
-        self._rollbacks = self._log.rollbacks
-        self.seqs: list[int] = []
-        self.lengths: list[int] = []
-        self.roles: list[int] = []
-        self._starts: dict[int, int] = {}  # by a stored segment's `upto`, its first message's place
-        self._stored = 0
-        self._begin_segment(0, [])
+    @abstractmethod
+    def heads(self, lock: bool = False) -> dict[int, int]:
+        """How far each stream now goes. With `lock`, none can be erased in this transaction."""
 
-    def _begin_segment(self, after: int, own_calls: list[str]) -> None:
-        self._stored = self._upto = after
-        self._start, self._size = len(self.seqs), 0
-        self._own_calls = own_calls
-        self._postings: dict[str, Postings] = {}
-        self._last: dict[str, int] = {}
+    @abstractmethod
+    def texts(self, stream: int, after: int, upto: int) -> Iterator[tuple[int, str, str]]:
+        """The `seq`, role and text of what a stream has to index."""
+
+    @abstractmethod
+    def fetch(self, stream: int, seq: int) -> tuple[str, Record | Row] | None:
+        """A text with what it is of, unless that has just gone."""
+
+    def matches(self, terms: list[str], newest_segments: int | None = None) -> Matches:
+        try:
+            return self._matches(terms, newest_segments)
+        except codec.DAMAGE:  # or the segments were dropped under us, to erase a conversation
+            with suppress(StoreError):
+                self._run(_DROP)
+            with self._lock:
+                self._clear()
+            return self._matches(terms, newest_segments)
 
     def update(self) -> None:
-        """Take in what is new, a little at a time, so that writers are never kept waiting long."""
-        while True:
-            with self._log.reading():
-                try:
-                    if self._update_some():
-                        return
-                except BaseException:
-                    self._clear()
-                    raise
+        # Our lock is let go for storing, since a writer may be waiting for it.
+        may_store = bool(self.scope) and not self._database.in_transaction
+        while rows := self._gather(may_store):
+            may_store = self._store(*rows)
 
-    def postings(self, terms: list[str]) -> dict[str, list[tuple[int, int]]]:
-        """For each term, the place of each message that has it, and how many times."""
-        found: dict[str, list[tuple[int, int]]] = {term: [] for term in terms}
-        for shard in set(map(_shard_of, terms)):
-            wanted = [term for term in terms if _shard_of(term) == shard]
-            rows = self._read(shard, 0, self._stored) if self._stored else []
-            for upto, body in rows:
-                held = codec.decode(body, dict[str, msgspec.Raw])
-                for term in filter(held.__contains__, wanted):
-                    found[term] += _expand(msgspec.msgpack.decode(held[term]), self._starts[upto])
-        for term in terms:
-            found[term] += _expand(self._postings.get(term, []), self._start)
-        return found
+    def _matches(self, terms: list[str], newest_segments: int | None) -> Matches:
+        self.update()
+        with self._lock:
+            numbers = list(self._starts)[-(newest_segments or 0) :]
+            found: dict[str, list[int]] = {term: [] for term in terms}
+            for term, postings in found.items():
+                for number in numbers:
+                    if raw := self._shard(number, _shard_of(term)).get(term):
+                        postings += accumulate(msgspec.msgpack.decode(raw))
+                postings += self._postings.get(term, ())
+            count = len(self._seqs) - (self._starts[numbers[0]] if numbers else 0)
+            usual = [total / max(1, texts) for total, texts in self._sizes]
+            return Matches(found, count, self._heads, *self._arrays(), usual)
 
-    def discard(self) -> None:
-        """Throw the index away. The next update makes it anew."""
-        with self._log.writing():
-            self._log.run(_OF_CONVERSATION)
+    def _clear(self) -> None:
+        self._streams, self._seqs, self._lengths, self._roles = (array("q") for _ in range(4))
+        self._sizes = [[0, 0] for _ in ROLES]
+        self._starts: dict[int, int] = {}  # by a stored segment's number, its first text's place
+        self._shard = functools.lru_cache(_KEPT_SHARDS)(self._read_shard)
+        self._read_when_stored: dict[int, int] = {}
+        self._begin_segment([])
+
+    def _begin_segment(self, own_calls: list[str]) -> None:
+        self._start, self._size = len(self._seqs), 0
+        self._read = dict(self._read_when_stored)
+        self._own_calls = own_calls
+        self._postings: defaultdict[str, list[int]] = defaultdict(list)
+
+    def _arrays(self) -> tuple["array[int]", "array[int]", "array[int]", "array[int]"]:
+        return self._streams, self._seqs, self._lengths, self._roles
+
+    def _gather(self, may_store: bool) -> tuple[list[int], set[int], dict[int, bytes]] | None:
+        """Take in what is new. It stops at a full segment, and gives what `_store` needs."""
+        with self._lock:
+            try:
+                self._heads = self.heads()
+                self._follow_stored()
+                for stream, head in self._heads.items():
+                    if (after := self._read.get(stream, 0)) >= head:
+                        continue
+                    for seq, role, text in self.texts(stream, after, head):
+                        self._add(stream, seq, role, text)
+                        if may_store and self._size >= SEGMENT_POSTINGS:
+                            self._read[stream] = seq
+                            return list(self._starts), set(self._read), self._rows()
+                    self._read[stream] = head
+                return None
+            except BaseException:
+                self._clear()
+                raise
+
+    def _follow_stored(self) -> None:
+        """Load the segments that anybody has stored, and forget streams that are gone."""
+        stored, known = self._numbers(), list(self._starts)
+        gone = sum(self._heads.get(stream, 0) < seq for stream, seq in self._read.items())
+        # A text that is gone is never found. But it must not be stored, nor take up much memory.
+        if stored[: len(known)] != known or gone > (0 if self.scope else len(self._heads)):
             self._clear()
+        for number in stored[len(self._starts) :]:
+            contents = codec.decode(
+                self._run(_BODY, shard=_CONTENTS, number=number)[0][0], Contents
+            )
+            for role, length in zip(
+                self._roles[self._start :], self._lengths[self._start :], strict=True
+            ):
+                self._count(role, -length, -1)
+            # New arrays, since another thread may be ranking from the old ones.
+            new = contents.streams, accumulate(contents.gaps), contents.lengths, contents.roles
+            kept = (old[: self._start] for old in self._arrays())
+            self._streams, self._seqs, self._lengths, self._roles = (
+                old + array("q", more) for old, more in zip(kept, new, strict=True)
+            )
+            for role, length in zip(contents.roles, contents.lengths, strict=True):
+                self._count(role, length, 1)
+            self._starts[number] = self._start
+            self._read_when_stored |= contents.read
+            self._begin_segment(contents.own_calls)
 
-    def _read(self, shard: int, after: int, upto: int) -> list[tuple[int, bytes]]:
-        return self._log.run(_SHARD, version=VERSION, shard=shard, after=after, upto=upto)
-
-    def _update_some(self) -> bool:
-        log = self._log
-        if self._rollbacks != log.rollbacks:
-            self._clear()
-        if self._upto == log.head:
-            return True
-        for upto, body in self._read(_CONTENTS, self._stored, log.head):
-            self._load(upto, codec.decode(body, Contents))
-        upto = min(log.head, self._upto + _BATCH)
-        for record in log.read(None, after=self._upto, upto=upto):
-            if record.message and record.event.topic() == "message":
-                self._add(record, record.message)
-                if self._size >= SEGMENT_POSTINGS and self._store(record.seq):
-                    return False
-        self._upto = upto
-        return upto == log.head
-
-    def _load(self, upto: int, contents: Contents) -> None:
-        """Put a stored segment in the place of the one being gathered, which is its start."""
-        self.seqs[self._start :] = accumulate(contents.gaps)
-        self.lengths[self._start :] = contents.lengths
-        self.roles[self._start :] = contents.roles
-        self._starts[upto] = self._start
-        self._begin_segment(upto, contents.own_calls)
-
-    def _add(self, record: Record, message: Message) -> None:
-        counts = count_terms(self._text_of(message))
-        if not counts:
+    def _add(self, stream: int, seq: int, role: str, text: str) -> None:
+        if not (counts := count_terms(text)):
             return
-        place = len(self.seqs) - self._start
-        self.seqs.append(record.seq)
-        self.lengths.append(counts.total())
-        self.roles.append(ROLES.index("tool" if message.tool_results else message.role))
-        self._size += len(counts)
-        postings, last = self._postings, self._last
+        postings, base = self._postings, len(self._seqs) * MOST_TIMES - 1
         for term, times in counts.items():
-            posting = (place - last.get(term, 0)) * _MOST_TIMES + min(times, _MOST_TIMES) - 1
-            postings.setdefault(term, []).append(posting)
-            last[term] = place
+            postings[term].append(base + (times if times < MOST_TIMES else MOST_TIMES))
+        facts = stream, seq, counts.total(), ROLES.index(role)
+        for column, value in zip(self._arrays(), facts, strict=True):
+            column.append(value)
+        self._count(facts[3], facts[2], 1)
+        self._size += len(counts)
 
-    def _text_of(self, message: Message) -> str:
-        kept = []
-        for part in message.parts:
-            if isinstance(part, ToolCall) and part.name.endswith(READING_TOOLS):
-                self._own_calls = [*self._own_calls[-1_000:], part.id]
-            elif isinstance(part, ToolResult) and part.call_id in self._own_calls:
-                self._own_calls.remove(part.call_id)
-            else:
-                kept.append(part)
-        return text_of_all(kept)
+    def _count(self, role: int, length: int, texts: int) -> None:
+        self._sizes[role][0] += length
+        self._sizes[role][1] += texts
 
-    def _store(self, upto: int) -> bool:
-        seqs = self.seqs[self._start :]
-        gaps = [seq - before for before, seq in zip([0, *seqs], seqs, strict=False)]
-        contents = Contents(
-            gaps, self.lengths[self._start :], self.roles[self._start :], self._own_calls
-        )
-        shards: list[dict[str, Postings]] = [{} for _ in range(_SHARDS)]
-        for term in sorted(self._postings):
-            shards[_shard_of(term)][term] = self._postings[term]
-        rows = {_CONTENTS: codec.encode(contents), **dict(enumerate(map(codec.encode, shards)))}
-        log = self._log
-        with suppress(StoreError):  # with a full disk, say, it just stays in memory
-            with log.writing():
-                if self._rollbacks == log.rollbacks and not self._read(
-                    _CONTENTS, self._stored, log.head
-                ):
-                    log.run(_DROP_OLD, version=VERSION)
-                    for shard, body in rows.items():
-                        log.run(_ADD, version=VERSION, shard=shard, upto=upto, body=body)
-            self._upto = upto - 1  # the next round loads it, or the one that another has stored
-            return True
-        self._size = 0
+    def _said(self, stream: int, records: Iterator[Record]) -> Iterator[tuple[int, str, str]]:
+        for record in records:
+            message, kept = cast(Message, record.message), []
+            for part in message.parts:
+                if isinstance(part, ToolCall) and part.name.endswith(READING_TOOLS):
+                    self._own_calls = [*self._own_calls[-1_000:], f"{stream} {part.id}"]
+                elif isinstance(part, ToolResult) and f"{stream} {part.call_id}" in self._own_calls:
+                    self._own_calls.remove(f"{stream} {part.call_id}")
+                else:
+                    kept.append(part)
+            role = "tool" if message.tool_results else message.role
+            yield record.seq, role, codec.without_quotes(text_of_all(kept))
+
+    def _rows(self) -> dict[int, bytes]:
+        streams, seqs, lengths, roles = (each[self._start :].tolist() for each in self._arrays())
+        read = dict(self._read.items() - self._read_when_stored.items())
+        contents = Contents(streams, _gaps(seqs), lengths, roles, read, self._own_calls)
+        shards: list[dict[str, list[int]]] = [{} for _ in range(_SHARDS)]
+        for term, postings in sorted(self._postings.items()):
+            shards[_shard_of(term)][term] = _gaps(postings)
+        return {_CONTENTS: codec.encode(contents), **dict(enumerate(map(codec.encode, shards)))}
+
+    def _store(self, follows: list[int], streams: set[int], rows: dict[int, bytes]) -> bool:
+        """Whether to go on storing. The next round loads this segment, or one that beat it."""
+        number = max([time.time_ns(), *follows]) + 1
+        # With a full disk, say, it just stays in memory.
+        with suppress(StoreError), self._database.session(write=True, flush=False):
+            if streams <= self.heads(lock=True).keys() and self._numbers() == follows:
+                if not follows:
+                    self._run(_DROP)  # those of an older version
+                for shard, body in rows.items():
+                    self._run(_ADD, shard=shard, number=number, body=body)
+            return self._numbers() != follows
         return False
+
+    def _numbers(self) -> list[int]:
+        return [number for (number,) in self._run(_NUMBERS, shard=_CONTENTS)] if self.scope else []
+
+    def _read_shard(self, number: int, shard: int) -> dict[str, msgspec.Raw]:
+        body = self._run(_BODY, shard=shard, number=number)[0][0]
+        return cast(dict[str, msgspec.Raw], codec.decode(body, dict[str, msgspec.Raw]))
+
+    def _run(self, statement: Any, **parameters: Any) -> list[Any]:
+        """Segments are stored with the oldest conversation that they cover."""
+        where = {"conversation": min(self._heads, default=0), "scope": self.scope}
+        return self._database.run(statement, version=VERSION, **where, **parameters)
+
+
+class ConversationIndex(Index):
+    """Use it inside a block of the log."""
+
+    scope = "conversation"
+
+    def __init__(self, log: Journal) -> None:
+        super().__init__(log.database)
+        self._log, self._rollbacks = log, log.rollbacks
+
+    def heads(self, lock: bool = False) -> dict[int, int]:
+        if lock:
+            return dict(self._database.run(_LOCK_ONE, id=self._log.id))
+        if self._rollbacks != self._log.rollbacks:
+            self._rollbacks = self._log.rollbacks
+            self._clear()
+        return {self._log.id: self._log.head}
+
+    def texts(self, stream: int, after: int, upto: int) -> Iterator[tuple[int, str, str]]:
+        return self._said(stream, _messages(self._log.read(None, after=after, upto=upto)))
+
+    def fetch(self, stream: int, seq: int) -> tuple[str, Record]:
+        record = self._log.get(seq)
+        return cast(Message, record.message).text, record
+
+
+class UserIndex(Index):
+    """A user's conversations in one project. A stream is a conversation's id."""
+
+    scope = "user"
+
+    def __init__(self, database: Database, user: str, project: str) -> None:
+        super().__init__(database)
+        self._whose = {"owner": user, "project": project}
+
+    def heads(self, lock: bool = False) -> dict[int, int]:
+        return dict(self._database.run(_LOCK_USER if lock else _OF_USER, **self._whose))
+
+    def texts(self, stream: int, after: int, upto: int) -> Iterator[tuple[int, str, str]]:
+        return self._said(stream, self._records(stream, after, upto))
+
+    def fetch(self, stream: int, seq: int) -> tuple[str, Record] | None:
+        found = self._records(stream, seq - 1, seq)
+        return next(((cast(Message, record.message).text, record) for record in found), None)
+
+    def _records(self, stream: int, after: int, upto: int) -> Iterator[Record]:
+        # One conversation that is damaged, or being erased, must not stop the user's others.
+        with suppress(codec.Damaged):
+            records = Records(self._database, stream, f"#{stream}")
+            yield from _messages(records.read(None, None, after, upto, False, 0))
+
+
+class ProjectIndex(Index):
+    """Each version of an item is a stream of one text, whose first line is the item's name."""
+
+    def __init__(self, database: Database, project: str) -> None:
+        super().__init__(database)
+        self._rows_of = ProjectRows(database, project)
+        self._items: dict[int, Row] = {}
+
+    def heads(self, lock: bool = False) -> dict[int, int]:
+        self._items = {hash((row.created, row.revision)): row for row in self._rows_of.listing()[1]}
+        return dict.fromkeys(self._items, 1)
+
+    def texts(self, stream: int, after: int, upto: int) -> Iterator[tuple[int, str, str]]:
+        if found := self.fetch(stream, 1):
+            yield 1, "project", found[0]
+
+    def fetch(self, stream: int, seq: int) -> tuple[str, Row] | None:
+        listed = self._items.get(stream)
+        if found := listed and self._rows_of.find(listed.id):
+            return f"{' '.join(found[0].name.split())}\n{found[1] or ''}", found[0]
+        return None
+
+
+Shared = TypeVar("Shared", bound=Index)
+
+
+def shared(kind: Callable[..., Shared], database: Database, *whose: str) -> Shared:
+    """The index that all of this process's conversations use for that user or project."""
+    make = database.local.setdefault("indexes", functools.lru_cache(KEPT_IN_MEMORY)(_new))
+    return cast(Shared, make(kind, database, *whose))
+
+
+def _new(kind: Callable[..., Index], *arguments: Any) -> Index:
+    return kind(*arguments)
+
+
+def _messages(records: Iterator[Record]) -> Iterator[Record]:
+    return (record for record in records if record.event.topic() == "message")
 
 
 def _shard_of(term: str) -> int:
     return zlib.crc32(codec.to_bytes(term)) % _SHARDS
 
 
-def _expand(postings: Postings, place: int) -> Iterator[tuple[int, int]]:
-    for posting in postings:
-        gap, times = divmod(posting, _MOST_TIMES)
-        place += gap
-        yield place, times + 1
+def _gaps(numbers: list[int]) -> list[int]:
+    return numbers if len(numbers) < 2 else list(map(operator.sub, numbers, [0, *numbers]))

@@ -10,7 +10,7 @@ import threading
 import time
 import weakref
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, cast
 
@@ -19,6 +19,7 @@ from sqlalchemy import bindparam, exists, select, text
 from turnfold.errors import InvalidInput, NotFound, StoreError
 from turnfold.events.core import Created
 from turnfold.events.log import Event, Record, V
+from turnfold.events.users import QuotesErased
 from turnfold.store import codec
 from turnfold.store.connections import Interrupted, Unanswered
 from turnfold.store.database import Database
@@ -51,7 +52,9 @@ class Journal:
         self.in_memory = database.in_memory
         self.local: dict[str, Any] = {}
         self.rollbacks = 0
-        """Rises when events are taken back, whose numbers others will then get."""
+        """Rises when what was read from the log may no longer hold, as after a rollback."""
+        self.after_writing: Callable[[], None] | None = None
+        """Called when a block has committed, with no lock held."""
         self._lock = threading.RLock()
         self._depth = self._writing = 0
         with database.session():
@@ -152,6 +155,9 @@ class Journal:
                     raise
                 self._append_again(before, lost)
             self._records.pending = []
+            if self._records.holds_erased:
+                self._take_back()
+                self._head, self._time = pending[-1].seq, pending[-1].time
         except BaseException:
             if len(pending) > kept:
                 del pending[kept:]
@@ -162,6 +168,8 @@ class Journal:
             self._writing -= 1
             self._depth -= 1
             self._lock.release()
+        if self.after_writing and not self.database.in_transaction:
+            self.after_writing()
 
     def _enter(self) -> None:
         if not self._lock.acquire(timeout=self.database.driver.wait_seconds):
@@ -186,7 +194,7 @@ class Journal:
         """Append an event. `at` gives an imported one its own time."""
         assert self._writing
         now = max(self._time, _now() if at is None else at)
-        record = self._records.add(self._head + 1, now, event)
+        record = self._records.add(self._head + 1, now, event, imported=at is not None)
         self._advance(record)
         return record
 
@@ -250,11 +258,15 @@ class Journal:
             if self.run(_AT, seq=1) != [(1, self._born)]:
                 raise self._deleted()
         if not self._views or head - self._head > SNAPSHOT_EVERY * 5:
-            self._forget()
+            self._take_back()  # among what we skip, a quote may have been erased
             self._head, self._time = head, now
             return
         try:
             for record in self.read(None, after=self._head, upto=head):
+                if isinstance(record.event, QuotesErased):
+                    self._take_back()
+                    self._head, self._time = head, now
+                    return
                 self._advance(record)
         except BaseException:
             self._take_back()

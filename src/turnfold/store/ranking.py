@@ -1,22 +1,42 @@
-"""Scoring texts against a query, and choosing the lines to show. There is no I/O here."""
+"""Ranking the texts of some indexes against a query, and choosing the lines to show.
 
+BM25 orders all the matches, from the postings alone. The best are then read, and gain for terms
+that are close together or just as asked.
+"""
+
+import json
 import math
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 
 from msgspec import Struct
 
+from turnfold.events.log import Record
+from turnfold.store.index import MOST_TIMES, ROLES, Index, Matches
+from turnfold.store.projects import Row
 from turnfold.terms import COMMON, WORD, count_terms, opening_of, terms_of
 from turnfold.text import safe_text
 
 MOST_TERMS = 64
 SNIPPET = 240
+LONGEST_RECORD = 1_500
 _LONGEST_QUERY = 10_000
-_SATURATION, _LENGTH_SHARE, _LONGEST = 1.2, 0.6, 4.0
+_SATURATION, _LENGTH_SHARE = 1.2, 0.6
+_LONGEST = 4.0
+"""The most that length counts against a text, so that a line in a long log can still win."""
 _CLOSE, _EXACT = 0.5, 1.0
 _PASSAGE = 2_000
+_READ_BEYOND = 15
+"""How many more texts are read than were asked for."""
+_MOST_WEIGHED = 300
+_SPEAKERS = [0.5 if role == "assistant" else 1.0 for role in ROLES]
+"""The user and the tools are where facts come from. The assistant mostly says them again."""
+_NEIGHBOURS = (0.15, 0.15, 0.08, 0.08)
+"""The share of a message's score that goes to matches one, two, and more places away."""
+_REPEATED = 0.5
 
 
 class Query:
@@ -25,34 +45,102 @@ class Query:
         terms = list(count_terms(text))
         self.terms = ([term for term in terms if term not in COMMON] or terms)[:MOST_TERMS]
         self.weights: dict[str, float] = {}
-        """How telling each term that occurs at all is. The caller's index knows."""
+        """How telling each term that occurs at all is. A `Search` works it out."""
         words = text.strip().strip("\"'`").lower().split()
         self.exact = re.compile(r"\s+".join(map(re.escape, words))) if words else None
 
 
-class Match(Struct, frozen=True):
-    """`line` is where the snippet starts in its text."""
+class Found(Struct):
+    """A matching text. `at` is where its best passage starts."""
 
+    index: Index
+    stream: int
+    item: Record | Row
+    text: str
     score: float
-    snippet: str
-    line: int
+    at: int = 0
 
 
-def rarity(holders: int, texts: int) -> float:
-    return math.log(1 + (texts - holders + 0.5) / (holders + 0.5))
+class Search:
+    """One query over several indexes, which are ranked as if they were one."""
+
+    def __init__(self, query: Query) -> None:
+        self.query = query
+        self._parts: list[tuple[Index, Matches, int | None]] = []
+
+    def add(self, index: Index, newest: int | None = None, but: int | None = None) -> None:
+        """Search that many of the index's `newest` segments, or all, `but` for one stream."""
+        if self.query.terms:
+            self._parts.append((index, index.matches(self.query.terms, newest), but))
+
+    @property
+    def count(self) -> int:
+        return sum(matches.count for _, matches, _ in self._parts)
+
+    def holders(self) -> dict[str, int]:
+        """How many texts have each term."""
+        postings = [matches.postings for _, matches, _ in self._parts]
+        return {term: sum(len(each[term]) for each in postings) for term in self.query.terms}
+
+    def best(self, limit: int, accept: Callable[[Found], bool]) -> list[Found]:
+        """The best first. There may be a few more than `limit`."""
+        texts = self.count
+        self.query.weights = {
+            term: math.log(1 + (texts - holders + 0.5) / (holders + 0.5))
+            for term, holders in self.holders().items()
+            if holders
+        }
+        candidates = filter(accept, self._candidates(limit))
+        read = list(islice(candidates, limit and limit + _READ_BEYOND))
+        for found in read:
+            bonus, found.at = _examine(self.query, found.text)
+            found.score += bonus * _speaker_of(found)
+        # The same lines, read ten times, should not fill the page.
+        seen = set()
+        for found in sorted(read, key=lambda found: -found.score):
+            passage = found.text[found.at : found.at + SNIPPET]
+            found.score *= _REPEATED if passage in seen else 1
+            seen.add(passage)
+        return sorted(read, key=lambda found: -found.score)
+
+    def _candidates(self, limit: int) -> Iterator[Found]:
+        ranked = []
+        for part, (_, matches, but) in enumerate(self._parts):
+            scores = self._scores(matches)
+            streams, roles, get = matches.streams, matches.roles, scores.get
+            order = sorted(scores, key=scores.__getitem__, reverse=True)
+            live = (p for p in order if streams[p] != but and streams[p] in matches.live)
+            for place in islice(live, _MOST_WEIGHED + limit):
+                score = scores[place]
+                # A match among other matches is more likely to be on the subject.
+                for away, share in enumerate(_NEIGHBOURS, 1):
+                    score += share * max(get(place - away, 0), get(place + away, 0))
+                ranked.append((score * _SPEAKERS[roles[place]], -part, place))
+        for score, part, place in sorted(ranked, reverse=True):
+            index, matches, _ = self._parts[-part]
+            if fetched := index.fetch(matches.streams[place], matches.seqs[place]):
+                yield Found(index, matches.streams[place], fetched[1], fetched[0], score)
+
+    def _scores(self, matches: Matches) -> dict[int, float]:
+        # A text is long or short among those of its own speaker, or tool output would never win.
+        lengths, roles, usual = matches.lengths, matches.roles, matches.usual_lengths
+        scores: dict[int, float] = defaultdict(float)
+        for term, weight in self.query.weights.items():
+            for posting in matches.postings[term]:
+                place, times = posting // MOST_TIMES, posting % MOST_TIMES + 1
+                length = min(_LONGEST, lengths[place] / usual[roles[place]])
+                damping = _SATURATION * (1 - _LENGTH_SHARE + _LENGTH_SHARE * length)
+                scores[place] += weight * times * (_SATURATION + 1) / (times + damping)
+        return scores
 
 
-def damping(length: int, usual: float) -> float:
-    """BM25's allowance for length, capped so that a line in a long log can still win."""
-    return _SATURATION * (1 - _LENGTH_SHARE + _LENGTH_SHARE * min(_LONGEST, length / (usual or 1)))
+def _speaker_of(found: Found) -> float:
+    message = found.item.message if isinstance(found.item, Record) else None
+    return _SPEAKERS[ROLES.index(message.role)] if message and not message.tool_results else 1.0
 
 
-def strength(times: int, damping: float) -> float:
-    return times * (_SATURATION + 1) / (times + damping)
-
-
-def examine(query: Query, text: str, score: float) -> Match:
-    """Find the best passage, and raise the score for terms that are close, or just as asked."""
+def _examine(query: Query, text: str) -> tuple[float, int]:
+    """What a text gains for terms that are close, or just as asked, and where those start."""
     best, start, exact = 0.0, 0, False
     for offset, passage in _passages(query, text):
         weight, at = _densest(query, passage)
@@ -65,8 +153,7 @@ def examine(query: Query, text: str, score: float) -> Match:
                 offset + (found.start() if found and in_place else at),
                 bool(found),
             )
-    score += _CLOSE * best + _EXACT * exact * sum(query.weights.values())
-    return Match(score, *_snippet(text, start))
+    return _CLOSE * best + _EXACT * exact * sum(query.weights.values()), start
 
 
 def _passages(query: Query, text: str) -> Iterator[tuple[int, str]]:
@@ -84,8 +171,8 @@ def _passages(query: Query, text: str) -> Iterator[tuple[int, str]]:
                 exact = query.exact and query.exact.search(lowered)
                 promise[start] = round(1_000 * weight * (2 if exact else 1))
         starts = (start for start, _ in promise.most_common())
-    weigh = (start for start in starts if _has_term(query, text[start : start + _PASSAGE]))
-    for start in islice(weigh, 3):
+        starts = (start for start in starts if _has_term(query, text[start : start + _PASSAGE]))
+    for start in islice(starts, 3):
         yield start, text[start : start + _PASSAGE]
 
 
@@ -121,10 +208,12 @@ def _occurrences(query: Query, passage: str) -> Iterator[tuple[int, str]]:
             yield from sorted(places)
 
 
-def _snippet(text: str, at: int) -> tuple[str, int]:
+def snippet(text: str, at: int) -> tuple[str, int]:
     """The text around `at`, from the start of its line if that is near, and the line's number."""
     lead = SNIPPET // 4
     start = text.rfind("\n", 0, at) + 1
+    if at - start > lead and (record := _record_around(text, start, at)):
+        return f"…{safe_text(record)}…", text.count("\n", 0, start) + 1
     if cut := at - start > lead and text.find("\n", at, start + SNIPPET) < 0:
         cut = len(text) - start > SNIPPET
     if cut:
@@ -135,3 +224,15 @@ def _snippet(text: str, at: int) -> tuple[str, int]:
         end = max(text.rfind(gap, end - lead // 2, end) for gap in " \n") + 1 or end
     shown = " ".join(safe_text(text[start:end]).split())
     return f"{'…' * cut}{shown}{'…' * more}", text.count("\n", 0, start) + 1
+
+
+def _record_around(text: str, line: int, at: int) -> str:
+    """The largest JSON object of modest size that holds `at`, within the line that starts there."""
+    start = max(line, at - LONGEST_RECORD)
+    while (start := text.find('{"', start, at)) >= 0:
+        piece = text[start : start + LONGEST_RECORD].partition("\n")[0]
+        with suppress(ValueError, RecursionError):
+            if start + (length := json.JSONDecoder().raw_decode(piece)[1]) > at:
+                return piece[:length]
+        start += 1
+    return ""

@@ -4,6 +4,7 @@ New events are `pending`, and are read from here like any other, until `append` 
 """
 
 import functools
+import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from turnfold.formats.naming import with_ids
 from turnfold.formats.parsing import parse
 from turnfold.store import codec
 from turnfold.store.database import Database
-from turnfold.store.schema import blobs, conversations, events, inserting, matching
+from turnfold.store.schema import IS_LIVE, blobs, conversations, events, inserting, matching, quotes
 
 CACHED_RECORDS = 4_000
 CACHED_BYTES = 32 * 1024 * 1024
@@ -35,6 +36,13 @@ _EVENT = select(events.c.time, events.c.body).where(*matching(events, "conversat
 _ADD_BLOB = inserting(blobs)
 _HAS_BLOB = select(blobs.c.digest).where(*matching(blobs, "conversation", "digest"))
 _BLOB = _HAS_BLOB.with_only_columns(blobs.c.body)
+_WHOSE = (
+    select(conversations.c.owner, conversations.c.project)
+    .where(conversations.c.id == bindparam("id"), IS_LIVE)
+    .with_for_update(read=True, key_share=True)  # it cannot be erased until we have committed
+)
+_ADD_QUOTE = inserting(quotes)
+_QUOTE = select(quotes.c.body).where(*matching(quotes, "conversation", "digest"))
 
 
 class _Row(NamedTuple):
@@ -46,6 +54,9 @@ class _Row(NamedTuple):
     blobs: dict[bytes, bytes]
     copied: tuple[ClauseElement, str] | None
     """What the event says that the conversation's own row repeats."""
+    quoting: Event | None
+    """The event, if it may hold quotes, which are set aside when it is appended."""
+    imported: bool
 
 
 @functools.cache
@@ -70,6 +81,9 @@ class Records:
         self._name = name
         self.mark = ""
         self.pending: list[_Row] = []
+        self._last = 0, 0, b""
+        self.holds_erased = False
+        """Whether what is in memory has a quote that was erased before it could be stored."""
         self.cached: dict[int, Record] = {}
         self._sizes: dict[int, int] = {}
         self._cached_bytes = 0
@@ -78,11 +92,12 @@ class Records:
         return self._database.run(statement, conversation=self._conversation, **parameters)
 
     def forget(self) -> None:
+        self.holds_erased = False
         self.cached.clear()
         self._sizes.clear()
         self._cached_bytes = 0
 
-    def add(self, seq: int, time: int, event: Event) -> Record:
+    def add(self, seq: int, time: int, event: Event, imported: bool = False) -> Record:
         record = self._record(seq, time, event)
         shared: dict[bytes, bytes] = {}
         body = codec.encode(event, shared)
@@ -92,13 +107,19 @@ class Records:
         elif isinstance(event, Configured) and event.project is not None:
             copied = _SET_PROJECT, event.project
         key = codec.to_key(event.key)
-        self.pending.append(_Row(seq, time, event.topic(), body, key, shared, copied))
+        quoting = event if codec.has_quotes(event) else None
+        row = _Row(seq, time, event.topic(), body, key, shared, copied, quoting, imported)
+        self.pending.append(row)
         self._remember(record, len(body) + sum(map(len, shared.values())))
         return record
 
     def append(self) -> None:
         """Write the pending events. They stay pending, since the commit may yet fail."""
-        for seq, time, topic, body, key, shared, copied in self.pending:
+        for seq, time, topic, body, key, shared, copied, quoting, imported in self.pending:
+            if quoting:
+                shared = {}
+                body = codec.encode(quoting, shared, functools.partial(self._set_aside, imported))
+            self._last = seq, time, body
             for digest, data in shared.items():
                 if not self.run(_HAS_BLOB, digest=digest):
                     self.run(_ADD_BLOB, digest=digest, body=data)
@@ -108,8 +129,24 @@ class Records:
         self.run(_SET_HEAD, seq=self.pending[-1].seq, time=self.pending[-1].time)
 
     def were_appended(self) -> bool:
-        last = self.pending[-1]
-        return self.run(_EVENT, seq=last.seq) == [(last.time, last.body)]
+        seq, time, body = self._last
+        return self.run(_EVENT, seq=seq) == [(time, body)]
+
+    def _set_aside(self, imported: bool, source: int, text: str) -> bytes | None:
+        mine, theirs = (self._database.run(_WHOSE, id=id) for id in (self._conversation, source))
+        # Only the same user's conversation can have been quoted. The rest just looks like it.
+        if not mine or not mine[0][0] or (theirs != mine and (theirs or imported)):
+            return None
+        digest = os.urandom(12)  # a true digest would give away a short text once it is erased
+        if theirs:
+            self.run(_ADD_QUOTE, digest=digest, source=source, body=codec.encode(text))
+        else:
+            self.holds_erased = True
+        return digest
+
+    def _quote(self, digest: bytes) -> str:
+        found = self.run(_QUOTE, digest=digest)
+        return str(codec.decode(found[0][0], str)) if found else codec.ERASED
 
     def read(
         self, topic: str | None, key: str | None, after: int, upto: int, reverse: bool, skip: int
@@ -168,11 +205,13 @@ class Records:
             return data
 
         try:
-            record = self._record(seq, time, codec.decode(body, event_type(topic), blob))
+            record = self._record(
+                seq, time, codec.decode(body, event_type(topic), blob, self._quote)
+            )
         except StoreError:
             raise
         except (*codec.DAMAGE, OverflowError, TurnfoldError) as error:
-            raise StoreError(
+            raise codec.Damaged(
                 f"Event {seq} of '{self._name}' is damaged, or from a newer turnfold ({error}). "
                 "Upgrade turnfold, or restore the store from a backup."
             ) from error

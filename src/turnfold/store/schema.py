@@ -105,9 +105,10 @@ segments = Table(
     "turnfold_segments",
     metadata,
     _conversation(),
+    Column("scope", Text, primary_key=True),
     Column("version", Integer, primary_key=True, autoincrement=False),
     Column("shard", Integer, primary_key=True, autoincrement=False),
-    Column("upto", BigInteger, primary_key=True, autoincrement=False),
+    Column("number", BigInteger, primary_key=True, autoincrement=False),
     Column("body", LargeBinary, nullable=False),
 )
 

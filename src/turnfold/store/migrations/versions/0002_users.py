@@ -11,6 +11,7 @@ revision = "0002"
 down_revision = "0001"
 
 _TABLE = "turnfold_conversations"
+_KEY: dict[str, Any] = {"primary_key": True, "autoincrement": False}
 _NEWEST = "SELECT {} FROM turnfold_events WHERE conversation = id ORDER BY seq DESC LIMIT 1"
 # Only a setting's event names a project. None of those is long enough to have blobs, as a pin may.
 _SETTINGS = "SELECT conversation, body FROM turnfold_events WHERE topic = 'settings' ORDER BY seq"
@@ -34,13 +35,25 @@ def upgrade() -> None:
 
     op.create_table(
         "turnfold_quotes",
-        _conversation("conversation", primary_key=True, autoincrement=False),
+        _conversation("conversation", **_KEY),
         Column("digest", LargeBinary, primary_key=True),
         _conversation("source", nullable=False),
         Column("body", LargeBinary, nullable=False),
     )
     op.create_index("turnfold_quotes_by_source", "turnfold_quotes", ["source"])
-    op.execute("DELETE FROM turnfold_snapshots")  # they go by other names now
+
+    # Both are caches. Snapshots go by other names now, and an index may cover a user.
+    op.execute("DELETE FROM turnfold_snapshots")
+    op.drop_table("turnfold_segments")
+    op.create_table(
+        "turnfold_segments",
+        _conversation("conversation", **_KEY),
+        Column("scope", Text, **_KEY),
+        Column("version", Integer, **_KEY),
+        Column("shard", Integer, **_KEY),
+        Column("number", BigInteger, **_KEY),
+        Column("body", LargeBinary, nullable=False),
+    )
 
 
 def _copy_projects() -> None:

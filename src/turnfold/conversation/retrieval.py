@@ -1,0 +1,139 @@
+"""Search and recall: over this conversation, its project's items, and its user's memory.
+
+The program gets everything. A model, named by its context as the `reader`, never gets what was
+taken back. A message of another conversation has a ref that names that conversation, and is given
+only if that one has the same user and project.
+"""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import islice
+from typing import cast
+
+from turnfold.errors import NotFound, TurnfoldError
+from turnfold.events.core import Appended
+from turnfold.events.log import Record
+from turnfold.events.sources import Hit, Source
+from turnfold.events.users import Owner
+from turnfold.messages import text_of
+from turnfold.projects.showing import ref_start
+from turnfold.state.history import message_of
+from turnfold.state.settings import Settings
+from turnfold.state.visibility import Setup, is_taken_back, reaches_model
+from turnfold.store import catalog, codec, index
+from turnfold.store.index import ConversationIndex, Index, ProjectIndex, UserIndex
+from turnfold.store.journal import Journal
+from turnfold.store.projects import Row
+from turnfold.store.ranking import Found, Query, Search, snippet
+from turnfold.text import shorten
+
+UNINDEXED_EVENTS = 3_000
+"""Up to this length, a conversation is quick enough to index when it is first searched."""
+INDEX_EVERY = 600
+_LONGEST_CALL = 300
+_MOST_PARALLEL = 200
+
+
+class Retrieval(Source):
+    """Call its methods inside a block of the log."""
+
+    def __init__(self, log: Journal) -> None:
+        self._log = log
+        self.own = ConversationIndex(log)
+        self._indexed_at = max(log.head // INDEX_EVERY * INDEX_EVERY, UNINDEXED_EVENTS)
+        log.after_writing = self._keep_up
+
+    def withdrawn(self, context: str, since: int) -> str:
+        is_stale = self._log.view(Owner).last_erasure > since
+        return "a conversation that it had quoted was erased" if is_stale else ""
+
+    def others(self, reader: str | None) -> list[Index]:
+        """The indexes of what lies outside this conversation, unless the reader is isolated."""
+        if reader and self._log.view(Setup, reader).isolated:
+            return []
+        database, owner = self._log.database, self._log.view(Owner)
+        project, found = self._log.view(Settings).project, list[Index]()
+        if owner.memory:
+            found.append(index.shared(UserIndex, database, owner.user, project))
+        if project:
+            found.append(index.shared(ProjectIndex, database, project))
+        return found
+
+    def find(self, query: str, limit: int, reader: str | None) -> list[Hit]:
+        search = self.begin(Query(query), [self.own, *self.others(reader)])
+        best = search.best(limit, lambda found: self.may_read(found, reader))
+        return list(islice(filter(None, map(self.hit, best)), limit))
+
+    def begin(self, query: Query, indexes: list[Index], newest: int | None = None) -> Search:
+        """With `newest`, only that many of the conversation's own segments are searched."""
+        search = Search(query)
+        for each in indexes:
+            is_own = each is self.own
+            search.add(each, newest if is_own else None, None if is_own else self._log.id)
+        return search
+
+    def may_read(self, found: Found, reader: str | None) -> bool:
+        is_own = found.index is self.own
+        return not (reader and is_own) or reaches_model(self._log, cast(Record, found.item), reader)
+
+    def hit(self, found: Found) -> Hit | None:
+        """None if it is of another conversation, which has taken it back or has just gone."""
+        text, line = snippet(found.text, found.at)
+        if isinstance(row := found.item, Row):
+            ref = f"{ref_start(self._log.view(Settings).project)}{row.position}"
+            named = f"{shorten(row.name, 60)}: {text}" if line > 1 else text
+            return Hit(ref, named, "project", line=max(1, line - 1))  # the name is not content
+        message = message_of(row)
+        place = message.role, message.context, line
+        if found.index is self.own:
+            hidden = is_taken_back(self._log, row.seq, message.context)
+            return Hit(message.ref, text, *place, source_of(self._log, row, found.at), hidden)
+        if not (remembered := self.remembered(codec.quote_ref(found.stream, row.seq))):
+            return None
+        log = remembered[0]
+        with log.reading():
+            source = source_of(log, row, found.at)
+        ref = codec.quote_ref(log.id, row.seq)
+        return Hit(ref, text, *place, source, conversation=log.name, time=row.timestamp)
+
+    def remembered(self, ref: str) -> tuple[Journal, Record] | None:
+        """The message behind a ref into one of the user's conversations, with its log."""
+        owner, database = self._log.view(Owner), self._log.database
+        if not owner.memory or not (named := codec.QUOTE_REF.fullmatch(ref)):
+            return None
+        conversation, seq = map(int, named.groups())
+        project = self._log.view(Settings).project
+        for row in catalog.find(database, id=conversation, user=owner.user, project=project):
+            with suppress(NotFound), (log := Journal(database, row.name, create=False)).reading():
+                record = log.get(seq) if log.id == conversation and 0 < seq <= log.head else None
+                if record and isinstance(record.event, Appended):
+                    return (log, record) if reaches_model(log, record, "main") else None
+        return None
+
+    def _keep_up(self) -> None:
+        """Index a long conversation as it grows, while its new messages are still in memory."""
+        if self._log.head >= self._indexed_at + INDEX_EVERY:
+            self._indexed_at = self._log.head
+            with suppress(TurnfoldError, *codec.DAMAGE), self._log.reading():
+                self.own.update()
+
+
+def source_of(log: Journal, record: Record, at: int | None = None) -> str:
+    """The calls that a message answers, or only the one whose result holds the offset `at`."""
+    message, end = message_of(record), 0
+    results = message.tool_results
+    for part in message.parts if at is not None and len(results) > 1 else ():
+        end += len(text := text_of(part)) + bool(text)
+        if cast(int, at) < end:
+            results = [result for result in results if result is part]
+            break
+    wanted, calls = {result.call_id for result in results}, []
+    earlier: Iterable[Record] = log.read("message", message.context, upto=record.seq, reverse=True)
+    for before in islice(earlier, _MOST_PARALLEL if wanted else 0):
+        for call in reversed(message_of(before).tool_calls):
+            if call.id in wanted:
+                wanted.remove(call.id)
+                calls.append(f"{shorten(call.name, 64)}({shorten(call.arguments, _LONGEST_CALL)})")
+        if not wanted:
+            break
+    return ", ".join(reversed(calls))

@@ -1,6 +1,7 @@
 """`Runtime.run`, with a scripted model and the real kernel."""
 
 import json
+import re
 import threading
 import uuid
 
@@ -9,7 +10,7 @@ import pytest
 import turnfold
 from tests.support.planners import agent, plan, planning, python
 from tests.support.standin import Call, Failure, Reply
-from turnfold.runtime import LocalSandbox, ModelError, SandboxError
+from turnfold.runtime import LocalSandbox, ModelError, Runtime, SandboxError
 from turnfold.runtime.checks import is_question
 
 FORMATS = pytest.mark.parametrize("format", ["openai", "responses", "anthropic", "gemini"])
@@ -365,6 +366,31 @@ def test_a_window_smaller_than_the_budget_is_learned(start, format, stream):
     runtime = start(replies, format=format, window=3_000, tools=[read], stream=stream)
     assert runtime.run("Read the book").answer == "Read."
     assert len(runtime.provider.refusals) == 1
+
+
+@pytest.mark.filterwarnings("ignore::turnfold.TruncationWarning")
+def test_a_reply_to_a_prompt_that_the_server_cut_in_silence_is_asked_for_again():
+    def truncating_server(prompt, schema):
+        """Scripted: it keeps half its window of a prompt that is too long, as Ollama does."""
+        was_cut = prompt.tokens > 4_000
+        usage = {"prompt_tokens": 2_000 if was_cut else prompt.tokens, "completion_tokens": 1}
+        message = {"role": "assistant", "content": "Cut." if was_cut else "Whole."}
+        return {"object": "chat.completion", "choices": [{"message": message}], "usage": usage}
+
+    runtime = Runtime(truncating_server, sandbox=False)
+    assert {runtime.run(read(page)).answer for page in range(12)} == {"Whole."}
+    assert runtime.conversation.budget <= 4_000
+
+
+def test_an_analysis_of_an_upload_that_has_changed_is_marked(start, sandbox, upload):
+    count = python("print(len(open('titanic.csv').readlines()))")
+    runtime = start(agent(count, lambda r: f"{r.results[-1][0]} lines."), sandbox=sandbox)
+    runtime.upload(upload)
+    assert runtime.run("Count the lines").answer == "5 lines."
+    upload.write_text("class,survived\n")
+    runtime.upload(upload)
+    assert runtime.run("Count the lines").answer == "1 lines."
+    assert re.search("5 lines.*changed", runtime.provider.requests[2].text)
 
 
 @pytest.mark.parametrize("fault", [Failure(500), Reply("Hel", end_after=2)])

@@ -211,6 +211,7 @@ def test_misuse_is_refused_clearly(start, misuse):
 
 def test_the_runtime_uses_only_public_names():
     plumbing = {("turnfold.text", "without_colours"), ("turnfold.formats.registry", "usage_of")}
+    plumbing |= {("turnfold.errors", name) for name in ("needs_extra", "missing_extra")}
     plumbing |= {("turnfold.store.files", name) for name in ("make_folder", "write_whole")}
     allowed = {("turnfold", name) for name in turnfold.__all__} | plumbing
     nodes = [

@@ -1,8 +1,9 @@
 """A small, complete agent, built on turnfold's public names alone. Its loop is in `agent`."""
 
-from turnfold.runtime.errors import CodeError, ModelError, SandboxError, missing
+from turnfold.errors import needs_extra
+from turnfold.runtime.errors import CodeError, ModelError, SandboxError
 
-try:
+with needs_extra("runtime"):
     from turnfold.runtime.caller import Progress
     from turnfold.runtime.models import Model
     from turnfold.runtime.runtime import (
@@ -18,8 +19,6 @@ try:
     )
     from turnfold.runtime.sandbox import Execution, Sandbox
     from turnfold.runtime.sandbox.local import LocalSandbox
-except ModuleNotFoundError as error:
-    raise missing(error) from error
 
 __all__ = [
     "CTX",

@@ -118,6 +118,8 @@ class Agent:
             if stop.status == "needs_input":
                 self._report(context, instruction, str(stop))
                 context.plan.release(subtask)
+                if self.caller.stream and context is not self.conversation:
+                    self.caller.tell("text", str(stop), self.conversation)
             raise
         if not is_withdrawn():
             answer = "" if problem else self._accept(context, subtask.description)

@@ -63,9 +63,9 @@ class Caller:
         stream: bool,
         focus: bool,
     ) -> None:
-        self._model, self._watch, self._stream = model, watch, stream
+        self._model, self._watch = model, watch
         self._conversation = conversation
-        self.limits, self.focus = limits, focus
+        self.limits, self.focus, self.stream = limits, focus, stream
         self._lock = threading.RLock()
         self._prompt_tokens = 0
         self.steps = self.tokens = 0
@@ -123,7 +123,7 @@ class Caller:
 
     def _send(self, context: Context, prompt: Prompt, schema: dict[str, Any] | None) -> None:
         """Whole responses are recorded, since the library learns the window from their usage."""
-        if self._stream and isinstance(self._model, Model) and not schema:
+        if self.stream and isinstance(self._model, Model) and not schema:
             for chunk in context.record(self._model.stream(prompt)):
                 self.check()
                 if text := self._model.text_in(chunk):

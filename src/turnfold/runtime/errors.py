@@ -1,6 +1,6 @@
 """What the runtime raises, beyond turnfold's own errors."""
 
-from turnfold import MissingExtra, TurnfoldError
+from turnfold import TurnfoldError
 
 
 class ModelError(TurnfoldError):
@@ -13,8 +13,3 @@ class SandboxError(TurnfoldError):
 
 class CodeError(TurnfoldError):
     """Code ran in the sandbox and failed."""
-
-
-def missing(error: ImportError) -> MissingExtra:
-    cure = "pip install 'turnfold[runtime]'"
-    return MissingExtra(f"This needs the package '{error.name}'. Install it with: {cure}")

@@ -7,8 +7,9 @@ from contextlib import closing
 from typing import Any, Literal, get_args
 
 from turnfold import InvalidInput, Prompt
+from turnfold.errors import missing_extra
 from turnfold.runtime import prompts
-from turnfold.runtime.errors import ModelError, missing
+from turnfold.runtime.errors import ModelError
 
 Provider = Literal["openai", "responses", "anthropic", "gemini"]
 
@@ -197,7 +198,7 @@ def _connect(vendor: str, base_url: str | None, api_key: str | None, retries: in
     api_key = api_key or "none"  # local servers need no key, but the SDKs insist on one
     try:
         if vendor == "GEMINI":
-            from google import genai
+            import google.genai as genai
 
             options: Any = {"base_url": base_url, "retry_options": {"attempts": retries + 1}}
             return genai.Client(api_key=api_key, http_options=options)
@@ -206,8 +207,8 @@ def _connect(vendor: str, base_url: str | None, api_key: str | None, retries: in
         else:
             from anthropic import Anthropic as Client  # type: ignore[assignment]
         return Client(base_url=base_url, api_key=api_key, max_retries=retries)
-    except ImportError as error:
-        raise missing(error) from error
+    except ModuleNotFoundError as error:
+        raise missing_extra(error, "runtime") from error
     except Exception as error:
         raise InvalidInput(f"The base URL cannot be used: {_line(error)}") from error
 

@@ -44,6 +44,7 @@ class Workbench:
         if self._workspace.to_dict()["sandbox"].get("python_version"):
             facts["state"] = prompts.NEW_PROCESS.format(time=f"{datetime.now(UTC):%H:%M:%S} UTC")
         self._workspace.update_sandbox(facts)
+        self._workspace.follow(sandbox)
         self._purpose = self._others = ""
         self._workspace.add_section(prompts.FILES_PRESENT, lambda: self._others)
 

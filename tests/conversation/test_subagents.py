@@ -43,6 +43,15 @@ def test_a_context_keeps_its_own_size_and_its_branches_inherit_it(store):
     assert contexts.get_context_names() == ["main", "small", "_tmp_0"]
 
 
+def test_a_workers_overflow_leaves_the_others_budget_alone(boss):
+    worker = boss.contexts.get_context("worker", model="qwen3:8b")
+    worker.user("words here " * 3_000)
+    worker.prompt()
+    assert worker.overflowed(Exception("This model's maximum context length is 4096 tokens."))
+    assert worker.prompt().budget < 4_096
+    assert boss.prompt().budget == 50_000
+
+
 @pytest.mark.parametrize(
     ("name", "options"),
     [

@@ -55,6 +55,8 @@ class Core:
     def settings(self) -> Settings:
         """The conversation's, with the context's own laid over them."""
         settings, own = self.log.view(Settings), self.setup
+        if self.context != settings.context:
+            settings = replace(settings, context=self.context, parent=own.parent or settings.parent)
         if own.budget or own.window:
             settings = replace(settings, given_budget=own.budget, window=own.window, reserve=None)
         return replace(settings, given_model=own.model) if own.model else settings

@@ -24,6 +24,8 @@ from turnfold.formats.reading import read_all
 from turnfold.messages import Format, Json, Message
 from turnfold.state.history import forwards, message_of
 from turnfold.state.loops import wording
+from turnfold.state.values.events import Choices
+from turnfold.store.database import Database
 
 
 class KeyReused(InvalidInput):
@@ -212,6 +214,21 @@ class Port:
                 return True
         except NotFound:
             return False
+
+    @property
+    def store(self) -> Database:
+        return self._log.database
+
+    @property
+    def notes_ref(self) -> str:
+        """The ref that recalls all saved notes; empty if there are none."""
+        with self._log.reading():
+            choices = self._log.view(Choices)
+            return self._log.ref(choices.last_shown) if choices.shown else ""
+
+    def has_context(self, name: str) -> bool:
+        with self._log.reading():
+            return any(True for _ in self._log.read("context", name))
 
     def count(self, text: str) -> int:
         return self._engine.core.count(text)

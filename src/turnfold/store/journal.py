@@ -53,6 +53,8 @@ class Journal:
         self.local: dict[str, Any] = {}
         self.rollbacks = 0
         """Rises when what was read from the log may no longer hold, as after a rollback."""
+        self.replayed_time = 0
+        """While the past is replayed, the time that new events get."""
         self.after_writing: Callable[[], None] | None = None
         """Called when a block has committed, with no lock held."""
         self._lock = threading.RLock()
@@ -193,7 +195,7 @@ class Journal:
     def emit(self, event: Event, at: int | None = None) -> Record:
         """Append an event. `at` gives an imported one its own time."""
         assert self._writing
-        now = max(self._time, _now() if at is None else at)
+        now = max(self._time, (self.replayed_time or _now()) if at is None else at)
         record = self._records.add(self._head + 1, now, event, imported=at is not None)
         self._advance(record)
         return record

@@ -116,6 +116,9 @@ def test_every_contexts_blocks_are_shown_and_a_double_click_lifts_one(page, visi
         step(worker, "same.py", "same text")
     for _ in range(2):
         worker.plan.mark_subtask_complete(False, "stuck")
+    conversation.prompt()
+    visit(conversation)
+    expect(page.locator(".figures")).to_contain_text("Blocked")
     visit(conversation, "view=state")
     rows = page.locator("#blocks li")
     expect(rows).to_contain_text(["Parser worker", "same.py"])

@@ -121,7 +121,7 @@ def _calls(inspection: Inspection, context: Context, wanted: Wanted) -> dict[str
         "count": len(calls),
         "detail": detail,
         "overview": overview,
-        "loop_state": loop_state([context]),
+        "loop_state": loop_state(inspection.conversation, wanted.context),
         "loops": _loops(context, calls),
         "bill": inspection.bill() if wanted.usage or len(calls) <= _BILLED_UNASKED else None,
         "layout": layout,

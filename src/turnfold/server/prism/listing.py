@@ -1,12 +1,11 @@
 """The list of conversations."""
 
 import functools
-from collections.abc import Iterable
 
 from fastapi import APIRouter, Request
 from starlette.responses import Response
 
-from turnfold.conversation.context import Context
+from turnfold.conversation.conversation import Conversation
 from turnfold.conversation.inspection import Inspection
 from turnfold.errors import TurnfoldError
 from turnfold.messages import Json
@@ -44,10 +43,11 @@ def conversations(request: Request, q: str = "", user: str = "", page: int = 1) 
     return render(request, "conversations", version=version, stored=total, page=shown, rows=rows)
 
 
-def loop_state(contexts: Iterable[Context]) -> Json:
-    """The worst of them as things now stand, and how many loops they have ever had."""
-    levels, total = set(), 0
-    for context in contexts:
+def loop_state(conversation: Conversation, *also: str) -> Json:
+    """The worst of the lasting contexts as things stand, and how many loops they have ever had."""
+    contexts, levels, total = conversation.contexts, set(), 0
+    lasting = set(contexts.get_context_names()).difference(contexts.get_temp_contexts())
+    for context in map(contexts.get_context, lasting.union(also)):
         summary = context.loops.get_loop_summary()
         levels.add("block" if summary["blocked_actions"] else context.loops.verdict.level)
         total += summary["total_loops"]
@@ -57,8 +57,7 @@ def loop_state(contexts: Iterable[Context]) -> Json:
 def _summary(request: Request, name: str) -> Json:
     try:
         inspection = Inspection(request.app.state.opened.existing(name))
-        totals, contexts = inspection.totals(), inspection.conversation.contexts
-        lasting = totals.keys() - contexts.get_temp_contexts()
+        totals = inspection.totals()
         # One context's cost stands for all: a branch's would count none of its parent's cache.
         busiest = max(totals, key=lambda context: totals[context].count)
         skipped = max(0, totals[busiest].count - _SKETCHED_CALLS)
@@ -67,7 +66,7 @@ def _summary(request: Request, name: str) -> Json:
             "calls": sum(sent.count for sent in totals.values()),
             "tokens": sum(sent.tokens for sent in totals.values()),
             "cost": cost(totals[busiest]),
-            "loops": loop_state(map(contexts.get_context, lasting)),
+            "loops": loop_state(inspection.conversation),
             "opening": inspection.first_request(busiest),
             "shape": [max(2, 100 * call.tokens // call.budget) for call in latest],
         }

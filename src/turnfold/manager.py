@@ -110,6 +110,7 @@ class ContextManager:
     add = _flat("values", Values.add)
     set = _flat("values", Values.set)
     update = _flat("values", Values.update)
+    remove = _flat("values", Values.remove)
     get = _flat("values", Values.get)
     get_history = _flat("values", Values.get_history)
     get_timed_history = _flat("values", Values.get_timed_history)

@@ -1,11 +1,13 @@
 """Any Python value as JSON or as text, and a short fingerprint of text."""
 
+import dataclasses
 import hashlib
 import json
 import math
 from collections import deque
 from collections.abc import Mapping, MappingView
 from datetime import date, time
+from enum import Enum
 from typing import Any
 
 from turnfold.errors import InvalidInput
@@ -46,12 +48,17 @@ def jsonable(value: Any, what: str, depth: int = 0) -> Any:
 
 
 def _simpler(value: Any) -> Any:
-    """The data of pydantic's, NumPy's and pandas' objects, and the text of any other."""
+    """The data of dataclasses, enums and Pydantic's, NumPy's and pandas' objects; else its text."""
     if isinstance(value, type | bytes):
         return repr(value)
     try:
         if isinstance(value, BaseException):
             return f"{type(value).__name__}: {value}"
+        if isinstance(value, Enum):
+            return value.value
+        if dataclasses.is_dataclass(value):
+            shown = (field.name for field in dataclasses.fields(value) if field.repr)
+            return {name: getattr(value, name) for name in shown}
         if hasattr(value, "model_dump"):
             return value.model_dump()
         if hasattr(value, "tolist"):

@@ -25,3 +25,9 @@ def test_tasks_are_inserted_moved_and_cancelled_and_the_goal_dropped(http, conve
     assert change("cancel", task="Test", reason="later") == ["Test!", "Fix", "Fix"]
     assert http.post(f"{C}/plan/move", json={"task": "Nothing"}).status_code == 404
     assert http.delete(f"{C}/plan", params={"reason": "called off"}).json()["goal"] is None
+
+
+def test_a_key_is_removed_and_its_history_names_the_writer(http, conversation):
+    conversation.contexts.get_context("worker").values.add("k", 1)
+    assert http.get(f"{C}/values/k/history").json()["items"][0]["context"] == "worker"
+    assert [http.delete(f"{C}/values/k").status_code for _ in "12"] == [200, 404]

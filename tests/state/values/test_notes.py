@@ -118,3 +118,64 @@ def test_many_values_are_bounded_and_the_rest_can_be_recalled(conversation):
     whole = conversation.recall(re.search(r"Recall ref (\w+)", shown)[1])
     assert "key0: fact 0" in whole
     assert "ab " * 9000 in whole
+
+
+def test_a_removed_key_leaves_the_next_prompt_and_shows_again_when_set(conversation):
+    conversation.values.set("stage", "draft")
+    conversation.values.show_in_brief("stage")
+    assert "draft" in text(conversation)
+    conversation.values.remove("stage")
+    assert "draft" not in text(conversation)
+    conversation.values.set("stage", "review")
+    assert "stage: review" in text(conversation)
+
+
+def test_the_history_says_which_context_wrote_each_value(conversation):
+    worker = conversation.contexts.get_context("worker")
+    note(worker, key="rate", text="0.1")
+    conversation.values.add("rate", "0.2")
+    worker.values.add("rate", "0.3")
+    history = conversation.values.get_timed_history("rate")
+    assert [timed.context for timed in history] == ["worker", "main", "worker"]
+    assert [value for value, _ in history] == ["0.1", "0.2", "0.3"]
+
+
+def test_a_rewind_leaves_the_notes_as_they_were_before_it(conversation):
+    note(conversation, key="rate", text="first")
+    note(conversation, key="kept", text="stays")
+    kept = len(conversation.messages)
+    for key, said in (("rate", "second"), ("new", "third"), ("kept", "")):
+        note(conversation, key=key, text=said)
+    conversation.prompt()
+    conversation.rewind(kept)
+    brief = brief_after_folds(conversation)
+
+    assert "rate: first" in brief and "kept: stays" in brief
+    assert "second" not in brief and "third" not in brief
+    assert [t.taken_back for t in conversation.values.get_timed_history("rate")] == [False, True]
+
+
+def test_a_rewind_never_shows_what_the_program_put_in_a_removed_notes_place(conversation):
+    note(conversation, key="k", text="mine")
+    kept = len(conversation.messages)
+    note(conversation, key="k", text="")
+    conversation.values.set("k", "hunter2")
+    conversation.rewind(kept)
+    assert "hunter2" not in text(conversation)
+
+
+def test_a_note_that_another_context_took_back_leaves_the_prompt_that_had_it(conversation):
+    worker = conversation.contexts.get_context("worker")
+    note(worker, key="verdict", text="safe to close")
+    assert "safe to close" in text(conversation)
+    worker.rewind(0)
+    assert "safe to close" not in text(conversation)
+    assert conversation.prompt() == conversation.prompt()
+
+
+def test_a_note_outlives_an_edit_further_up_that_keeps_its_call(conversation):
+    note(conversation, key="rate", text="0.003")
+    conversation.assistant("Saved it.")
+    edited = [{"role": "user", "content": "Go on."}, *conversation.messages[1:]]
+    conversation.sync(edited)
+    assert "rate: 0.003" in brief_after_folds(conversation)

@@ -1,21 +1,29 @@
 import gc
 import json
 import math
+import subprocess
+import sys
+import uuid
 import weakref
 from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from http import HTTPStatus
+from pathlib import Path, PureWindowsPath
 from zoneinfo import ZoneInfo
 
+import numpy as np
+import pandas as pd
+import pydantic
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import turnfold
 from turnfold.state.values import as_json, storable
-from turnfold.state.values.stored import pack, unpack
+from turnfold.state.values.codec import pack, unpack
 
 
 @pytest.fixture(params=["disk", "memory"])
@@ -86,7 +94,7 @@ def test_a_bad_limit_is_refused(values, limit):
 
 
 keys, limits = st.sampled_from("ab"), st.none() | st.integers(1, 4)
-steps = st.tuples(st.sampled_from(["add"] * 3 + ["set", "own", "all"]), keys, limits)
+steps = st.tuples(st.sampled_from(["add"] * 3 + ["set", "own", "all", "remove"]), keys, limits)
 
 
 @settings(max_examples=40)
@@ -98,6 +106,9 @@ def test_histories_behave_as_plain_lists_would(steps):
         if action in ("add", "set"):
             getattr(values, action)(key, n)
             lists[key] = [*lists[key], n] if action == "add" else [n]
+        elif action == "remove":
+            assert values.remove(key) is bool(lists[key])
+            lists[key] = []
         elif action == "own":
             values.limit_history(limit, key)
             own[key] = limit
@@ -105,6 +116,7 @@ def test_histories_behave_as_plain_lists_would(steps):
             values.limit_history(for_all := limit)
         lists = {k: kept[-(own.get(k) or for_all or 99) :] for k, kept in lists.items()}
         assert {k: values.get_history(k) for k in lists} == lists
+        assert {k for k in lists if k in values} == set(values) == {k for k in lists if lists[k]}
 
 
 def test_memory_gives_back_the_same_object_and_lets_go_of_dropped_ones():
@@ -133,7 +145,33 @@ def test_a_value_leaves_memory_as_it_now_stands_or_is_refused():
             storable(log, thing)
 
 
+@dataclass(frozen=True, slots=True)
+class Price:
+    amount: Decimal
+    doubled: int = field(default=1)
+
+    def __post_init__(self):
+        object.__setattr__(self, "doubled", self.doubled * 2)
+
+
+class Order(pydantic.BaseModel, extra="allow"):
+    prices: list[Price]
+    status: HTTPStatus = pydantic.Field(alias="code")
+    anything: object = None
+
+
+class Site(pydantic.BaseModel):
+    url: pydantic.HttpUrl
+    key: pydantic.SecretStr | None = None
+
+
 SAMPLES = [
+    [Decimal("1.10"), uuid.UUID(int=7), Path("a/b"), PureWindowsPath("C:/a"), HTTPStatus.OK],
+    [np.float32(0.1), np.float64("nan"), np.uint64(2**64 - 1), np.bool_(True), np.str_("é")],
+    [np.datetime64("2024-01-02T03:04:05.000000006"), np.timedelta64(3, "D")],
+    {Price(Decimal(2))},
+    Order(prices=[Price(Decimal("0.30"))], code=200, anything=(1, b"2"), more=date(2024, 1, 2)),
+    Site(url="https://example.org/a"),
     {"a": [1, 1.0, True, None], 2: (), (1, "x"): {b"\0\xff"}, None: frozenset([date(2024, 2, 29)])},
     ["bytes", "AA=="],
     "nul \0 and lone \ud800" * 2_000,
@@ -151,6 +189,44 @@ def test_values_come_back_from_disk_as_they_went_in(store):
     for sample in SAMPLES:
         writer.add("odd \0 \ud800 key", sample)
     assert repr(turnfold.open(store=store).values.get_history("odd \0 \ud800 key")) == repr(SAMPLES)
+
+
+def test_a_timestamp_and_a_local_class_come_back_equal(store):
+    @dataclass
+    class Local:
+        at: datetime
+
+    values = turnfold.open(store=store).values
+    values.set("k", local := Local(pd.Timestamp("2024-01-02 03:04", tz="Europe/Paris")))
+    assert values.get("k") == local
+
+
+def test_a_model_that_would_not_come_back_whole_is_refused(store):
+    with pytest.raises(turnfold.InvalidInput, match="'k'"):
+        turnfold.open(store=store).values.set("k", Site(url="https://example.org", key="secret"))
+
+
+def test_a_program_that_lacks_the_class_gets_the_data_and_imports_nothing(store):
+    turnfold.open(store=store).values.set("k", SAMPLES[3:6])
+    code = (
+        "import sys, turnfold;"
+        "price, order, site = turnfold.open(store=sys.argv[1]).values.get('k');"
+        "print(price.pop()['amount'], order['prices'][0]['amount'], site['url'],"
+        f"{__name__!r} in sys.modules)"
+    )
+    said = subprocess.check_output([sys.executable, "-c", code, store], text=True)
+    assert said.split() == ["2", "0.30", "https://example.org/a", "False"]
+
+
+def test_a_stored_name_can_build_nothing_but_data():
+    for form in ("enum", "dataclass", "model"):
+        assert unpack([form, "subprocess:Popen", ["dict", "args", "true"]]) == {"args": "true"}
+
+
+def test_a_dataclass_that_has_gained_a_field_gets_its_default():
+    form, name, data = pack(Price(Decimal(2), 4))
+    assert unpack([form, name, data[:3]]).doubled == 1
+    assert unpack([form, name, ["dict", *data[3:]]]) == {"doubled": 8}
 
 
 hashable = st.none() | st.booleans() | st.integers() | st.text() | st.binary() | st.datetimes()
@@ -176,7 +252,7 @@ def test_changing_a_stored_value_changes_nothing(store):
     assert values.get("k") == {"items": [1]}
 
 
-@pytest.mark.parametrize("value", [Thing(), Decimal(1), 1j, OrderedDict(), HTTPStatus.OK, len])
+@pytest.mark.parametrize("value", [Thing(), np.zeros(2), 1j, OrderedDict(), len])
 def test_other_types_are_refused_by_key_and_type(store, value):
     with pytest.raises(turnfold.InvalidInput, match=f"'price'.*{type(value).__name__}"):
         turnfold.open(store=store).values.add("price", value)

@@ -39,6 +39,8 @@ class Value(Reply):
 class PastValue(Reply):
     value: Any
     timestamp: datetime
+    context: str | None
+    taken_back: bool
 
 
 class NewValue(Body):
@@ -94,6 +96,14 @@ def add_value(opened: Opened, name: Name, key: Key, body: NewValue) -> Value:
     return Value(key, body.value)
 
 
+@route("DELETE", "/{key}")
+def remove_value(opened: Opened, name: Name, key: Key) -> Done:
+    """Remove a key and its history"""
+    if not opened.existing(name).values.remove(key):
+        raise NotFound(f"The key {key!r:.80} has no value.")
+    return Done()
+
+
 @route("PATCH", "/{key}")
 def configure_key(opened: Opened, name: Name, key: Key, body: KeyOptions) -> Done:
     """Show a key to the model or hide it, or limit its history"""
@@ -111,4 +121,5 @@ def get_value_history(
 ) -> Page[PastValue]:
     """List a key's values, oldest first"""
     some = opened.existing(name).values.get_timed_history(key)[offset : offset + limit + 1]
-    return page([PastValue(as_json(value), at) for value, at in some], offset, limit)
+    past = [PastValue(as_json(t.value), t.timestamp, t.context, t.taken_back) for t in some]
+    return page(past, offset, limit)

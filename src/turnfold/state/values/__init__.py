@@ -1,6 +1,6 @@
 """Values with their history, and the notes that a model keeps.
 
-`events` says what is recorded, `stored` how a value is written down, and `source` what the model
+`events` says what is recorded, `codec` how a value is written down, and `source` what the model
 sees.
 """
 

@@ -1,9 +1,13 @@
 """Each key is a stream of its own in the log's index, so no view has to hold the values."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, ClassVar
 
 from turnfold.events.log import Event, Log, Record, View
+from turnfold.messages import arguments_of
+from turnfold.state.converting import as_text, fingerprint
+
+NOTES_TOOL = "turnfold_notes"
 
 
 class KeyEvent(Event, frozen=True):
@@ -20,11 +24,16 @@ class KeyEvent(Event, frozen=True):
 
 class Added(KeyEvent, frozen=True, tag="value.added"):
     value: Any = None
-    """In the form that `stored.pack` gives."""
+    """In the form that `codec.pack` gives."""
     unstorable: str = ""
     """The type of an object that only memory could hold."""
     note: bool = False
     """Whether the model wrote it."""
+    context: str = ""
+
+
+class Removed(KeyEvent, frozen=True, tag="value.removed"):
+    pass
 
 
 class KeyLimited(KeyEvent, frozen=True, tag="value.limited"):
@@ -46,13 +55,19 @@ class Hidden(Event, frozen=True, tag="values.hidden"):
     name: str
     withdrawn: bool = False
     """Whether it must leave the next prompt, rather than the next brief."""
+    context: str = ""
+    """The context whose model removed this note."""
 
 
 class Choices(View):
     """The limits for all keys, each with its `seq`, and the shown keys, least recent first."""
 
+    version: ClassVar[int] = 2
+
     limits: list[tuple[int, int]] = []
     shown: dict[str, tuple[int, str]] = {}
+    unnoted: dict[str, tuple[int, str]] = {}
+    """The notes that a model removed, each with when and in which context."""
     last_shown: int = 0
     last_withdrawn: int = 0
 
@@ -69,10 +84,14 @@ class Choices(View):
                 self.limits.append((record.seq, event.limit))
             case Shown():
                 self.shown.pop(event.name, None)
+                self.unnoted.pop(event.name, None)
                 self.shown[event.name] = (record.seq, event.known_to)
                 self.last_shown = record.seq
             case Hidden():
                 self.shown.pop(event.name, None)
+                self.unnoted.pop(event.name, None)
+                if event.context:
+                    self.unnoted[event.name] = (record.seq, event.context)
                 self.last_withdrawn = record.seq if event.withdrawn else self.last_withdrawn
 
 
@@ -87,3 +106,23 @@ class Keys(View):
     def apply(self, record: Record, log: Log) -> None:
         if isinstance(record.event, Added):
             self.names[record.event.name] = None
+        elif isinstance(record.event, Removed):
+            self.names.pop(record.event.name, None)
+
+
+class NoteCalls(View):
+    """When a context's history last had each call of the notes tool, by its key and text.
+
+    It is loaded only once a note has been taken back.
+    """
+
+    calls: dict[str, int] = {}
+
+    def follows(self) -> Iterable[tuple[str, str | None]]:
+        return [("message", self.key)]
+
+    def apply(self, record: Record, log: Log) -> None:
+        for call in record.message.tool_calls if record.message else ():
+            if call.name == NOTES_TOOL and (given := arguments_of(call)):
+                key, text = str(given.get("key")).strip(), as_text(given.get("text"), "A note")
+                self.calls[fingerprint(key, text)] = record.seq

@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 from typing import cast
 
 from turnfold.errors import InvalidInput
+from turnfold.events.core import Abandoned, Rewound
 from turnfold.events.log import Log, Record
 from turnfold.events.sources import Section, Source
 from turnfold.messages import Json
-from turnfold.state.values.events import Added, Choices, Hidden, Shown
-from turnfold.state.values.values import append, as_json, latest, value_of
+from turnfold.state.values.events import NOTES_TOOL, Added, Choices, Hidden, Shown
+from turnfold.state.values.values import append, as_json, history, latest, stands, value_of
+from turnfold.state.visibility import is_taken_back
 from turnfold.text import shorten
 from turnfold.tokens import o200k
 
@@ -23,7 +25,7 @@ _LEAST_TOKENS = 60
 _TOOL: Json = {
     "type": "function",
     "function": {
-        "name": "turnfold_notes",
+        "name": NOTES_TOOL,
         "description": (
             "Save a short fact under a key. It stays in view when earlier steps are folded. "
             "The same key replaces it; empty text removes it."
@@ -44,7 +46,7 @@ class ValueSource(Source):
         self._log = log
 
     def sections(self, context: str, tokens: int) -> list[Section]:
-        return self._section(list(self._log.view(Choices).shown), tokens)
+        return self._section(self._shown(), tokens)
 
     def notices(
         self, context: str, since: int, unsent: Sequence[Record], tokens: int
@@ -56,7 +58,16 @@ class ValueSource(Source):
         return self._section(news, tokens)
 
     def withdrawn(self, context: str, since: int) -> str:
-        return "a value was hidden" if self._log.view(Choices).last_withdrawn > since else ""
+        log, choices = self._log, self._log.view(Choices)
+        if choices.last_withdrawn > since:
+            return "a value was hidden"
+        # This context may have been told of a note that another has taken back since.
+        told = ((seq, by) for seq, by in choices.shown.values() if seq <= since and by)
+        for writer in {by for seq, by in told if by != context and is_taken_back(log, seq, by)}:
+            events = (record.event for record in log.read("history", writer, after=since))
+            if any(isinstance(event, Rewound | Abandoned) for event in events):
+                return "a note was taken back"
+        return ""
 
     def answer(self, context: str, arguments: Json) -> str:
         key, text = arguments.get("key"), arguments.get("text")
@@ -67,28 +78,34 @@ class ValueSource(Source):
         if len(text := _as_text(text)) > LONGEST_NOTE:
             raise InvalidInput(f"A note can have {LONGEST_NOTE} characters. Save a shorter one.")
         last = latest(self._log, key)
-        shown = key in self._log.view(Choices).shown
+        shown = key in self._shown()
         is_taken = not cast(Added, last.event).note if last else shown
         if is_taken:
             raise InvalidInput("That key belongs to the application. Use another.")
         if text.strip():
-            append(self._log, Added(key, 1, value=text, note=True))
+            append(self._log, Added(key, 1, value=text, note=True), context)
             self._log.emit(Shown(key, known_to=context))
             return "Saved."
         if not shown:
             raise InvalidInput("There is no such note to remove. To save one, give its 'text'.")
-        self._log.emit(Hidden(key))
+        self._log.emit(Hidden(key, context=context))
         return "Removed."
 
     def recall(self, ref: str) -> str | None:
         seq = self._log.seq_of(ref)
         if not seq or not isinstance(self._log.get(seq).event, Shown):
             return None
-        return "\n".join(self._lines(list(self._log.view(Choices).shown)))
+        return "\n".join(self._lines(self._shown()))
+
+    def _shown(self) -> list[str]:
+        """The keys in the brief. Taking back the turn that removed a note restores the note."""
+        choices = self._log.view(Choices)
+        restored = (key for key, when in choices.unnoted.items() if is_taken_back(self._log, *when))
+        return [*restored, *choices.shown]
 
     def _lines(self, keys: Sequence[str]) -> Iterator[str]:
         for key in keys:
-            if record := latest(self._log, key):
+            if record := next((r for r in history(self._log, key) if stands(self._log, r)), None):
                 text = _as_text(value_of(self._log, record))
                 yield f"{key}: {text}".replace("\n", "\n  ")
 

@@ -4,7 +4,7 @@ import reprlib
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any, NamedTuple, cast
 
 from msgspec.structs import replace
@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from turnfold.errors import InvalidInput
 from turnfold.events.log import Event, Log, Record
 from turnfold.formats.plain import safe
-from turnfold.state.converting import jsonable
+from turnfold.state.converting import fingerprint, jsonable
+from turnfold.state.values.codec import Unstorable, pack, unpack
 from turnfold.state.values.events import (
     Added,
     AllLimited,
@@ -21,23 +22,35 @@ from turnfold.state.values.events import (
     KeyEvent,
     KeyLimited,
     Keys,
+    NoteCalls,
+    Removed,
     Shown,
 )
-from turnfold.state.values.stored import Unstorable, pack, unpack
+from turnfold.state.visibility import is_taken_back
 
 LONGEST_KEY = 400
 
 
-class TimedValue(NamedTuple):
+class _Pair(NamedTuple):
     value: Any
     timestamp: datetime
+
+
+class TimedValue(_Pair):
+    """It unpacks as `value, timestamp`."""
+
+    context: str | None = None
+    """The context that wrote it, or None if that was not recorded."""
+    taken_back: bool = False
+    """Whether it is a note from turns that were taken back, which the model no longer gets."""
 
 
 class Values:
     """Keys whose values keep their history. They belong to the whole conversation."""
 
-    def __init__(self, log: Log) -> None:
+    def __init__(self, log: Log, context: str = "main") -> None:
         self._log = log
+        self._context = context
 
     def add(self, key: str, value: Any) -> None:
         """Append a value to the key's history."""
@@ -55,6 +68,20 @@ class Values:
             raise InvalidInput(f"update takes a mapping, not {type(mapping).__name__}.") from None
         self._write({_checked(key): value for key, value in pairs.items()}, replaces=True)
 
+    def remove(self, key: str) -> bool:
+        """Remove the key and its history, also from the next prompt. False if it had no value."""
+        log = self._log
+        with log.writing():
+            if not (last := latest(log, _checked(key))):
+                return False
+            log.emit(Removed(key, 0, _standing(log, key)[1]))
+            _release(log, key, 0)
+            if key in log.view(Choices).shown or key in log.view(Choices).unnoted:
+                log.emit(Hidden(key, withdrawn=True))
+                if not cast(Added, last.event).note:  # the program's choice holds for later values
+                    log.emit(Shown(key))
+            return True
+
     def get(self, key: str, default: Any = None) -> Any:
         """The key's latest value."""
         with self._log.reading():
@@ -66,11 +93,9 @@ class Values:
         return [timed.value for timed in self.get_timed_history(key)]
 
     def get_timed_history(self, key: str) -> list[TimedValue]:
-        """As `get_history`, each value with the time when it was added."""
+        """As `get_history`, each value with when and by which context it was added."""
         with self._log.reading():
-            length, _ = _standing(self._log, _checked(key))
-            records = list(islice(_newest_first(self._log, key), length))
-            return [TimedValue(value_of(self._log, r), r.timestamp) for r in reversed(records)]
+            return list(map(self._timed, history(self._log, _checked(key))))[::-1]
 
     def keys(self) -> list[str]:
         """Every key that has a value, in the order of first use."""
@@ -117,28 +142,60 @@ class Values:
     def __iter__(self) -> Iterator[str]:
         return iter(self.keys())
 
+    def _timed(self, record: Record) -> TimedValue:
+        timed = TimedValue(value_of(self._log, record), record.timestamp)
+        timed.context = _writer(self._log, record) or None
+        timed.taken_back = not stands(self._log, record)
+        return timed
+
     def _write(self, pairs: dict[str, Any], *, replaces: bool) -> None:
         log = self._log
         events = [_event(key, value, log.in_memory) for key, value in pairs.items()]
         with log.writing():
-            records = [append(log, event, replaces=replaces) for event in events]
+            records = [append(log, event, self._context, replaces) for event in events]
             for record, (key, value) in zip(records, pairs.items(), strict=True):
                 if log.in_memory:
                     _objects(log).setdefault(key, OrderedDict())[record.seq] = value
                     _release(log, key, cast(Added, record.event).length)
                 if key in log.view(Choices).shown:
                     log.emit(Shown(key))
+                elif key in log.view(Choices).unnoted:  # no rewind may show the program's value
+                    log.emit(Hidden(key))
 
 
-def append(log: Log, event: Added, *, replaces: bool = False) -> Record:
+def append(log: Log, event: Added, context: str, replaces: bool = False) -> Record:
     """Emit the event with its key's new standing."""
     length, own = _standing(log, event.name)
     length = 1 if replaces else _capped(length + 1, own or log.view(Choices).limit)
-    return log.emit(replace(event, length=length, limit=own))
+    return log.emit(replace(event, length=length, limit=own, context=context))
 
 
 def latest(log: Log, key: str) -> Record | None:
     return next(_newest_first(log, key), None)
+
+
+def history(log: Log, key: str) -> Iterator[Record]:
+    """The key's values, the newest first."""
+    return islice(_newest_first(log, key), _standing(log, key)[0])
+
+
+def stands(log: Log, record: Record) -> bool:
+    """False for a note whose turn was taken back.
+
+    An edit further up takes back all that follows, and may then record the same call again.
+    """
+    event = cast(Added, record.event)
+    if not event.note or not is_taken_back(log, record.seq, writer := _writer(log, record)):
+        return True
+    again = log.view(NoteCalls, writer).calls.get(fingerprint(event.name, event.value), 0)
+    return again > record.seq and not is_taken_back(log, again, writer)
+
+
+def _writer(log: Log, record: Record) -> str:
+    event = cast(Added, record.event)
+    if event.note and not event.context:  # in format 0001, only the next event names it
+        return cast(Shown, log.get(record.seq + 1).event).known_to
+    return event.context
 
 
 def value_of(log: Log, record: Record) -> Any:
@@ -173,12 +230,14 @@ def _event(key: str, value: Any, in_memory: bool) -> Added:
             return Added(key, 1, unstorable=type(value).__qualname__)
         raise InvalidInput(
             f"The value for {key!r} cannot be stored, because of the type {kind}. Convert it to "
-            "JSON-like data, bytes, dates, tuples or sets, or use store=':memory:'."
+            "JSON-like data, a dataclass or a Pydantic model, or use store=':memory:'."
         ) from None
 
 
 def _newest_first(log: Log, key: str) -> Iterator[Record]:
-    return (r for r in log.read("value", key, reverse=True) if isinstance(r.event, Added))
+    records = log.read("value", key, reverse=True)
+    kept = takewhile(lambda record: not isinstance(record.event, Removed), records)
+    return (record for record in kept if isinstance(record.event, Added))
 
 
 def _standing(log: Log, key: str) -> tuple[int, int]:

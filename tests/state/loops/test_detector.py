@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import random
+import uuid
 from pathlib import Path
 
 import msgspec
@@ -138,6 +140,94 @@ def test_results_that_differ_only_in_time_are_the_same(agent, template):
 @pytest.mark.parametrize("template", ["{n} failed in 1s", "{n} steps", "v1.{n}", '{{"rows": {n}}}'])
 def test_other_numbers_make_results_differ(agent, template):
     assert agent.first_block(("go", {}, template.format(n=n)) for n in range(1, 5)) is None
+
+
+def noise(template, count):
+    rng = random.Random(1)
+    for n in range(count):
+        bits = uuid.UUID(int=rng.getrandbits(128))
+        word = "".join(f"{rng.choice('GHkmpqXZ')}{rng.randrange(10)}" for _ in range(6))
+        yield template.format(n=1_040 + n, id=bits, hex=bits.hex[:12], word=word)
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "Error: upstream failed (request {id})",
+        "Error 503, trace={hex}",
+        "Error: cannot write /tmp/tmp{word}/out",
+        "Error: process exited, pid {n}",
+        "Error: refused on attempt {n}",
+        "<Result object at 0x{hex}>",
+        "Sent as msg_{word}",
+        "Created ticket #{n}",
+        "Charged $5. Receipt {word}",
+        '{{"ok": true, "messageId": {n}}}',
+        '{{"id": "{id}"}}',
+    ],
+)
+def test_results_that_differ_only_in_ids_are_the_same(agent, template):
+    assert agent.first_block(("send", {}, text) for text in noise(template, 3)) == 3
+
+
+@pytest.mark.parametrize("template", ["The cart has {n} items", "Error: {n} is taken"])
+def test_a_call_whose_results_differ_in_other_numbers_gets_a_warning(agent, template):
+    levels = agent.run(("add", {}, text) for text in noise(template, 12))
+    assert levels == ["ok"] * 4 + ["warn"] * 8
+    assert (agent.loops.verdict.kind, agent.loops.get_loop_summary()["total_loops"]) == (
+        "same_call",
+        1,
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "args", "template"),
+    [
+        ("probe", {}, "{n} ms"),
+        ("probe", {}, '{{"latency_ms": {n}}}'),
+        ("timeRequest", {}, "200 OK, took {n} ms"),
+        ("sh", {"command": "time ./sort"}, "real 0m1.{n}s"),
+        ("fresh_key", {}, "{id}"),
+        ("get_queue", {}, "The newest job is #{n}"),
+        ("job", {}, "Copied {n} of 9000 (request {id})"),
+    ],
+)
+def test_results_whose_values_are_the_point_are_no_alarm(agent, name, args, template):
+    assert set(agent.run((name, args, text) for text in noise(template, 12))) == {"ok"}
+
+
+def test_repeats_that_one_reply_asks_for_are_one_step(agent):
+    down, enter = (("press", {"key": key}, "ok") for key in ("Down", "Enter"))
+    assert set(agent.batch(*[down, enter] * 3, *[down] * 5)) == {"ok"}
+    assert [agent.batch(*[READ] * 4)[0] for _ in range(3)] == ["ok", "ok", "block"]
+
+
+def test_a_reply_that_never_stops_repeating_a_call_is_a_loop(agent):
+    assert agent.batch(*[EDIT] * 30).index("block") == 21
+
+
+def image(name):
+    return {"type": "image_url", "image_url": {"url": f"data:image/png;base64,AAA{name}"}}
+
+
+@pytest.mark.parametrize(
+    ("added", "blocked"),
+    [
+        (lambda n: f"Step {n}. Open files: a.py", True),
+        (lambda n: f"<state>{'x' * n}</state>", True),
+        (lambda n: [{"type": "text", "text": "The screen:"}, image(1)], True),
+        (lambda n: [{"type": "text", "text": "The screen:"}, image(n)], False),
+        (lambda n: ["Again.", "Once more.", "Wait, retry.", "And again.", "Last time."][n], False),
+    ],
+    ids=range(5),
+)
+def test_what_a_framework_adds_at_each_step_is_not_the_user(agent, added, blocked):
+    for n in range(5):
+        agent.run([("scroll", {}, "Done.")])
+        agent.append({"role": "user", "content": added(n)})
+    assert bool(agent.loops.check("scroll")) is not blocked
+    agent.append({"role": "user", "content": "Please try it again."})
+    assert agent.loops.check("scroll")
 
 
 def test_a_huge_result_is_compared_whole_but_for_its_times():

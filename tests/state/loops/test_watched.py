@@ -1,5 +1,7 @@
 """Loops in a conversation: dispatch, prompts, rewinds, branches and reopening."""
 
+import pytest
+
 import turnfold
 from tests.support.validators import extends
 from turnfold.store.views import SNAPSHOT_EVERY
@@ -63,6 +65,36 @@ def test_a_block_stays_in_the_brief_until_it_lifts():
     assert "Blocked calls" in text_of(prompt)
     conversation.loops.unblock()
     assert "Blocked calls" not in text_of(conversation.prompt(focus=True))
+
+
+@pytest.mark.parametrize(
+    "lift",
+    [
+        lambda c: c.loops.unblock(),
+        lambda c: c.user("Try again."),
+        lambda c: call(c, "edit", "edited"),
+        lambda c: c.plan.load_or_init("Something else"),
+    ],
+)
+@pytest.mark.parametrize("was_told", [True, False])
+def test_a_model_that_knew_of_a_block_is_told_once_that_it_lifted(lift, was_told):
+    conversation = stuck()
+    if was_told:
+        conversation.prompt()
+    lift(conversation)
+    conversation.prompt()
+    call(conversation, "read_file")
+    assert text_of(conversation.prompt()).count("No longer blocked:\n```quoted\nls()") == was_told
+
+
+def test_a_line_that_is_added_to_each_request_and_then_taken_back_is_not_the_user():
+    conversation = turnfold.open(store=":memory:")
+    history = [conversation.user("Find it.")]
+    for _ in range(4):
+        conversation.sync([*history, {"role": "user", "content": "Open files: a.py"}])
+        result = call(conversation)
+        history += conversation.messages[-2:]
+    assert result.is_error
 
 
 def test_blocks_and_thresholds_survive_reopening_with_or_without_a_snapshot(store):

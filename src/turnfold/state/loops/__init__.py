@@ -1,8 +1,8 @@
 """Loop detection.
 
-`calls` and `results` read one step. `watch` follows a stream of them on a `trail`, looks for
-`patterns` with as much `patience` as each tool is given, and keeps a `tally` of what it found.
-`detector` is the public face: on its own, or in `watched`, over a context's log.
+`steps` reads one call and its result. `watch` follows a stream of them on a `trail`, and looks for
+patterns within the `limits` that each tool is given. `detector` is the public face: on its own, or
+in `watched`, over a context's log.
 """
 
 from turnfold.state.loops.detector import LoopDetector

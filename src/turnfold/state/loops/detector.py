@@ -11,9 +11,9 @@ from turnfold.formats.naming import name_parts, with_ids
 from turnfold.formats.reading import read
 from turnfold.messages import Json, Message
 from turnfold.state.converting import as_text
-from turnfold.state.loops.calls import read_call
 from turnfold.state.loops.events import Acted, Lifted, LimitsSet
 from turnfold.state.loops.limits import Thresholds, checked
+from turnfold.state.loops.steps import read_call
 from turnfold.state.loops.trail import Block, Loop, Place, Trail, Verdict
 from turnfold.state.loops.watch import Watch
 
@@ -72,7 +72,7 @@ class Detector:
         tool = "" if tool is None else _tool(tool)
         wanted = checked(thresholds, tool)
         with self._watching(write=True) as watch:
-            now = watch.patience.chosen.get(tool, {})
+            now = watch.allowances.chosen.get(tool, {})
             if changed := {name: value for name, value in wanted.items() if now.get(name) != value}:
                 self._tell(LimitsSet(tool, changed))
 

@@ -1,17 +1,15 @@
 """What loop detection remembers, and what it concludes."""
 
-from typing import Any, Literal
+from collections.abc import Iterable, Sequence
+from typing import Literal
 
 from msgspec import Struct, field
 
 from turnfold.state.loops import wording
-from turnfold.state.loops.calls import Call
-from turnfold.state.loops.limits import LONGEST_CYCLE
+from turnfold.state.loops.limits import LONGEST_CYCLE, MOST_KEPT, trim
+from turnfold.state.loops.steps import Call, Step
 
 Level = Literal["ok", "warn", "block"]
-
-MOST_KEPT = 100
-"""Of loops, blocks, counts, earned limits and unanswered calls, the newest are kept."""
 
 
 class Verdict(Struct, frozen=True):
@@ -31,15 +29,6 @@ OK = Verdict()
 class Place(Struct, frozen=True, array_like=True):
     seq: int = 0
     ref: str = ""
-
-
-class Step(Struct, array_like=True):
-    call: Call
-    key: str
-    """Stands for the call and its result together."""
-    error: str = ""
-    waiting: bool = False
-    wasted: bool = False
 
 
 class Loop(Struct):
@@ -79,6 +68,8 @@ class Trail(Struct):
     """The unanswered calls by id, which some servers give to several in one turn."""
     turn: int = 0
     in_turn: bool = False
+    asked: dict[str, int] = {}
+    """How often the newest reply made each call."""
     recent: list[Step] = []
     runs: list[int] = field(default_factory=lambda: [0] * LONGEST_CYCLE)
     """For each period, how many steps running have matched the step that far back."""
@@ -87,15 +78,25 @@ class Trail(Struct):
     last_error: str = ""
     noise: str = ""
     """An error that is printed also when all goes well."""
+    alike: int = 0
+    """How many steps running have been one call, with results of one shape."""
     streak: tuple[Step, int] | None = None
     """The latest step and how often it came, kept over a lifted block to learn from."""
     blocks: dict[str, Block] = {}
+    lifted: dict[str, tuple[int, int]] = {}
+    """By a call's label, when its last block began and when it lifted."""
     warning: Loop | None = None
     told: int = 0
     """When `warning` was last worth telling."""
     calm: int = 0
     """How many steps have gone by since `warning` last applied."""
     verdict: Verdict = OK
+
+    def lift(self, keys: Iterable[str], at: Place) -> None:
+        for block in filter(None, [self.blocks.pop(key, None) for key in list(keys)]):
+            self.lifted.pop(block.call.label, None)
+            self.lifted[block.call.label] = (block.at.seq, at.seq)
+        trim(self.lifted)
 
     def start_over(self) -> None:
         """What comes next continues no earlier pattern. Blocks stay."""
@@ -107,8 +108,52 @@ class Trail(Struct):
         self.verdict = OK
 
 
-def trim(newest_last: dict[str, Any], most: int = MOST_KEPT) -> None:
-    """Drop the oldest entries, a batch at a time so that it costs little a call."""
-    if len(newest_last) > most + most // 4:
-        for key in list(newest_last)[:-most]:
-            del newest_last[key]
+class Tally(Struct):
+    """The loops that were found, and the calls that they wasted."""
+
+    loops: list[Loop] = []
+    counts: dict[str, int] = {}
+    """How often each call, by its label, took part in a loop."""
+    total: int = 0
+    wasted: int = 0
+
+    def add(self, loop: Loop) -> Loop:
+        self.loops.append(loop)
+        del self.loops[:-MOST_KEPT]
+        self.total += 1
+        return loop
+
+    def latest(self, kind: str, subject: str) -> Loop | None:
+        for loop in reversed(self.loops):
+            if loop.kind == kind and loop.subject == subject:
+                return loop
+        return None
+
+    def behind(self, block: Block) -> Loop | None:
+        """The loop that caused a block, if it is still kept."""
+        for loop in reversed(self.loops):
+            if loop.at == block.at and block.call.label in loop.calls:
+                return loop
+        return None
+
+    def charge(self, loop: Loop, steps: Sequence[Step], at: Place, useful: int = 0) -> None:
+        """Count steps towards a loop. All but the first `useful` were wasted, and none twice."""
+        loop.count += len(steps)
+        loop.last = at.seq
+        for place, step in enumerate(steps):
+            if step.wasted:
+                continue
+            self.counts[step.call.label] = self.counts.pop(step.call.label, 0) + 1
+            if place >= useful:
+                step.wasted = True
+                loop.wasted += 1
+                self.wasted += 1
+        trim(self.counts)
+
+    def charge_forgotten(self, loop: Loop, steps: int) -> None:
+        """Count steps of a circle that is longer than the trail remembers."""
+        loop.count += steps
+        loop.wasted += steps
+        self.wasted += steps
+        for label in loop.calls:
+            self.counts[label] = self.counts.get(label, 0) + steps // len(loop.calls)

@@ -1,29 +1,75 @@
 """Following a stream of calls and results, in bounded memory and constant time a call."""
 
+from typing import NamedTuple
+
 from msgspec import Struct, field
 
 from turnfold.calls.outcomes import error_of
 from turnfold.events.log import Event
 from turnfold.messages import Media, Message, Text, ToolCall
-from turnfold.state.loops import patterns, results, wording
-from turnfold.state.loops.calls import Call, read_call
+from turnfold.state.converting import fingerprint
+from turnfold.state.loops import wording
 from turnfold.state.loops.events import Acted, Escalated, Lifted, LimitsSet, Progressed, Restarted
-from turnfold.state.loops.limits import ERROR_WINDOW, LONGEST_CYCLE, Limits
-from turnfold.state.loops.patience import Patience
-from turnfold.state.loops.tally import Tally
-from turnfold.state.loops.trail import OK, Block, Loop, Place, Step, Trail, Verdict, trim
+from turnfold.state.loops.limits import ERROR_WINDOW, LONGEST_CYCLE, Allowances, Limits, trim
+from turnfold.state.loops.steps import (
+    Call,
+    Step,
+    content_text,
+    error_key,
+    is_harmless,
+    is_measurement,
+    is_ours,
+    is_pending,
+    is_refusal,
+    read_call,
+    result_key,
+    shape_of,
+    shows_progress,
+)
+from turnfold.state.loops.trail import OK, Block, Loop, Place, Tally, Trail, Verdict
+from turnfold.text import safe_text
 
 CALM = 3
 """An error's warning lapses after this many steps without the error."""
 MOST_SEEN = 256
+_MOST_ADDED = 8
+"""How many messages a framework may add at each step, and still be recognised."""
 
 _GRAVITY = {"ok": 0, "warn": 1, "block": 2}
 
 
+class Circle(NamedTuple):
+    """`steps` are one round of it, and `length` counts the steps of all its rounds."""
+
+    kind: str
+    what: str
+    steps: list[Step]
+    length: int
+
+
+class Rut(NamedTuple):
+    """Steps that get nowhere without repeating exactly. The first `useful` were not wasted."""
+
+    kind: str
+    what: str
+    steps: list[Step]
+    threshold: int
+    useful: int = 0
+    subject: str = ""
+
+
 class Watch(Struct):
-    patience: Patience = field(default_factory=Patience)
+    allowances: Allowances = field(default_factory=Allowances)
     trail: Trail = field(default_factory=Trail)
     tally: Tally = field(default_factory=Tally)
+    spoke: int = 0
+    """When the user last spoke."""
+    replies: int = 0
+    said: dict[str, int] = {}
+    """By its shape, after how many `replies` each user-role message last came.
+
+    These are not in the trail, since a framework may take its message back at every step.
+    """
 
     def check(self, name: str, arguments: str) -> Verdict:
         blocks = self.trail.blocks
@@ -33,22 +79,46 @@ class Watch(Struct):
     def hear(self, message: Message, at: Place) -> None:
         trail = self.trail
         if message.role == "assistant" and not trail.in_turn:
-            trail.turn += 1
+            trail.turn, trail.asked = trail.turn + 1, {}
+            self.replies += 1
             trim(trail.open)
         trail.in_turn = message.role == "assistant"
         verdicts = [self._asked(call) for call in message.tool_calls]
         for result in message.tool_results:
             if waiting := trail.open.get(result.call_id):
-                call, text = waiting.pop(0), results.result_text(result)
+                call, text = waiting.pop(0), content_text(result.content)
                 verdicts.append(self._answered(call, text, text, result.is_error, at))
                 if not waiting:
                     del trail.open[result.call_id]
         if not trail.blocks:  # a later result of this message may have lifted them
             verdicts = [verdict for verdict in verdicts if verdict.level != "block"]
         trail.verdict = max(verdicts, key=lambda verdict: _GRAVITY[verdict.level], default=OK)
-        if user_speaks(message):
-            trail.blocks = {}
+        if message.role in ("user", "tool") and self._is_news(message, at):
+            trail.lift(trail.blocks, at)
             trail.start_over()
+
+    def _is_news(self, message: Message, at: Place) -> bool:
+        """Whether the user speaks in it, or it shows that the world has changed.
+
+        While the model is calling tools, frameworks add user-role messages of their own: a tagged
+        reminder, a line of state, a screenshot. They are known by coming again at every step.
+        """
+        is_working = bool(self.trail.asked or message.tool_results)
+        texts = (part.text.strip() for part in message.parts if isinstance(part, Text))
+        said = [text for text in texts if text and not is_ours(text)]
+        said = [text for text in said if not (is_working and text[0] == "<" and text[-1] == ">")]
+        media = [part for part in message.parts if isinstance(part, Media)]
+        if not said and not media:
+            return False
+        shape = shape_of("\n".join([content_text(media), *said]))
+        since = self.replies - self.said.pop(shape, self.replies)
+        self.said[shape] = self.replies
+        trim(self.said, _MOST_ADDED)
+        # After a framework has taken its message back, the reply that followed is heard twice.
+        if is_working and since in (1, 2):
+            return False
+        self.spoke = self.spoke if is_working and media else at.seq
+        return True
 
     def take(self, event: Event, at: Place) -> None:
         trail = self.trail
@@ -59,12 +129,14 @@ class Watch(Struct):
                 text = f"{result}\n{error}" if error else result
                 trail.verdict = self._answered(call, text, error or result, bool(error), at)
             case LimitsSet():
-                self.patience.choose(event.tool, event.limits)
+                self.allowances.choose(event.tool, event.limits)
             case Restarted():
-                self.trail = Trail(trail.open, trail.turn, trail.in_turn)
+                trail.lift(trail.blocks, at)
+                self.trail = Trail(trail.open, trail.turn, trail.in_turn, trail.asked)
+                self.trail.lifted = trail.lifted
                 self.tally = Tally()
             case Lifted():
-                trail.blocks = {k: b for k, b in trail.blocks.items() if k not in event.blocks}
+                trail.lift(event.blocks, at)
                 trail.start_over()
             case Progressed():
                 trail.start_over()
@@ -76,12 +148,14 @@ class Watch(Struct):
     def _call(self, name: str, arguments: str) -> Call:
         call = read_call(name, arguments)
         call.turn = self.trail.turn
-        if (read_only := self.patience.limits(name).read_only) is not None:
+        if (read_only := self.allowances.limits(name).read_only) is not None:
             call.looks = read_only
         return call
 
     def _asked(self, asked: ToolCall) -> Verdict:
         trail, call = self.trail, self._call(asked.name, asked.arguments)
+        call.copies = trail.asked.get(call.key, 0)
+        trail.asked[call.key] = call.copies + 1
         twins = [twin for twin in trail.open.pop(asked.id, []) if twin.turn == call.turn]
         trail.open[asked.id] = [*twins, call]
         block = trail.blocks.get(call.key)
@@ -89,29 +163,41 @@ class Watch(Struct):
 
     def _answered(self, call: Call, text: str, ending: str, flagged: bool, at: Place) -> Verdict:
         """`text` is the whole result, and `ending` the part of it that would name an error."""
-        trail, limits = self.trail, self.patience.limits(call.name)
-        key = call.key if limits.strict else call.key + results.result_key(text)
+        trail, limits = self.trail, self.allowances.limits(call.name)
+        error = error_of(ending, flagged, by_mention=not call.looks)
+        failed = bool(flagged or error)
+        measured = not failed and is_measurement(call, text)
+        # The number of a thing that was read may be news. That of a thing just made is not.
+        result = fingerprint(text) if measured else result_key(text, failed or not call.looks)
+        key = call.key if limits.strict else call.key + result
         block = trail.blocks.get(call.key)
         refused = wording.REFUSAL in text[:400]
         if block and not refused and (limits.strict or key not in block.steps):
-            refused = results.is_refusal(text)
-        if refused or results.is_ours(text):  # the tool did not run, so this is no evidence
+            refused = is_refusal(text)
+        if refused or is_ours(text):  # the tool did not run, so this is no evidence
             if refused and block and (loop := self.tally.behind(block)):
                 loop.refused += 1
             return block.verdict if block else OK
 
-        error = error_of(ending, flagged, by_mention=not call.looks)
+        # A reply that asks for five key presses has decided once, before it saw any result.
+        if key in trail.seen and 0 < call.copies < limits.ceiling and not (limits.strict or block):
+            return OK
+
         known = trail.seen.pop(key, False)
-        waiting = limits.poll or (known and not limits.strict and results.is_pending(text))
-        step = Step(call, key, self._error_key(error, text), waiting)
+        waiting = limits.poll or (known and not limits.strict and is_pending(text))
+        step = Step(call, key, self._error_key(error, text), waiting, measured=measured)
+        if not (limits.poll or shows_progress(text)) and (
+            failed or measured or not call.looks
+        ):
+            step.shape = "failed" if failed else shape_of(text)
         self._follow(step, known, limits)
         if block and key in block.steps:
             if loop := self.tally.behind(block):
                 self.tally.charge(loop, [step], at)
             return block.verdict
-        may_have_changed = not call.looks and (call.scripted or not (flagged or error))
+        may_have_changed = not call.looks and (call.scripted or not failed)
         if block or (may_have_changed and not known):
-            trail.blocks = {}
+            trail.lift(trail.blocks, at)
         return self._judge(limits, at)
 
     def _error_key(self, error: list[str], text: str) -> str:
@@ -119,19 +205,24 @@ class Watch(Struct):
         trail = self.trail
         if error:
             trail.last_error = error[0]
-        elif trail.last_error and results.is_harmless(trail.last_error, text):
+        elif trail.last_error and is_harmless(trail.last_error, text):
             trail.noise, trail.last_error = trail.last_error, ""
             noisy = next((step.error for step in reversed(trail.recent) if step.error), "")
             for step in trail.recent:
                 if step.error == noisy:
                     step.error = ""
-        return "" if error == [trail.noise] else results.error_key(error)
+        return "" if error == [trail.noise] else error_key(error)
 
     def _follow(self, step: Step, known: bool, limits: Limits) -> None:
         trail = self.trail
         for back, run in enumerate(trail.runs):
             same = back < len(trail.recent) and trail.recent[-back - 1].key == step.key
             trail.runs[back] = run + 1 if same else 0
+        last = trail.recent[-1] if trail.recent else None
+        if not (step.shape and last and (last.call.key, last.shape) == (step.call.key, step.shape)):
+            trail.alike = 1
+        elif last.call.turn != step.call.turn:
+            trail.alike += 1
         trail.recent.append(step)
         del trail.recent[: -max(ERROR_WINDOW, min(2 * limits.errors, MOST_SEEN))]
         trail.seen[step.key] = True
@@ -142,22 +233,26 @@ class Watch(Struct):
             trail.revisits = 0
         before, count = trail.streak or (step, 0)
         if before.call.key == step.call.key and before.key != step.key and count > 1:
-            self.patience.reward(before, count)
+            self.allowances.reward(before, count)
         trail.streak = (step, count + 1 if before.key == step.key else 1)
 
     def _judge(self, limits: Limits, at: Place) -> Verdict:
         trail = self.trail
-        if circle := patterns.circle(trail, self.patience):
+        if circle := _circle(trail, self.allowances):
             return self._block(circle, at)
-        if rut := patterns.same_error(trail, limits) or patterns.revisit(trail, limits):
+        if (
+            rut := _same_error(trail, limits)
+            or _revisit(trail, limits)
+            or _same_call(trail, limits)
+        ):
             return self._warn(rut, at)
         if trail.warning:
             trail.calm += 1
-            if trail.warning.kind == "revisit" or trail.calm >= CALM:
+            if trail.warning.kind != "same_error" or trail.calm >= CALM:
                 trail.warning = None
         return OK
 
-    def _block(self, circle: patterns.Circle, at: Place) -> Verdict:
+    def _block(self, circle: Circle, at: Place) -> Verdict:
         trail, steps = self.trail, circle.steps
         labels = [step.call.label for step in steps]
         loop = self.tally.add(Loop(circle.kind, "block", circle.what, labels, at))
@@ -166,12 +261,13 @@ class Watch(Struct):
             self.tally.charge_forgotten(loop, circle.length - loop.count)
         for step in steps:
             keys = [other.key for other in steps if other.call.key == step.call.key]
+            trail.lifted.pop(step.call.label, None)
             trail.blocks[step.call.key] = Block(step.call, keys, circle.kind, circle.what, at)
         trim(trail.blocks)
         trail.warning = None
         return loop.verdict
 
-    def _warn(self, rut: patterns.Rut, at: Place) -> Verdict:
+    def _warn(self, rut: Rut, at: Place) -> Verdict:
         """A warning that goes on is one loop, and is told again only after as many more calls."""
         trail, steps = self.trail, rut.steps
         goes_on = len(steps) > 1 and steps[-2].wasted
@@ -189,12 +285,63 @@ class Watch(Struct):
         return loop.verdict
 
 
-def user_speaks(message: Message) -> bool:
-    """Whether a person said something. Harnesses send tagged reminders along with results."""
-    if message.role not in ("user", "tool"):
-        return False
-    texts = (part.text.strip() for part in message.parts if isinstance(part, Text))
-    said = [text for text in texts if text and not results.is_ours(text)]
-    if message.tool_results:
-        return any(not (text[0] == "<" and text[-1] == ">") for text in said)
-    return bool(said) or any(isinstance(part, Media) for part in message.parts)
+# The patterns that the newest step of a trail may complete. Each looks, and changes nothing.
+
+
+def _circle(trail: Trail, allowances: Allowances) -> Circle | None:
+    """One step, or a few, again and again with the same results."""
+    for period, run in enumerate(trail.runs, 1):
+        if run < period:
+            continue
+        steps, rounds = trail.recent[-period:], run // period + 1
+        needed = allowances.repeats(steps[0]) if period == 1 else max(map(allowances.rounds, steps))
+        if rounds < needed or _has_shorter_period([step.key for step in steps]):
+            continue
+        labels = [step.call.label for step in steps]
+        strict = any(step.key == step.call.key for step in steps)
+        if period == 1:
+            kind, what = "repetition", wording.repetition(labels[0], rounds, strict)
+        else:
+            kind = "alternation" if period == 2 else "cycle"
+            what = wording.cycle(labels, rounds, strict)
+        return Circle(kind, what, steps, run + period)
+    return None
+
+
+def _same_error(trail: Trail, limits: Limits) -> Rut | None:
+    """Different attempts that end in one error."""
+    newest = trail.recent[-1]
+    if not newest.error or newest.waiting:
+        return None
+    places = [place for place, step in enumerate(trail.recent) if step.error == newest.error]
+    alike = [trail.recent[place] for place in places]
+    # Calls that were made together are one attempt: none could learn from another.
+    attempts = len({step.call.turn for step in alike})
+    tried = {step.call.key for step in trail.recent[places[0] :]}
+    if attempts < limits.errors or len(tried) < 2:
+        return None
+    what = wording.same_error(safe_text(trail.last_error), attempts)
+    return Rut("same_error", what, alike, limits.errors, useful=1, subject=newest.error)
+
+
+def _same_call(trail: Trail, limits: Limits) -> Rut | None:
+    """One call that keeps failing, or keeps changing things and saying so in the same words."""
+    newest = trail.recent[-1]
+    threshold = limits.ceiling if newest.measured else limits.errors
+    if trail.alike < threshold or trail.runs[0] >= trail.alike - 1:
+        return None
+    what = wording.same_call(newest.call.label, trail.alike, bool(newest.error))
+    return Rut("same_call", what, trail.recent[-trail.alike :], threshold, 1, newest.call.key)
+
+
+def _revisit(trail: Trail, limits: Limits) -> Rut | None:
+    """Old calls with their old results, unless they are all one call, which may yet be a circle."""
+    if trail.revisits < limits.revisits or trail.runs[0] >= trail.revisits - 1:
+        return None
+    steps = trail.recent[-trail.revisits :]
+    what = wording.revisit(steps[-1].call.label, trail.revisits)
+    return Rut("revisit", what, steps, limits.revisits)
+
+
+def _has_shorter_period(keys: list[str]) -> bool:
+    return any(keys == keys[shift:] + keys[:shift] for shift in range(1, len(keys)))

@@ -18,14 +18,14 @@ from turnfold.state.loops import wording
 from turnfold.state.loops.detector import Detector
 from turnfold.state.loops.events import Acted, LimitsSet
 from turnfold.state.loops.trail import Place
-from turnfold.state.loops.watch import Watch, user_speaks
+from turnfold.state.loops.watch import Watch
 
 REPLAYED = 120
 """How far back a rewind or a branch looks for patterns, in messages."""
 
 
 class Watched(View):
-    version: ClassVar[int] = 3
+    version: ClassVar[int] = 5
 
     watch: Watch = field(default_factory=Watch)
     earlier: list[Span] = []
@@ -33,8 +33,6 @@ class Watched(View):
     """The visible history is `earlier`, then this context's messages after `since`."""
     called: int = 0
     """The `seq` of the newest call to a tool that is not turnfold's."""
-    spoke: int = 0
-    """The `seq` of the newest message in which the user spoke."""
     active: int = 0
     """The time of the newest message or action."""
 
@@ -57,8 +55,6 @@ class Watched(View):
             calls = record.message.tool_calls if record.message else []
             if isinstance(event, Acted) or any(call.name not in OWN_TOOLS for call in calls):
                 self.called = record.seq
-            if record.message and user_speaks(record.message):
-                self.spoke = record.seq
             self.active = record.time
 
     def _replay(self, spans: Sequence[Span], record: Record, log: Log) -> None:
@@ -77,7 +73,7 @@ class Watched(View):
         for topic, key in [("action", self.key), *(("loops", key) for key in sorted(keys))]:
             newest = log.read(topic, key, after=floor, upto=record.seq, reverse=True)
             streams.append(list(islice(newest, REPLAYED))[::-1])
-        fresh = Watch(copy.deepcopy(self.watch.patience))
+        fresh = Watch(copy.deepcopy(self.watch.allowances))
         fresh.trail.blocks = {k: b for k, b in self.watch.trail.blocks.items() if b.at.seq < floor}
         for past in heapq.merge(*streams, key=lambda past: past.seq):
             if not isinstance(past.event, LimitsSet):
@@ -120,6 +116,11 @@ class LoopSource(Source):
     ) -> list[Section]:
         trail = self._log.view(Watched, context).watch.trail
         found = self._blocked(context, since)
+        # Only a block that the last prompt showed needs taking back.
+        if lifted := [
+            call for call, (began, ended) in trail.lifted.items() if began <= since < ended
+        ]:
+            found.append(Section(wording.LIFTED, "\n".join(lifted), wording.LIFTED_ADVICE))
         if (loop := trail.warning) and trail.told > since:
             found.append(Section(wording.WARNING, loop.what, wording.ADVICE[loop.kind]))
         return found

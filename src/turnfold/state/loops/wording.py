@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 BLOCKED = "Blocked calls"
 WARNING = "You may be going in circles"
+LIFTED = "No longer blocked"
+LIFTED_ADVICE = "You may make these calls again."
 REFUSAL = "This call is blocked as a loop."
 BLOCK_ADVICE = "Repeating will not help. Use the result you have, or change something first."
 ADVICE = {
@@ -11,6 +13,7 @@ ADVICE = {
     "alternation": BLOCK_ADVICE,
     "cycle": BLOCK_ADVICE,
     "same_error": "Find the cause of this error before you try again, or take another approach.",
+    "same_call": "If that is not what you intend, stop and take another approach.",
     "revisit": "You already have these results. Decide from them, or try something new.",
     "escalation": "Do not try it the same way again. Replan its task.",
 }
@@ -26,6 +29,11 @@ def cycle(calls: Sequence[str], rounds: int, strict: bool) -> str:
 
 def same_error(error: str, count: int) -> str:
     return f"{count} recent attempts ended in the same error: {error}"
+
+
+def same_call(call: str, count: int, failed: bool) -> str:
+    ending = "failed each time" if failed else "only numbers changed in its result"
+    return f"Called {count} times in a row, and {ending}: {call}"
 
 
 def revisit(call: str, count: int) -> str:

@@ -192,7 +192,7 @@ class Editor:
             raise InvalidInput(f"Subtask {node.id} was cancelled. Go on with another.")
         if node is None or node.status == ("completed" if success else "blocked"):
             return
-        allowed = self.log.view(Watched, self._context).watch.patience.limits().failures
+        allowed = self.log.view(Watched, self._context).watch.allowances.limits().failures
         failed: Status = "blocked" if node.failures + 1 >= allowed else "failed"
         own = node is self.active()
         self.log.emit(Marked(node.number, "completed" if success else failed, reason))

@@ -130,7 +130,7 @@ class _PlanTool:
         self._log, self._context, self._plan = log, context, Plan(log, context)
         # Models fill in the arguments that they do not need with blanks.
         self._given = {name: value for name, value in arguments.items() if value}
-        self._spoke = log.view(Watched, context).spoke
+        self._spoke = log.view(Watched, context).watch.spoke
 
     def run(self) -> str:
         """Make the change, and return what the model must know besides the plan."""

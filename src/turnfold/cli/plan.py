@@ -42,20 +42,18 @@ def plan(name: Name, store: Store = None, as_json: AsJson = False) -> None:
 
 def write_state(conversation: "Conversation", directory: Path | str) -> None:
     """Write state.json, history.jsonl and loops.json."""
-    from turnfold.conversation.context import log_of
-    from turnfold.state.plan.actions import action_history
+    from turnfold.conversation.inspection import Inspection
 
     directory, contexts = Path(directory), conversation.contexts
     try:
         directory.mkdir(parents=True, exist_ok=True)
-        with log_of(conversation).reading():
-            names = contexts.get_context_names()
-            others = {name: contexts.get_context(name).loops.get_loop_summary() for name in names}
-            loops = others.pop("main")
-            loops["contexts"] = {name: seen for name, seen in others.items() if seen["loops"]}
-            _write(directory / "state.json", [_state(conversation)], indent=2)
-            _write(directory / "history.jsonl", action_history(log_of(conversation), names))
-            _write(directory / "loops.json", [loops], indent=2)
+        names = contexts.get_context_names()
+        others = {name: contexts.get_context(name).loops.get_loop_summary() for name in names}
+        loops = others.pop("main")
+        loops["contexts"] = {name: seen for name, seen in others.items() if seen["loops"]}
+        _write(directory / "state.json", [_state(conversation)], indent=2)
+        _write(directory / "history.jsonl", Inspection(conversation).actions(names))
+        _write(directory / "loops.json", [loops], indent=2)
     except OSError as error:
         raise InvalidInput(
             f"The state cannot be written to {directory}: {error.strerror}."
@@ -78,14 +76,11 @@ def _write(path: Path, values: Iterable[Any], indent: int | None = None) -> None
 
 
 def _state(conversation: "Conversation") -> "Json":
-    from turnfold.conversation.context import log_of
-
-    with log_of(conversation).reading():
-        summary = conversation.loops.get_loop_summary()
-        return conversation.plan.to_dict() | {
-            "loop_counts": summary["loop_counts"],
-            "blocked_actions": [block["action"] for block in summary["blocked_actions"]],
-        }
+    summary = conversation.loops.get_loop_summary()
+    return conversation.plan.to_dict() | {
+        "loop_counts": summary["loop_counts"],
+        "blocked_actions": [block["action"] for block in summary["blocked_actions"]],
+    }
 
 
 def tree(plan: "Json") -> Iterator[str]:

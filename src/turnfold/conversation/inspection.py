@@ -20,8 +20,9 @@ from turnfold.errors import NotFound
 from turnfold.events.core import Folded, Prompted, SystemSet, ToolsOffered
 from turnfold.events.log import Log, Record
 from turnfold.fold.showing import show
-from turnfold.messages import Message, Opaque, leaves
+from turnfold.messages import Json, Message, Opaque, leaves
 from turnfold.state.history import History, message_of, recorded, size_of
+from turnfold.state.plan.actions import action_history
 from turnfold.state.plan.tree import Replanned, Tree
 from turnfold.state.sent import Sent
 from turnfold.state.values import TimedValue
@@ -199,6 +200,11 @@ class Inspection:
                     task = tree.tasks[event.task].description
                     found.setdefault(task, []).append(Replan(event.reason, replaced))
         return found
+
+    def actions(self, contexts: Iterable[str]) -> list[Json]:
+        """Every action of these contexts in order, each with the subtask that it was made for."""
+        with self._log.reading():
+            return list(action_history(self._log, contexts))
 
     def last_context_of(self, subtask_id: str) -> str:
         """The context that last worked on a subtask."""

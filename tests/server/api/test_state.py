@@ -28,6 +28,13 @@ def test_tasks_are_inserted_moved_and_cancelled_and_the_goal_dropped(http, conve
 
 
 def test_a_key_is_removed_and_its_history_names_the_writer(http, conversation):
-    conversation.contexts.get_context("worker").values.add("k", 1)
-    assert http.get(f"{C}/values/k/history").json()["items"][0]["context"] == "worker"
+    conversation.values.add("k", 1)
+    assert http.get(f"{C}/values/k/history").json()["items"][0]["context"] == "main"
     assert [http.delete(f"{C}/values/k").status_code for _ in "12"] == [200, 404]
+
+
+def test_a_request_does_not_inherit_the_claim_of_the_one_before(http, conversation):
+    conversation.plan.load_or_init("Ship")
+    conversation.plan.add_task("Write", ["a", "b"])
+    claims = [http.post(f"{C}/plan/claim", json={"subtask": "a"}).json() for _ in range(4)]
+    assert [claim["claimed"] for claim in claims] == ["1.1", None, None, None]

@@ -89,10 +89,11 @@ def test_a_model_that_knew_of_a_block_is_told_once_that_it_lifted(lift, was_told
 
 def test_a_line_that_is_added_to_each_request_and_then_taken_back_is_not_the_user():
     conversation = turnfold.open(store=":memory:")
-    history = [conversation.user("Find it.")]
-    for _ in range(4):
+    history = [{"role": "user", "content": "Find it."}]
+    for n in range(4):
         conversation.sync([*history, {"role": "user", "content": "Open files: a.py"}])
-        result = call(conversation)
+        conversation.assistant("", [{"id": f"c{n}", "name": "ls", "arguments": {}}])
+        result = conversation.dispatch(conversation.pending_calls[0], lambda *_: "a.py")
         history += conversation.messages[-2:]
     assert result.is_error
 

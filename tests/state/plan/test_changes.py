@@ -214,3 +214,30 @@ def test_a_model_cannot_shed_its_blocks_by_dropping_the_goal(conversation):
     tool(conversation, "drop")
     tool(conversation, "add", goal="Something else", task="Other")
     assert not conversation.loops.check("ls")
+
+
+@pytest.fixture
+def planned_by_a_model():
+    conversation = turnfold.open(store=":memory:")
+    conversation.user("Go.")
+    arguments = {"action": "add", "goal": "Open locker 7291", "task": "Walk"}
+    conversation.assistant("", [{"id": "c1", "name": "turnfold_plan", "arguments": arguments}])
+    conversation.dispatch(conversation.pending_calls[0])
+    return conversation
+
+
+def test_a_plan_from_a_turn_that_was_taken_back_never_reaches_a_model(planned_by_a_model):
+    conversation = planned_by_a_model
+    worker = conversation.contexts.get_context("worker")
+    assert "7291" in text_of(worker.prompt())
+    conversation.rewind(1)
+    assert "7291" not in text_of(conversation.prompt()) + text_of(worker.prompt())
+    assert tool(conversation, "done").is_error
+    assert "no plan yet" in tool(conversation, "show").content
+    assert "7291" not in text_of(conversation.prompt(focus=True))
+
+
+def test_a_plan_outlives_an_edit_further_up_that_keeps_its_call(planned_by_a_model):
+    conversation = planned_by_a_model
+    conversation.sync([{"role": "user", "content": "Go on."}, *conversation.messages[1:]])
+    assert "Done: Walk" in tool(conversation, "done").content

@@ -134,10 +134,9 @@ def test_the_history_says_which_context_wrote_each_value(conversation):
     worker = conversation.contexts.get_context("worker")
     note(worker, key="rate", text="0.1")
     conversation.values.add("rate", "0.2")
-    worker.values.add("rate", "0.3")
     history = conversation.values.get_timed_history("rate")
-    assert [timed.context for timed in history] == ["worker", "main", "worker"]
-    assert [value for value, _ in history] == ["0.1", "0.2", "0.3"]
+    assert [timed.context for timed in history] == ["worker", "main"]
+    assert [value for value, _ in history] == ["0.1", "0.2"]
 
 
 def test_a_rewind_leaves_the_notes_as_they_were_before_it(conversation):
@@ -174,7 +173,9 @@ def test_a_note_that_another_context_took_back_leaves_the_prompt_that_had_it(con
 
 
 def test_a_note_outlives_an_edit_further_up_that_keeps_its_call(conversation):
-    note(conversation, key="rate", text="0.003")
+    arguments = {"key": "rate", "text": "0.003"}
+    conversation.assistant("", [{"id": "c1", "name": "turnfold_notes", "arguments": arguments}])
+    conversation.dispatch(conversation.pending_calls[0])
     conversation.assistant("Saved it.")
     edited = [{"role": "user", "content": "Go on."}, *conversation.messages[1:]]
     conversation.sync(edited)

@@ -219,6 +219,7 @@ def test_na_is_a_gap_among_numbers_and_a_word_among_words(workspace, upload):
         ("Ort;n\n" + "x;1\n" * 5_000 + "Summe;5000\n", "The last row, 'Summe'"),
         ("a,n\nx,1\ny,2\n,3\n", "no label"),
         ("a,n\nx,1\ny,2\nSource: the office\n", "may be a remark"),
+        ("a,n\nx,1\n,\ny,2\n", "1 empty row"),
         ("a,price\nx,$5\ny,$100\n", "'price' has '$5'"),
         ("a,price\nx,4.5\ny,(4.75)\n", "'price' has '(4.75)'"),
         ("a,share\nx,4 %\ny,12 %\n", "'share' has '4 %'"),
@@ -228,7 +229,7 @@ def test_na_is_a_gap_among_numbers_and_a_word_among_words(workspace, upload):
         ("Sales\n\na,n\nx,1\n", "Skipped above the header: 2 rows, from 'Sales'"),
         ("Ann,34,Boston\nBob,41,Denver\n", "The first row looks like data"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_what_would_spoil_a_sum_is_told(workspace, upload, content, told):
     upload("a.csv", content)

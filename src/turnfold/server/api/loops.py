@@ -6,7 +6,6 @@ from fastapi import Path
 from msgspec import convert
 from msgspec.structs import asdict
 
-from turnfold.conversation.context import log_of
 from turnfold.errors import NotFound
 from turnfold.server.api.routing import Body, Done, Reply, Routes, Segment
 from turnfold.server.api.scope import CONVERSATION, ContextName, Name, context_of
@@ -85,9 +84,8 @@ class Lifted(Reply):
 @route("GET")
 def get_loops(opened: Opened, name: Name, context: ContextName = "main") -> Loops:
     """Get the verdict, the loops seen and the blocks in force"""
-    stream = context_of(opened, name, context)
-    with log_of(stream).reading():
-        verdict, summary = stream.loops.verdict, stream.loops.get_loop_summary()
+    loops = context_of(opened, name, context).loops
+    verdict, summary = loops.verdict, loops.get_loop_summary()
     return Loops.picked(
         summary,
         verdict=_verdict(verdict),
@@ -115,10 +113,9 @@ def record_action(
     opened: Opened, name: Name, body: Action, context: ContextName = "main"
 ) -> Verdict:
     """Record a call and its result, for callers who keep no messages"""
-    stream = context_of(opened, name, context)
-    with log_of(stream).writing():
-        stream.loops.record_action(body.name, body.arguments, body.result, body.error)
-        return _verdict(stream.loops.verdict)
+    loops = context_of(opened, name, context).loops
+    loops.record_action(body.name, body.arguments, body.result, body.error)
+    return _verdict(loops.verdict)
 
 
 @route("DELETE", "/blocks")

@@ -1,13 +1,11 @@
 """The plan. Every change answers with the plan as it then stands."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from copy import copy
 from typing import Annotated
 
 from fastapi import Query
 from msgspec.structs import asdict
 
-from turnfold.conversation.context import log_of
 from turnfold.messages import Json
 from turnfold.server.api.routing import Body, Reply, Routes
 from turnfold.server.api.scope import CONVERSATION, ContextName, Name, context_of
@@ -143,9 +141,7 @@ class Probes(Body):
 @route("GET")
 def get_plan(opened: Opened, name: Name, context: ContextName = "main") -> Plan:
     """Get the plan"""
-    log = log_of(context_of(opened, name, context))
-    with log.reading():
-        return Plan.picked(_standing(library.Plan(log, context)))
+    return Plan.picked(_fields(_plan(opened, name, context)))
 
 
 @route("GET", "/compact")
@@ -156,24 +152,23 @@ def get_compact_context(
     max_chars: Annotated[int, Query(alias="maxChars", ge=0, le=10**9)] = 2_000,
 ) -> Compact:
     """Get what the next step needs to know, as text"""
-    log = log_of(context_of(opened, name, context))
-    return Compact(library.Plan(log, context).get_compact_context(max_chars))
+    return Compact(_plan(opened, name, context).get_compact_context(max_chars))
 
 
 @route("PUT")
 def set_goal(opened: Opened, name: Name, body: NewGoal, context: ContextName = "main") -> Resumed:
     """Resume this goal, or start it in the place of any other"""
-    with _changing(opened, name, context) as plan:
-        resumed = plan.load_or_init(body.goal)
-        return Resumed.picked(_standing(plan), resumed=resumed)
+    plan = _plan(opened, name, context)
+    resumed = plan.load_or_init(body.goal)
+    return Resumed.picked(_fields(plan), resumed=resumed)
 
 
 @route("DELETE")
 def drop_goal(opened: Opened, name: Name, reason: str = "", context: ContextName = "main") -> Plan:
     """Drop the goal"""
-    with _changing(opened, name, context) as plan:
-        plan.drop_goal(reason)
-        return Plan.picked(_standing(plan))
+    plan = _plan(opened, name, context)
+    plan.drop_goal(reason)
+    return Plan.picked(_fields(plan))
 
 
 @route("POST", "/tasks")
@@ -182,19 +177,17 @@ def add_task(opened: Opened, name: Name, body: NewTask, context: ContextName = "
 
     One that the goal already has gains only the subtasks that it lacks.
     """
-    with _changing(opened, name, context) as plan:
-        plan.add_task(
-            body.description, _subtasks(body.subtasks), before=body.before, again=body.again
-        )
-        return Plan.picked(_standing(plan))
+    plan = _plan(opened, name, context)
+    plan.add_task(body.description, _subtasks(body.subtasks), before=body.before, again=body.again)
+    return Plan.picked(_fields(plan))
 
 
 @route("POST", "/move")
 def move_task(opened: Opened, name: Name, body: Move, context: ContextName = "main") -> Plan:
     """Put a task before another"""
-    with _changing(opened, name, context) as plan:
-        plan.move_task(body.task, body.before)
-        return Plan.picked(_standing(plan))
+    plan = _plan(opened, name, context)
+    plan.move_task(body.task, body.before)
+    return Plan.picked(_fields(plan))
 
 
 @route("POST", "/cancel")
@@ -202,72 +195,69 @@ def cancel_task(
     opened: Opened, name: Name, body: Cancellation, context: ContextName = "main"
 ) -> Plan:
     """Call off what is left of a task"""
-    with _changing(opened, name, context) as plan:
-        plan.cancel_task(body.task, reason=body.reason)
-        return Plan.picked(_standing(plan))
+    plan = _plan(opened, name, context)
+    plan.cancel_task(body.task, reason=body.reason)
+    return Plan.picked(_fields(plan))
 
 
 @route("POST", "/replan")
 def replan(opened: Opened, name: Name, body: Replanning, context: ContextName = "main") -> Plan:
     """Replace what is left of a task"""
-    with _changing(opened, name, context) as plan:
-        plan.replan(_subtasks(body.subtasks), body.task, reason=body.reason)
-        return Plan.picked(_standing(plan))
+    plan = _plan(opened, name, context)
+    plan.replan(_subtasks(body.subtasks), body.task, reason=body.reason)
+    return Plan.picked(_fields(plan))
 
 
 @route("POST", "/mark")
 def mark_subtask(opened: Opened, name: Name, body: Marking, context: ContextName = "main") -> Plan:
     """Say how a subtask went"""
-    with _changing(opened, name, context) as plan:
-        plan.mark_subtask_complete(body.success, body.reason, subtask=body.subtask)
-        return Plan.picked(_standing(plan))
+    plan = _plan(opened, name, context)
+    plan.mark_subtask_complete(body.success, body.reason, subtask=body.subtask)
+    return Plan.picked(_fields(plan))
 
 
 @route("POST", "/advance")
 def advance(opened: Opened, name: Name, context: ContextName = "main") -> Advanced:
     """Move to the next subtask that can start"""
-    with _changing(opened, name, context) as plan:
-        advanced = plan.advance_to_next_subtask()
-        return Advanced.picked(_standing(plan), advanced=advanced)
+    plan = _plan(opened, name, context)
+    advanced = plan.advance_to_next_subtask()
+    return Advanced.picked(_fields(plan), advanced=advanced)
 
 
 @route("POST", "/claim")
 def claim(opened: Opened, name: Name, body: Claim, context: ContextName = "main") -> Claimed:
     """Take a subtask that no other worker has"""
-    with _changing(opened, name, context) as plan:
-        taken = plan.claim(body.worker, subtask=body.subtask, lease=body.lease)
-        return Claimed.picked(_standing(plan), claimed=taken.id if taken else None)
+    plan = _plan(opened, name, context)
+    taken = plan.claim(body.worker, subtask=body.subtask, lease=body.lease)
+    return Claimed.picked(_fields(plan), claimed=taken.id if taken else None)
 
 
 @route("POST", "/release")
 def release(opened: Opened, name: Name, body: Choice, context: ContextName = "main") -> Plan:
     """Make a claimed, failed or blocked subtask pending again"""
-    with _changing(opened, name, context) as plan:
-        plan.release(body.subtask)
-        return Plan.picked(_standing(plan))
+    plan = _plan(opened, name, context)
+    plan.release(body.subtask)
+    return Plan.picked(_fields(plan))
 
 
 @route("PATCH", "/probes")
 def update_probes(opened: Opened, name: Name, body: Probes, context: ContextName = "main") -> Plan:
     """Record checks of the real world"""
-    with _changing(opened, name, context) as plan:
-        plan.update_probe_state(body.probes)
-        return Plan.picked(_standing(plan))
+    plan = _plan(opened, name, context)
+    plan.update_probe_state(body.probes)
+    return Plan.picked(_fields(plan))
 
 
-@contextmanager
-def _changing(opened: Opened, name: str, context: str) -> Iterator[library.Plan]:
-    # Not the context's own, which remembers each thread's claim: a thread here serves anyone.
-    log = log_of(context_of(opened, name, context))
-    with log.writing():
-        yield library.Plan(log, context)
+def _plan(opened: Opened, name: str, context: str) -> library.Plan:
+    # A context's own plan remembers each thread's claim, and a thread here serves anyone.
+    return copy(context_of(opened, name, context).plan)
 
 
 def _subtasks(given: tuple[str | NewSubtask, ...]) -> list[str | Json]:
     return [each if isinstance(each, str) else asdict(each) for each in given]
 
 
-def _standing(plan: library.Plan) -> Json:
+def _fields(plan: library.Plan) -> Json:
     def task(fields: Json) -> Task:
         return Task.picked(fields, subtasks=list(map(Subtask.picked, fields["subtasks"])))
 

@@ -6,7 +6,6 @@ from fastapi import Path
 from msgspec import Meta
 from msgspec.structs import asdict
 
-from turnfold.conversation.context import log_of
 from turnfold.messages import Json
 from turnfold.server.api.routing import Body, Done, Reply, Routes
 from turnfold.server.api.scope import CONVERSATION, Name
@@ -28,7 +27,7 @@ _TO_SNAKE = {camel: snake for snake, camel in _TO_CAMEL.items()}
 
 
 class File(Reply):
-    """`load` is a line of Python that reads it."""
+    """`load` is a line of Python that reads it, and `state` what has become of it on the disk."""
 
     name: str
     path: str
@@ -36,6 +35,9 @@ class File(Reply):
     size: int | None
     columns: list[str]
     load: str
+    notes: list[str]
+    sheets: list[Json]
+    state: str
 
 
 class Workspace(Reply):
@@ -84,11 +86,9 @@ class Advice(Reply):
 @route("GET")
 def get_workspace(opened: Opened, name: Name) -> Workspace:
     """Get all that the workspace holds"""
-    conversation = opened.existing(name)
-    workspace = conversation.workspace
-    with log_of(conversation).reading():
-        known, summary = workspace.to_dict(), workspace.get_summary()
-        text = workspace.generate_system_context()
+    workspace = opened.existing(name).workspace
+    known, summary = workspace.to_dict(), workspace.get_summary()
+    text = workspace.generate_system_context()
     files, sandbox = list(map(File.picked, known.pop("files"))), known.pop("sandbox")
     entries = {kind: [_spelled(e, _TO_CAMEL) for e in listed] for kind, listed in known.items()}
     return Workspace.picked(

@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from turnfold.calls.outcomes import error_of
 from turnfold.events.log import Event
-from turnfold.messages import Media, Message, Text, ToolCall
+from turnfold.messages import NATIVE, Media, Message, Text, ToolCall
 from turnfold.state.converting import fingerprint
 from turnfold.state.loops import wording
 from turnfold.state.loops.events import Acted, Escalated, Lifted, LimitsSet, Progressed, Restarted
@@ -101,7 +101,8 @@ class Watch(Struct):
         """Whether the user speaks in it, or it shows that the world has changed.
 
         While the model is calling tools, frameworks add user-role messages of their own: a tagged
-        reminder, a line of state, a screenshot. They are known by coming again at every step.
+        reminder, a line of state, a screenshot. An adapter marks them. Otherwise they are known by
+        coming again at every step. One that has changed may show what the last call did.
         """
         is_working = bool(self.trail.asked or message.tool_results)
         texts = (part.text.strip() for part in message.parts if isinstance(part, Text))
@@ -117,6 +118,8 @@ class Watch(Struct):
         # After a framework has taken its message back, the reply that followed is heard twice.
         if is_working and since in (1, 2):
             return False
+        if message.original.get(NATIVE, {}).get("added"):
+            return bool(media) or not any(step.error for step in self.trail.recent[-1:])
         self.spoke = self.spoke if is_working and media else at.seq
         return True
 
@@ -186,9 +189,7 @@ class Watch(Struct):
         known = trail.seen.pop(key, False)
         waiting = limits.poll or (known and not limits.strict and is_pending(text))
         step = Step(call, key, self._error_key(error, text), waiting, measured=measured)
-        if not (limits.poll or shows_progress(text)) and (
-            failed or measured or not call.looks
-        ):
+        if not (limits.poll or shows_progress(text)) and (failed or measured or not call.looks):
             step.shape = "failed" if failed else shape_of(text)
         self._follow(step, known, limits)
         if block and key in block.steps:

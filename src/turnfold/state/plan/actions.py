@@ -15,10 +15,10 @@ from turnfold.events.log import Log, Record
 from turnfold.messages import Json, ToolCall, arguments_of, text_of
 from turnfold.state.history import History, message_of
 from turnfold.state.loops.events import Acted
+from turnfold.state.own_calls import PLAN_TOOL
 from turnfold.state.plan.tree import Stint, Tree
 from turnfold.text import shorten
 
-TOOL = "turnfold_plan"
 MOST_SEARCHED = 1_200
 """How many messages back the latest actions are looked for."""
 
@@ -113,7 +113,7 @@ def _visible(
 
 
 def _calls(record: Record) -> list[ToolCall]:
-    return [call for call in message_of(record).tool_calls if call.name != TOOL]
+    return [call for call in message_of(record).tool_calls if call.name != PLAN_TOOL]
 
 
 def _error(text: str, flagged: bool) -> str:

@@ -43,6 +43,10 @@ class Plan:
         self._context = context
         self._editor = Editor(log, context)
 
+    def __copy__(self) -> "Plan":
+        """The same plan, without the memory of which thread claimed what."""
+        return Plan(self._log, self._context)
+
     @property
     def goal(self) -> Goal | None:
         with self._log.reading():

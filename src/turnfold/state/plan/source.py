@@ -11,13 +11,13 @@ from turnfold.events.log import Log, Record
 from turnfold.events.sources import Section, Source
 from turnfold.messages import Json
 from turnfold.state.loops import Watched
+from turnfold.state.own_calls import PLAN_TOOL, is_undone, took_back_since
 from turnfold.state.plan import compact
-from turnfold.state.plan.actions import TOOL
 from turnfold.state.plan.drafts import described
 from turnfold.state.plan.nodes import Subtask, as_subtasks
 from turnfold.state.plan.plan import Plan, goal_text
 from turnfold.state.plan.progress import Progress
-from turnfold.state.plan.tree import FINISHED, GoalSet, Tree
+from turnfold.state.plan.tree import FINISHED, GoalDropped, GoalSet, Tree
 from turnfold.text import safe_text, shorten
 
 TITLE = "The plan"
@@ -38,7 +38,7 @@ _ACTIONS = ["add", "done", "failed", "replan", "move", "cancel", "drop", "show"]
 _SCHEMA = {
     "type": "function",
     "function": {
-        "name": TOOL,
+        "name": PLAN_TOOL,
         "description": (
             "Keep your plan. add: a task with its subtasks. done, failed: how the current subtask "
             "went, with a note. replan: new subtasks for the rest of the task. move: a task before "
@@ -66,7 +66,7 @@ class PlanSource(Source):
 
     def sections(self, context: str, tokens: int) -> list[Section]:
         """The compact context. Its loops have their own section, so they are not said twice."""
-        if not self._log.view(Tree).changed:
+        if not self._log.view(Tree).changed or self._taken_back_in():
             return []
         text = self._compact(context, min(MOST_CHARACTERS, tokens * CHARACTERS_A_TOKEN))
         return [Section(TITLE, text)] if text else []
@@ -80,6 +80,16 @@ class PlanSource(Source):
         if changed <= since or any(r.seq > changed and _shows_plan(r) for r in unsent):
             return []
         return self.sections(context, tokens)
+
+    def withdrawn(self, context: str, since: int) -> str:
+        owner = self._taken_back_in()
+        is_stale = owner not in ("", context) and took_back_since(self._log, owner, since)
+        return "the plan was taken back" if is_stale else ""
+
+    def _taken_back_in(self) -> str:
+        """The context whose model set the goal, if that turn has been taken back."""
+        origin = self._log.view(Tree).origin
+        return origin[1] if origin and is_undone(self._log, *origin, PLAN_TOOL) else ""
 
     def spent(self, context: str) -> Callable[[int], bool] | None:
         over = (n for n in self._log.view(Tree).subtasks if n.status in FINISHED or n.dropped)
@@ -98,6 +108,8 @@ class PlanSource(Source):
 
     def answer(self, context: str, arguments: Json) -> str:
         with self._log.writing():
+            if self._taken_back_in():
+                self._log.emit(GoalDropped(taken_back=True))
             remark = _PlanTool(self._log, context, arguments).run()
             text = self._compact(context, MOST_CHARACTERS // 2, actions=False) or NO_PLAN
             return "\n".join(filter(None, [remark, text, self._later(context)]))
@@ -120,7 +132,7 @@ class PlanSource(Source):
 
 def _shows_plan(record: Record) -> bool:
     results = record.message.tool_results if record.message else []
-    return any(result.name == TOOL and not result.is_error for result in results)
+    return any(result.name == PLAN_TOOL and not result.is_error for result in results)
 
 
 class _PlanTool:
@@ -181,7 +193,7 @@ class _PlanTool:
         progress = Progress(self._log)
         is_other = "goal" in self._given and goal.split() != progress.goal.split()
         if not progress.tree.goal or (is_other and progress.goal_status() in FINISHED):
-            self._log.emit(GoalSet(goal))
+            self._log.emit(GoalSet(goal, self._context))
         elif is_other and self._spoke > progress.tree.goal:
             raise InvalidInput(_OTHER_GOAL.format(goal=shorten(progress.goal, compact.NARROW)))
 

@@ -20,10 +20,14 @@ FINISHED = ("completed", "cancelled")
 
 class GoalSet(Event, frozen=True, tag="plan.goal_set"):
     description: str
+    context: str = ""
+    """The context whose model set it, if one did."""
 
 
 class GoalDropped(Event, frozen=True, tag="plan.goal_dropped"):
     reason: str = ""
+    taken_back: bool = False
+    """Whether the turn that set it was taken back, so that no model may hear of it again."""
 
 
 class TaskAdded(Event, frozen=True, tag="plan.task_added"):
@@ -216,10 +220,12 @@ class Cursor(Struct, array_like=True):
 
 
 class Tree(View, dict=True):
-    version: ClassVar[int] = 2
+    version: ClassVar[int] = 3
 
     goal: int = 0
     """The `seq` of the event that set it, or 0 while there is none."""
+    origin: tuple[int, str] | None = None
+    """If a model set the last goal: when, and in which context."""
     given_up: tuple[int, int] | None = None
     """While there is no goal, the events that set and dropped the last, if it was unfinished."""
     tasks: list[TaskNode] = []
@@ -251,6 +257,10 @@ class Tree(View, dict=True):
             case GoalSet():
                 self._clear()
                 self.goal, self.given_up = seq, None
+                self.origin = (seq, event.context) if event.context else None
+            case GoalDropped(taken_back=True):
+                self._clear()
+                self.origin = self.given_up = None
             case GoalDropped():
                 finished = self.tasks and all(n.status in FINISHED for n in self.in_order())
                 self.given_up = None if finished else (self.goal, seq)

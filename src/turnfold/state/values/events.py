@@ -4,10 +4,6 @@ from collections.abc import Iterable
 from typing import Any, ClassVar
 
 from turnfold.events.log import Event, Log, Record, View
-from turnfold.messages import arguments_of
-from turnfold.state.converting import as_text, fingerprint
-
-NOTES_TOOL = "turnfold_notes"
 
 
 class KeyEvent(Event, frozen=True):
@@ -108,21 +104,3 @@ class Keys(View):
             self.names[record.event.name] = None
         elif isinstance(record.event, Removed):
             self.names.pop(record.event.name, None)
-
-
-class NoteCalls(View):
-    """When a context's history last had each call of the notes tool, by its key and text.
-
-    It is loaded only once a note has been taken back.
-    """
-
-    calls: dict[str, int] = {}
-
-    def follows(self) -> Iterable[tuple[str, str | None]]:
-        return [("message", self.key)]
-
-    def apply(self, record: Record, log: Log) -> None:
-        for call in record.message.tool_calls if record.message else ():
-            if call.name == NOTES_TOOL and (given := arguments_of(call)):
-                key, text = str(given.get("key")).strip(), as_text(given.get("text"), "A note")
-                self.calls[fingerprint(key, text)] = record.seq

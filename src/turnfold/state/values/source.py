@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from typing import cast
 
 from turnfold.errors import InvalidInput
-from turnfold.events.core import Abandoned, Rewound
 from turnfold.events.log import Log, Record
 from turnfold.events.sources import Section, Source
 from turnfold.messages import Json
-from turnfold.state.values.events import NOTES_TOOL, Added, Choices, Hidden, Shown
+from turnfold.state.own_calls import NOTES_TOOL, has_call, note_key, took_back_since
+from turnfold.state.values.events import Added, Choices, Hidden, Shown
 from turnfold.state.values.values import append, as_json, history, latest, stands, value_of
-from turnfold.state.visibility import is_taken_back
+from turnfold.state.visibility import Setup, is_taken_back
 from turnfold.text import shorten
 from turnfold.tokens import o200k
 
@@ -46,7 +46,7 @@ class ValueSource(Source):
         self._log = log
 
     def sections(self, context: str, tokens: int) -> list[Section]:
-        return self._section(self._shown(), tokens)
+        return self._section(context, self._shown(), tokens)
 
     def notices(
         self, context: str, since: int, unsent: Sequence[Record], tokens: int
@@ -55,7 +55,7 @@ class ValueSource(Source):
         if choices.last_shown <= since:
             return []
         news = [key for key, (seq, to) in choices.shown.items() if seq > since and to != context]
-        return self._section(news, tokens)
+        return self._section(context, news, tokens)
 
     def withdrawn(self, context: str, since: int) -> str:
         log, choices = self._log, self._log.view(Choices)
@@ -63,11 +63,9 @@ class ValueSource(Source):
             return "a value was hidden"
         # This context may have been told of a note that another has taken back since.
         told = ((seq, by) for seq, by in choices.shown.values() if seq <= since and by)
-        for writer in {by for seq, by in told if by != context and is_taken_back(log, seq, by)}:
-            events = (record.event for record in log.read("history", writer, after=since))
-            if any(isinstance(event, Rewound | Abandoned) for event in events):
-                return "a note was taken back"
-        return ""
+        writers = {by for seq, by in told if by != context and is_taken_back(log, seq, by)}
+        is_stale = any(took_back_since(log, writer, since) for writer in writers)
+        return "a note was taken back" if is_stale else ""
 
     def answer(self, context: str, arguments: Json) -> str:
         key, text = arguments.get("key"), arguments.get("text")
@@ -103,18 +101,27 @@ class ValueSource(Source):
         restored = (key for key, when in choices.unnoted.items() if is_taken_back(self._log, *when))
         return [*restored, *choices.shown]
 
-    def _lines(self, keys: Sequence[str]) -> Iterator[str]:
+    def _may_see(self, context: str, record: Record) -> bool:
+        """A history that a framework filtered gets no note that the filter took out of it."""
+        event = cast(Added, record.event)
+        if event.note and event.context != context and self._log.view(Setup, context).private:
+            return has_call(self._log, context, note_key(event.name, event.value))
+        return stands(self._log, record)
+
+    def _lines(self, keys: Sequence[str], context: str = "main") -> Iterator[str]:
         for key in keys:
-            if record := next((r for r in history(self._log, key) if stands(self._log, r)), None):
+            if record := next(
+                (r for r in history(self._log, key) if self._may_see(context, r)), None
+            ):
                 text = _as_text(value_of(self._log, record))
                 yield f"{key}: {text}".replace("\n", "\n  ")
 
-    def _section(self, keys: list[str], tokens: int) -> list[Section]:
+    def _section(self, context: str, keys: list[str], tokens: int) -> list[Section]:
         """The most recent values that fit. Only when room is short is a long one cut."""
         room = max(tokens - _AROUND_THE_VALUES, _LEAST_TOKENS)
         lines: list[str] = []
         whole = True
-        for place, line in enumerate(self._lines(keys[::-1])):
+        for place, line in enumerate(self._lines(keys[::-1], context)):
             share = max(_LEAST_TOKENS, room // min(3, len(keys) - place))
             if len(line) > share * 16 or o200k(line) > share:
                 line, whole = _opening(line, share), False

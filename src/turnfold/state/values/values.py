@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from turnfold.errors import InvalidInput
 from turnfold.events.log import Event, Log, Record
 from turnfold.formats.plain import safe
-from turnfold.state.converting import fingerprint, jsonable
+from turnfold.state.converting import jsonable
+from turnfold.state.own_calls import is_undone, note_key
 from turnfold.state.values.codec import Unstorable, pack, unpack
 from turnfold.state.values.events import (
     Added,
@@ -22,11 +23,9 @@ from turnfold.state.values.events import (
     KeyEvent,
     KeyLimited,
     Keys,
-    NoteCalls,
     Removed,
     Shown,
 )
-from turnfold.state.visibility import is_taken_back
 
 LONGEST_KEY = 400
 
@@ -180,15 +179,10 @@ def history(log: Log, key: str) -> Iterator[Record]:
 
 
 def stands(log: Log, record: Record) -> bool:
-    """False for a note whose turn was taken back.
-
-    An edit further up takes back all that follows, and may then record the same call again.
-    """
+    """False for a note whose turn was taken back."""
     event = cast(Added, record.event)
-    if not event.note or not is_taken_back(log, record.seq, writer := _writer(log, record)):
-        return True
-    again = log.view(NoteCalls, writer).calls.get(fingerprint(event.name, event.value), 0)
-    return again > record.seq and not is_taken_back(log, again, writer)
+    key = note_key(event.name, event.value) if event.note else ""
+    return not key or not is_undone(log, record.seq, _writer(log, record), key)
 
 
 def _writer(log: Log, record: Record) -> str:

@@ -98,7 +98,7 @@ class Cells:
     """A table's rows, gone through once. A row of None says that the rest could not be read."""
 
     def __init__(self, rows: Iterable[Sequence[Any] | None], width: int, most: int) -> None:
-        self.count = self.widest = self.too_long = 0
+        self.count = self.widest = self.too_long = self._empty = 0
         self._width, self._first_too_long = width, ""
         self._columns: list[Column] = []
         self._totals: list[tuple[int, str]] = []
@@ -108,7 +108,9 @@ class Cells:
         size = max(1, min(_BATCH, most // max(width, 1)))
         while self.is_whole and (batch := list(islice(rows, size))):
             self.is_whole = None not in batch and self.count * width < most
-            self._take([row for row in batch if row and (any(row) or 0 in row)])
+            filled = [row for row in batch if row and (any(row) or 0 in row)]
+            self._empty += sum(len(row) > 1 and not any(row) and "" in row for row in batch if row)
+            self._take(filled)
 
     def _take(self, rows: list[Sequence[Any]]) -> None:
         columns = list(zip_longest(*rows))
@@ -168,6 +170,8 @@ class Cells:
             notes.append(f"In {quoted(doubt)} the mark is read as that of {meaning}. Check that.")
         if any(c.has_numbers or any(map(_AMOUNT.fullmatch, c.texts)) for c in columns.values()):
             notes += self._summary_rows()
+        if self._empty and options is not None:
+            notes.append(f"{counted(self._empty, 'empty row')}: drop with dropna(how='all').")
         if not self.is_whole:
             notes.append(f"Only the first {self.count:,} rows were checked. Look at the last ones.")
         return notes
@@ -183,7 +187,7 @@ class Cells:
             return []
         if self._unlabelled == 1 and self._last[0] in ("", None):
             return ["The last row has no label, and may be a total. Check before you sum."]
-        if len(filled) == 1 < self._width and " " in str(filled[0]):
+        if len(filled) == 1 < self._width and (self._width > 2 or " " in str(filled[0])):
             return [f"The last row holds only {quoted(filled[0])}, and may be a remark."]
         return []
 

@@ -1,0 +1,63 @@
+"""Whether what a model did with the notes or the plan tool still stands.
+
+It does not once its turn has been taken back. But an edit further up takes back all that follows,
+and then records the same call and result again, and with them it stands again.
+"""
+
+from collections.abc import Iterable
+
+from turnfold.events.core import Abandoned, Rewound
+from turnfold.events.log import Log, Record, View
+from turnfold.messages import ToolCall, arguments_of
+from turnfold.state.converting import as_text, fingerprint
+from turnfold.state.visibility import is_taken_back
+
+NOTES_TOOL = "turnfold_notes"
+PLAN_TOOL = "turnfold_plan"
+
+
+class OwnCalls(View):
+    """When each note's call, and any call of the plan tool, last had a result in one context.
+
+    It is loaded only where a turn was taken back, or a history is private.
+    """
+
+    waiting: dict[str, str] = {}
+    answered: dict[str, int] = {}
+
+    def follows(self) -> Iterable[tuple[str, str | None]]:
+        return [("message", self.key)]
+
+    def apply(self, record: Record, log: Log) -> None:
+        if not (message := record.message):
+            return
+        self.waiting |= {call.id: key for call in message.tool_calls if (key := _key_of(call))}
+        for result in message.tool_results:
+            if (key := self.waiting.pop(result.call_id, "")) and not result.is_error:
+                self.answered[key] = record.seq
+
+
+def note_key(key: str, text: str) -> str:
+    return fingerprint(key.strip(), text)
+
+
+def has_call(log: Log, context: str, key: str, after: int = 0) -> bool:
+    """Whether the context's history has that call, answered after the event `after`."""
+    seq = log.view(OwnCalls, context).answered.get(key, 0)
+    return seq > after and not is_taken_back(log, seq, context)
+
+
+def is_undone(log: Log, seq: int, context: str, key: str) -> bool:
+    """For the event at `seq`, which that call made in `context`."""
+    return is_taken_back(log, seq, context) and not has_call(log, context, key, after=seq)
+
+
+def took_back_since(log: Log, context: str, since: int) -> bool:
+    records = log.read("history", context, after=since)
+    return any(isinstance(record.event, Rewound | Abandoned) for record in records)
+
+
+def _key_of(call: ToolCall) -> str:
+    if call.name == NOTES_TOOL and (given := arguments_of(call)):
+        return note_key(str(given.get("key")), as_text(given.get("text"), "A note"))
+    return PLAN_TOOL if call.name == PLAN_TOOL else ""

@@ -1,4 +1,5 @@
 import re
+from urllib.parse import quote
 
 import turnfold
 
@@ -59,3 +60,15 @@ def test_a_user_and_a_project_are_erased(http):
     assert http.delete("/api/projects/y").json() == {"conversations": 2}
     assert names(http.get(C)) == ["c"]
     assert http.get(f"{C}/a").status_code == 404
+
+
+def test_memory_is_searched_and_recalled_for_its_user_alone(http):
+    for name, headers in (("old", ANN), ("new", ANN), ("his", BOB)):
+        http.put(f"{C}/{name}", json={"memory": True}, headers=headers)
+    say(http, "old", "I have moved to Leeds.", ANN)
+    (hit,) = http.get(f"{C}/new/search?query=moved").json()["items"]
+    assert hit["conversation"] == "old" and hit["time"]
+    recall = f"recall/{quote(hit['ref'], safe='')}"
+    assert "Leeds" in http.get(f"{C}/new/{recall}").json()["text"]
+    assert http.get(f"{C}/his/search?query=moved").json()["items"] == []
+    assert http.get(f"{C}/his/{recall}").status_code == 404

@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+from datetime import datetime
 from typing import Annotated, Any
 
 from fastapi import Header, Path, Query
 from msgspec import Meta
+from msgspec.structs import asdict
 from starlette.exceptions import HTTPException
 
 from turnfold import messages
@@ -71,13 +73,19 @@ class Timeline(Reply):
 
 
 class Hit(Reply):
-    """`line` is where the snippet starts in the recalled text."""
+    """`line` is where the snippet starts in the recalled text.
+
+    A hit from the user's memory has the name of its `conversation`, and its `time`.
+    """
 
     ref: str
     snippet: str
     role: str
     context: str
     line: int
+    taken_back: bool
+    conversation: str
+    time: datetime | None
 
 
 class Hits(Reply):
@@ -165,9 +173,9 @@ def get_timeline(
 
 @route("GET", "/search")
 def search(opened: Opened, name: Name, query: str, limit: Limit = 10) -> Hits:
-    """Search the conversation and its project, best first"""
+    """Search the conversation, its project and its user's memory, best first"""
     hits = opened.existing(name).search(query, limit)
-    return Hits([Hit(hit.ref, hit.snippet, hit.role, hit.context, hit.line) for hit in hits])
+    return Hits([Hit.picked(asdict(hit)) for hit in hits])
 
 
 @route("GET", "/recall/{ref}")

@@ -192,7 +192,7 @@ def closing():
 
 
 @pytest.fixture
-def proxied(tmp_path, closing):
+def proxied(tmp_path, closing, caplog):
     """`proxied(script, upstream_window=, **options of create_app)` starts a `Proxied`."""
     with ExitStack() as stack:
 
@@ -201,3 +201,5 @@ def proxied(tmp_path, closing):
 
         yield start
         closing.submit(stack.pop_all().close)
+    # The proxy forwards a request when it meets a bug, so that only its log tells of one.
+    assert not [line for line in caplog.get_records("call") if "trace=" in line.getMessage()]

@@ -5,31 +5,44 @@ caller's history and tools, record the `reply`, or learn that the request was `r
 is whole in itself, so its caller takes no lock and knows nothing of the log.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any, cast
 
 from msgspec.structs import replace
 
 from turnfold.conversation import own_tools
 from turnfold.conversation.context import Context, engine_of
-from turnfold.conversation.dispatch import Started
+from turnfold.conversation.contexts import private_context
+from turnfold.conversation.dispatch import Started, tool_message
 from turnfold.conversation.matching import Difference
 from turnfold.conversation.prompt import Prompt, event_of, messages_of
 from turnfold.conversation.tracing import traced
 from turnfold.errors import InvalidInput, NotFound
 from turnfold.events.core import Served, ThreadJoined
 from turnfold.formats.reading import read_all
-from turnfold.messages import Format, Json, Message
+from turnfold.messages import Format, Json, Message, ToolCall, arguments_of
 from turnfold.state.history import forwards, message_of
 from turnfold.state.loops import wording
 from turnfold.state.values.events import Choices
 from turnfold.store.database import Database
 
+_BATCH = 100
+
 
 class KeyReused(InvalidInput):
     """An idempotency key came again with other messages."""
+
+
+class Moved(Exception):
+    """Another caller has changed the history under a guarded port."""
+
+
+class _Undo(Exception):
+    pass
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,13 +57,23 @@ class Status:
     messages: int
     prompts: int
     finished: bool
+    is_cut: bool
+    """Whether the server has turned out to cut long prompts silently."""
 
 
 class Port:
-    def __init__(self, context: Context) -> None:
+    """Where callers may overlap, each makes a `guarded` port of its own.
+
+    That remembers the history as it last saw or left it, and raises `Moved` when asked to build on
+    one that another caller has changed since.
+    """
+
+    def __init__(self, context: Context, *, guarded: bool = False) -> None:
         self.context = context
         self._engine = engine_of(context)
         self._log = self._engine.log
+        self._guarded = guarded
+        self._seen: tuple[int, ...] | None = None
 
     # One model call
 
@@ -79,6 +102,11 @@ class Port:
             if event_of(prompt).upto == last:  # else another caller came between
                 return prompt
 
+    def prompt(self, tools: Iterable[Any] | None) -> Prompt:
+        prompt = self.context.prompt(tools)
+        with self._log.reading(), self._guard():
+            return prompt
+
     def placed(self, prompt: Prompt) -> list[tuple[Message, int | None]]:
         """After an exact `begin`: what the model reads, each with its place in the given list."""
         places = self._engine.syncer.places
@@ -92,7 +120,20 @@ class Port:
         replies = [place for place, message in enumerate(messages) if message.role == "assistant"]
         if response and replies:
             messages[replies[-1]] = replace(messages[replies[-1]], response=response)
-        return self._engine.recorder.record(messages)
+        return self._record(messages)
+
+    def set_aside(self, response: Any) -> None:
+        """Record a reply that answers no recorded history. It counts as usage, for no model."""
+        with self._log.writing():
+            name = f"aside-{self._log.head}"
+            private_context(self.context, name, isolated=True).append(response)
+
+    @contextmanager
+    def trial(self) -> Iterator[None]:
+        """Whatever is recorded in this block is undone when it ends."""
+        with suppress(_Undo), self._log.writing():
+            yield
+            raise _Undo
 
     def refused(self, error: object) -> bool:
         """Learn from a provider's error. True if the next prompt will be shorter for it."""
@@ -109,6 +150,7 @@ class Port:
     ) -> Difference:
         """What `sync` would do. Pass it on as `found`, and the list is not read again."""
         with self._log.reading():
+            self._seen = self._position
             return self._engine.syncer.compare(list(history), format, exact)
 
     def sync(
@@ -121,13 +163,22 @@ class Port:
         exact: bool = False,
     ) -> list[Message]:
         """Without `keep_system`, a list that has no system prompt clears the recorded one."""
-        with self._log.writing():
+        if self._guarded and found and len(found.new) > _BATCH:
+            self._record_slowly(found)
+            with self._log.reading(), self._guard():
+                found = self.compare(history, format, exact=exact)
+        with self._log.writing(), self._guard():
             new = self._engine.syncer.sync(history, format, found, exact)
             if not keep_system and self._engine.history.system:
                 first = read_all(history[:1], format)
                 if not first or first[0].role != "system":
                     self._engine.recorder.clear_system(format)
             return new
+
+    def compact(self, kept: int) -> None:
+        """Fold all but the first `kept` messages, which the caller has replaced with a summary."""
+        with self._log.writing(), self._guard():
+            self._engine.recorder.rewind(kept, compacted=True)
 
     def record_once(
         self, values: Iterable[Any], format: Format | None, key: str, digest: str
@@ -144,10 +195,11 @@ class Port:
             log.emit(Served(key, digest, tuple(log.seq_of(message.ref) for message in new)))
             return new
 
-    def after(self, kept: int) -> list[Message]:
+    def after(self, kept: int, most: int | None = None) -> list[Message]:
         """The history beyond its first `kept` messages, the system prompt aside."""
         with self._log.reading():
-            return list(map(message_of, forwards(self._log, self._engine.history.spans, kept)))
+            records = forwards(self._log, self._engine.history.spans, kept)
+            return list(map(message_of, islice(records, most)))
 
     @property
     def system(self) -> list[Message]:
@@ -185,6 +237,14 @@ class Port:
         """The result of one of turnfold's tools, and whether it is an error. It is not recorded."""
         return own_tools.answer(self._engine.core, self._engine.context, name, arguments)
 
+    def answer_all(self, calls: Sequence[ToolCall]) -> list[Message]:
+        """Answer calls to turnfold's tools, and record the results."""
+        results = []
+        for call in calls:
+            text, failed = self.answer(call.name, arguments_of(call) or {})
+            results.append(tool_message(text, call.name, call.id, failed))
+        return self.reply(results) if results else []
+
     def refusal(self, name: str, arguments: Any) -> str:
         """What to answer in place of running a blocked call; empty if it may run."""
         verdict = self.context.loops.check(name, arguments)
@@ -204,6 +264,7 @@ class Port:
                 len(history.system) + history.length,
                 self._engine.sent.count,
                 history.finished,
+                bool(settings.learned.window),
             )
 
     @property
@@ -237,3 +298,30 @@ class Port:
         """What the provider is expected to count for text that we count as `tokens`."""
         with self._log.reading():
             return self._engine.core.correction.apply(tokens)
+
+    @property
+    def _position(self) -> tuple[int, ...]:
+        return self._engine.history.last, *self._engine.history.system
+
+    @contextmanager
+    def _guard(self) -> Iterator[None]:
+        if self._guarded and self._seen not in (None, self._position):
+            raise Moved
+        yield
+        self._seen = self._position
+
+    def _record(self, messages: Sequence[Message]) -> list[Message]:
+        if not self._guarded:
+            return self._engine.recorder.record(messages)
+        with self._log.writing(), self._guard():
+            return self._engine.recorder.record(messages)
+
+    def _record_slowly(self, found: Difference) -> None:
+        """A long history goes in a batch at a time, since SQLite has one writer for everyone."""
+        with self._log.writing(), self._guard():
+            if found.system:
+                self._engine.recorder.set_system(found.system)
+            if found.rewind:
+                self._log.emit(found.rewind)
+        for start in range(0, len(found.new), _BATCH):
+            self._record(found.new[start : start + _BATCH])

@@ -9,12 +9,13 @@ from starlette.responses import Response
 
 import turnfold
 from turnfold.errors import InvalidInput, TurnfoldError
-from turnfold.server import prism, proxy
+from turnfold.server import prism
 from turnfold.server.access import Access
 from turnfold.server.api import add_api
 from turnfold.server.guard import Guard
 from turnfold.server.monitoring import Metrics, Monitor
 from turnfold.server.opened import Opened
+from turnfold.server.proxy.relay import Proxy
 from turnfold.server.replies import refusal, refusal_for
 from turnfold.store.database import Location
 
@@ -25,17 +26,14 @@ def create_app(
     token: str | None = None,
     host: str = "127.0.0.1",
     upstream: str | None = None,
-    budget: int | str | None = None,
-    window: int | str | None = None,
-    reserve: int | str | None = None,
-    timeout: float | None = None,
+    **options: Any,
 ) -> FastAPI:
     """`host` is where it will listen. `token` defaults to `$TURNFOLD_TOKEN`.
 
-    With `upstream` it is also a proxy for that provider, whose prompts keep to the other options.
+    With `upstream` it is also a proxy for that provider, and takes the `options` of `Proxy`.
     """
     access, metrics = Access(token, host), Metrics()
-    if upstream is None and any(given is not None for given in (budget, window, reserve, timeout)):
+    if upstream is None and any(given is not None for given in options.values()):
         raise InvalidInput("--budget, --window, --reserve and --timeout need an --upstream.")
     app = FastAPI(
         title="turnfold",
@@ -46,15 +44,12 @@ def create_app(
     )
     app.state.opened = Opened(store)
     app.state.access = access
+    if upstream is not None:
+        app.add_middleware(Proxy(upstream, app.state.opened.database, **options).before)
     app.add_middleware(Guard, access=access)
     app.add_exception_handler(TurnfoldError, _refused)
     app.add_exception_handler(404, _no_route)
     app.add_exception_handler(RequestValidationError, _malformed)
-    if upstream is not None:  # first, so that its requests are not matched against every route
-        limits: dict[str, Any] = {"budget": budget, "window": window, "reserve": reserve}
-        app.include_router(
-            proxy.router(upstream, store=app.state.opened, timeout=timeout, **limits)
-        )
     add_api(app)
     app.include_router(prism.router())
 

@@ -10,18 +10,20 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from turnfold.server.access import TOKEN_HEADER, Access, is_loopback
 from turnfold.server.monitoring import note_fault
-from turnfold.server.replies import is_proxied, refusal
+from turnfold.server.proxy.routes import PROXIED, is_proxied
+from turnfold.server.proxy.wire import MOST_BYTES
+from turnfold.server.replies import refusal
 
 HEALTH = "/healthz"
 SIGN_IN = "/sign-in"
 SIGN_OUT = "/sign-out"
 
 MIB = 1024 * 1024
-BODY_LIMITS = {"/api/conversations": 128 * MIB, "/v1/": 128 * MIB, "/api/": 16 * MIB, "": MIB}
+BODY_LIMITS = {"/api/conversations": 128 * MIB, "/api/": 16 * MIB, "": MIB}
 """By the start of the path; the first that matches counts."""
 
 _AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^\[\]:/@\s]+))(?::(\d{1,5}))?")
-_TOKEN_IN_PATH = re.compile(rb"/t/([^/]+)(?=/v1)")
+_TOKEN_IN_PATH = re.compile(rb"/t/([^/]+)(?=%b)" % PROXIED.pattern.encode())
 
 
 class Guard:
@@ -37,6 +39,7 @@ class Guard:
             _move_to_header(scope, given)
         request = HTTPConnection(scope)
         limit = next(size for start, size in BODY_LIMITS.items() if scope["path"].startswith(start))
+        limit = MOST_BYTES if is_proxied(request) else limit
         refused = self._foreign(request) or self._unknown(request) or _too_large(request, limit)
         began = False
 

@@ -9,9 +9,9 @@ from starlette.responses import Response
 
 from turnfold.errors import InvalidInput, NotFound, StoreBusy, StoreError, TurnfoldError, WrongUser
 from turnfold.formats.plain import MAX_DEPTH
-from turnfold.messages import Json
 from turnfold.projects.items import DuplicateItemError, OutOfRange
 from turnfold.server.monitoring import note
+from turnfold.server.proxy.routes import is_proxied, route_for
 
 TOO_DEEP = f"The body is nested deeper than the limit of {MAX_DEPTH} levels."
 _STATUSES: dict[type[TurnfoldError], int] = {
@@ -25,12 +25,6 @@ _STATUSES: dict[type[TurnfoldError], int] = {
 """Any other, such as a budget that is exceeded or too small, is 400."""
 HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 """What goes with a refusal of that status."""
-_ANTHROPIC_KINDS = {
-    401: "authentication_error",
-    403: "permission_error",
-    404: "not_found_error",
-    413: "request_too_large",
-}
 
 
 class JsonReply(Response):
@@ -45,7 +39,9 @@ class JsonReply(Response):
 
 def refusal(request: HTTPConnection, status: int, detail: str) -> Response:
     """An error in the shape that the request's client can read."""
-    body = provider_error(request, status, detail) if is_proxied(request) else {"detail": detail}
+    body = {"detail": detail}
+    if is_proxied(request):
+        body = route_for(request).error(status, f"turnfold: {detail}")
     return JsonReply(body, status, HEADERS.get(status))
 
 
@@ -61,27 +57,6 @@ def detail_of(request: HTTPConnection, error: TurnfoldError) -> str:
             return "The store is busy, and nothing was stored. Try again shortly."
         return "The store failed. Try again; the server's log has the cause."
     return str(error).replace(f" in {request.app.state.opened.database.driver.label}", "")
-
-
-def provider_error(request: HTTPConnection, status: int, detail: str) -> Json:
-    message = f"turnfold: {detail}"
-    if is_anthropic(request):
-        kind = (
-            _ANTHROPIC_KINDS.get(status, "invalid_request_error") if status < 500 else "api_error"
-        )
-        return {"type": "error", "error": {"type": kind, "message": message}}
-    kind = "invalid_request_error" if status < 500 else "server_error"
-    return {"error": {"type": kind, "message": message, "param": None, "code": None}}
-
-
-def is_proxied(request: HTTPConnection) -> bool:
-    path: str = request.scope["path"]
-    return path.startswith("/v1/")
-
-
-def is_anthropic(request: HTTPConnection) -> bool:
-    path: str = request.scope["path"]
-    return "anthropic-version" in request.headers or path.startswith("/v1/messages")
 
 
 def status_of(error: TurnfoldError) -> int:

@@ -1,20 +1,34 @@
-"""An upstream that refuses, is down, is slow or is cut off, and a client that hangs up."""
+"""An upstream that refuses, is down, is slow or is cut off; a store that fails; a hang-up."""
 
 import socket
+import sqlite3
+import time
+from contextlib import closing
 
 import pytest
 
 import turnfold
 from tests.support.agents import API_ERRORS, FORMATS, PATHS, every_format, streamed_and_not
 from tests.support.standin import Call, Failure, Reply, error_body, too_long
+from tests.support.validators import extends
+from turnfold.conversation.port import Port
 
+NOTICE = "x-turnfold-notice"
 HI = [{"role": "user", "content": "Hi"}]
 WORDS = "A reply that comes in several pieces."
 
 
-def long_history(mark=""):
-    texts = (f"{mark} note {n}: " + "lorem ipsum dolor " * 30 for n in range(41))
+def long_history(mark="", notes=41):
+    texts = (f"{mark} note {n}: " + "lorem ipsum dolor " * 30 for n in range(notes))
     return [{"role": ("user", "assistant")[n % 2], "content": t} for n, t in enumerate(texts)]
+
+
+def wait_until(holds):
+    """A request's log line is written after its reply."""
+    deadline = time.monotonic() + 30
+    while not holds():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 def assert_shaped(response, format, status, words):
@@ -136,32 +150,111 @@ def test_a_refusal_that_no_fold_cures_reaches_the_client_and_lowers_nothing(prox
     assert turnfold.open(name, store=proxy.store).budget == 32_000
 
 
-def test_a_request_that_cannot_be_used_is_a_400_that_says_why_and_stores_nothing(proxied):
+def test_a_request_that_cannot_be_read_is_forwarded_as_it_came_and_stores_nothing(proxied):
     proxy = proxied()
     for format in FORMATS:
-        for body in (b"{", b"[]", b"\xff"):
-            response = proxy.http.post(f"/v1/{PATHS[format]}", content=body)
-            assert_shaped(response, format, 400, "JSON object")
+        path = f"/v1/{PATHS[format]}"
+        requests = [
+            proxy.http.build_request("POST", path, content=b) for b in (b"{", b"[]", b"\xff")
+        ]
         for headers in ({}, {"X-Turnfold-Conversation": "job"}):
-            for turns, fields, words in [
-                ([], {}, "is empty"),
-                (7, {}, "must be a list"),
-                ([*HI, {"role": "robot", "content": "x"}, *HI], {}, "[1].role"),
-                ([*HI, None], {}, "[1]"),
-                (HI, {"tools": [{"type": "function", "function": {}}]}, "tools[0]"),
-            ]:
-                response = proxy.post(format, turns, headers=headers, **fields)
-                assert_shaped(response, format, 400, words)
-    response = proxy.post("openai", HI, headers={"X-Turnfold-Conversation": "n" * 400})
-    assert_shaped(response, "openai", 400, "at most 383")
-    assert not proxy.provider.requests
+            for turns in ([], 7, [*HI, {"role": "robot", "content": "x"}, *HI], [*HI, None]):
+                requests.append(proxy.request(format, turns, headers=headers))
+            nameless = [{"type": "function", "function": {}}]
+            requests.append(proxy.request(format, HI, headers=headers, tools=nameless))
+        for request in requests:
+            assert "does not know its shape" in proxy.http.send(request).headers[NOTICE]
+            assert proxy.sent.raw == request.content
     assert not proxy.histories()
 
 
-def test_a_budget_that_is_too_small_is_a_400_and_retries_join_one_conversation(proxied):
-    proxy = proxied(budget=400)
-    for format in FORMATS:
-        response = proxy.post(format, [{"role": "system", "content": "rule " * 500}, *HI])
-        assert_shaped(response, format, 400, "Raise it to at least")
+def test_a_bad_header_of_ours_is_refused(proxied):
+    proxy = proxied()
+    for headers, words in [
+        ({"X-Turnfold-Conversation": "n" * 399}, "at most 383"),
+        ({"X-Turnfold-Memory": "true"}, "needs X-Turnfold-User"),
+    ]:
+        assert_shaped(proxy.post("anthropic", HI, headers=headers), "anthropic", 400, words)
     assert not proxy.provider.requests
-    assert proxy.histories() == [["Hi"]]
+
+
+def test_a_budget_that_the_system_prompt_fills_gets_a_small_history_and_a_notice(proxied):
+    proxy = proxied(budget=400)
+    turns = [{"role": "system", "content": "rule " * 500}, *long_history(notes=201)]
+
+    sent = []
+    for _ in range(2):
+        response = proxy.post("openai", turns)
+        assert "budget raised" in response.headers[NOTICE]
+        turns += [response.json()["choices"][0]["message"], *HI]
+        sent.append(proxy.sent)
+
+    assert extends(sent[1].body, sent[0].body)
+    assert sent[1].turns[0] == turns[0]
+    assert 500 < sent[1].tokens < 5_000 < int(response.headers["x-turnfold-tokens-received"])
+
+
+def test_a_window_that_the_system_prompt_fills_is_left_to_the_upstream(proxied):
+    proxy = proxied(window=400)
+    request = proxy.request("openai", [{"role": "system", "content": "rule " * 500}, *HI])
+    assert "leave no room" in proxy.http.send(request).headers[NOTICE]
+    assert proxy.sent.raw == request.content
+
+
+@streamed_and_not
+def test_a_folded_request_that_is_refused_is_sent_again_as_it_came(proxied, stream):
+    proxy = proxied([Failure(400, "messages.3: unexpected block"), "Fine."], budget=2_000)
+    request = proxy.request("anthropic", long_history(), stream=stream)
+
+    response = proxy.http.send(request)
+
+    assert response.status_code == 200
+    assert "refused the folded request" in response.headers[NOTICE]
+    assert proxy.sent.raw == request.content
+    (name,) = turnfold.conversations(proxy.store)
+    assert turnfold.open(name, store=proxy.store).usage.input_tokens == proxy.sent.tokens
+
+
+def test_a_fault_of_our_own_is_logged_and_the_request_forwarded(proxied, monkeypatch, caplog):
+    monkeypatch.setattr(Port, "prompt", lambda *_: {}["the heron"])
+    proxy = proxied()
+    request = proxy.request("openai", HI)
+
+    response = proxy.http.send(request)
+
+    assert "a fault of its own" in response.headers[NOTICE]
+    assert (response.status_code, proxy.sent.raw) == (200, request.content)
+    wait_until(lambda: "KeyError" in caplog.text)
+    assert "heron" not in caplog.text
+    caplog.clear()
+
+
+@every_format
+@streamed_and_not
+def test_a_store_that_fails_under_a_request_costs_the_client_nothing(proxied, format, stream):
+    def breaking(answer):
+        def script(_):
+            with closing(sqlite3.connect(proxy.store)) as store:
+                store.execute("ALTER TABLE turnfold_events RENAME TO away")
+            return answer
+
+        return script
+
+    def mend():
+        with closing(sqlite3.connect(proxy.store)) as store:
+            store.execute("ALTER TABLE away RENAME TO turnfold_events")
+
+    search = Call("turnfold_search", {"query": "a"})
+    script = iter([breaking("Paid."), lambda _: "Away.", breaking(search), lambda _: "Unaided."])
+    proxy = proxied(lambda request: next(script, lambda _: "Back.")(request))
+    agent = proxy.agent(format, stream=stream, name="job")
+
+    assert agent.say("a").text == "Paid."
+    assert agent.say("b").text == "Away."
+    assert agent.headers[NOTICE] == "forwarded as it came: the store failed"
+    mend()
+    heard = agent.say("c")
+    assert (heard.text, heard.calls, proxy.sent.tools) == ("Unaided.", [], ["read"])
+    mend()
+    agent.say("d")
+    assert proxy.histories() == [["a", "Paid.", "b", "Away.", "c", "Unaided.", "d", "Back."]]

@@ -2,10 +2,11 @@
 
 import pytest
 
+import turnfold
 from tests.support.agents import TOOLS, every_format, streamed_and_not
 from tests.support.standin import Call, Failure, Reply
 from tests.support.validators import extends
-from turnfold.server.proxy.work import MOST_OWN_ROUNDS
+from turnfold.server.proxy.call import MOST_OWN_ROUNDS
 
 SEARCH = Call("turnfold_search", {"query": "heron"})
 HI = [{"role": "user", "content": "Hi"}]
@@ -13,9 +14,7 @@ HI = [{"role": "user", "content": "Hi"}]
 
 @every_format
 @streamed_and_not
-def test_rounds_become_one_reply_whose_usage_adds_up_and_whose_prompts_only_grow(
-    proxied, format, stream
-):
+def test_rounds_become_one_reply_with_the_last_usage_and_prompts_only_grow(proxied, format, stream):
     proxy = proxied(
         [
             Reply("Looking.", [SEARCH], thinking="Search first."),
@@ -29,7 +28,11 @@ def test_rounds_become_one_reply_whose_usage_adds_up_and_whose_prompts_only_grow
     first, second = proxy.provider.requests
     assert heard.text.replace("\n", "") == "Looking.Found."
     assert [call[1:] for call in heard.calls] == [("read", {"path": "a"})]
-    assert heard.tokens[0] == first.tokens + second.tokens
+    assert heard.tokens[0] == second.tokens
+    if not (stream and format == "anthropic"):  # whose helper keeps only the fields that it knows
+        assert heard.response.usage.hidden_rounds["input"] == first.tokens
+    totals = agent.headers.get("x-turnfold-hidden-usage", "")
+    assert stream or totals.startswith(f"rounds=1, input={first.tokens}, output=")
     assert "turnfold" not in heard.response.model_dump_json(warnings=False)
     assert first.tools == ["read", "turnfold_recall", "turnfold_search"]
 
@@ -37,7 +40,9 @@ def test_rounds_become_one_reply_whose_usage_adds_up_and_whose_prompts_only_grow
     assert agent.ask().text == "Done."
     assert extends(proxy.sent.body, second.body)
     assert ["heron" in result for result in proxy.sent.results] == [True, True, False]
-    assert len(proxy.histories()) == 1
+    (name,) = turnfold.conversations(proxy.store)
+    billed = turnfold.open(name, store=proxy.store).usage
+    assert billed.input_tokens == sum(request.tokens for request in proxy.provider.requests)
 
 
 @every_format

@@ -13,7 +13,7 @@ from tests.support.agents import FORMATS, PATHS
 from tests.support.server import client_for, serving_process
 from tests.support.standin import PLAIN_TEXT, Failure, Reply, StandIn
 from turnfold import InvalidInput
-from turnfold.server.proxy import router
+from turnfold.server.app import create_app
 from turnfold.server.proxy.upstream import Upstream
 from turnfold.server.proxy.wire import events_in
 
@@ -70,17 +70,17 @@ def test_a_prefill_stays_last_and_is_recorded_with_the_reply(proxied):
 
 def test_a_request_that_leans_on_the_providers_state_passes_byte_for_byte(proxied):
     proxy = proxied()
-    summary = {"role": "assistant", "content": [{"type": "compaction", "content": "So far."}]}
     for format, turns, fields in [
         ("responses", HI, {"previous_response_id": "resp_9"}),
         ("responses", HI, {"conversation": "conv_9", "stream": True}),
-        ("responses", [{"type": "compaction", "encrypted_content": "x"}, *HI], {}),
         ("responses", [{"type": "item_reference", "id": "msg_9"}, *HI], {}),
-        ("anthropic", [*HI, summary, *HI], {}),
+        ("anthropic", HI, {"thread": {"type": "continue", "previous_message_id": "msg_9"}}),
         ("openai", HI, {"functions": [{"name": "f"}]}),
     ]:
         request = proxy.request(format, turns, **fields)
-        assert PLAIN_TEXT in proxy.http.send(request).text
+        response = proxy.http.send(request)
+        assert PLAIN_TEXT in response.text
+        assert response.headers["x-turnfold-notice"].startswith("forwarded as it came")
         assert proxy.sent.raw == request.content
     assert not proxy.histories()
 
@@ -165,7 +165,7 @@ def test_the_upstream_is_the_base_url_that_the_client_had(base, format, expected
 )
 def test_a_bad_option_is_refused_at_the_start(options):
     with pytest.raises(InvalidInput):
-        router(**{"upstream": "http://host.invalid", "store": ":memory:", **options})
+        create_app(**{"upstream": "http://host.invalid", "store": ":memory:", **options})
 
 
 @given(st.sampled_from([b"\n", b"\r\n", b"\r"]), st.integers(1, 40))

@@ -1,10 +1,21 @@
-"""/v1/chat/completions."""
+"""OpenAI's Chat Completions, which gateways and local servers speak too."""
 
+import re
 from typing import Any
 
 from turnfold.conversation.prompt import Prompt
+from turnfold.formats.provider import without
 from turnfold.messages import Json
-from turnfold.server.proxy.route import Route, fields, objects, turns_in, without_blank_system
+from turnfold.server.proxy.route import (
+    Lifetime,
+    Route,
+    fields,
+    is_system,
+    marker_for,
+    objects,
+    turns_in,
+    without_blank_system,
+)
 from turnfold.server.proxy.wire import Event
 
 _TEXTS = ("content", "reasoning_content", "reasoning")
@@ -13,9 +24,12 @@ _BETWEEN = "\n\n"
 
 class Chat(Route):
     format = "openai"
+    label = "/v1/chat/completions"
+    paths = re.compile("/chat/completions$")
+    most_tools = 128
 
-    def __init__(self, body: Json, raw: bytes) -> None:
-        super().__init__(body, raw)
+    def __init__(self, path: str, body: Json, raw: bytes) -> None:
+        super().__init__(path, body, raw)
         self._id: Any = None
         self._said: set[str] = set()
         self._places: dict[str, int] = {}
@@ -25,23 +39,38 @@ class Chat(Route):
         self._said_before: set[str] = set()
 
     @property
-    def passes_through(self) -> bool:
-        return bool(self.body.get("functions"))  # which a provider refuses beside `tools`
+    def obstacle(self) -> str:
+        return "it has the old functions field" if self.body.get("functions") else ""
 
     @property
-    def has_one_reply(self) -> bool:
+    def can_hide_calls(self) -> bool:
         return self._choices == 1
 
     @property
     def _choices(self) -> int:
         return n if type(n := self.body.get("n")) is int and n > 1 else 1
 
+    @property
+    def _asks_usage(self) -> bool:
+        """A stream reports usage only on request. If the client does not ask, the proxy does."""
+        asked = fields(self.body.get("stream_options")).get("include_usage")
+        return self.may_ask_usage and self.body.get("stream") is True and not asked
+
     def history(self) -> list[Any]:
         return turns_in(self.body.get("messages"), "messages")
 
     def request(self, prompt: Prompt) -> Json:
-        request = with_implicit_caching(self.body) | prompt.to_openai()
-        return request | {"messages": without_blank_system(request["messages"])}
+        request = with_implicit_caching(self.body) | prompt.request(self.format)
+        turns = request["messages"] = without_blank_system(request["messages"])
+        # Behind a gateway, Claude caches only up to a marker. A top-level one passes as it is.
+        if (lifetime := self.lifetime) and not self.body.get("cache_control"):
+            rules = next((at for at, turn in enumerate(turns) if not is_system(turn)), len(turns))
+            _mark(turns[:rules], self.fixed_lifetime if lifetime == "5m" else lifetime)
+            _mark(turns[rules:], lifetime)
+        if self._asks_usage:
+            options = fields(self.body.get("stream_options"))
+            request["stream_options"] = options | {"include_usage": True}
+        return request
 
     def as_recorded(self, reply: Json) -> Json | None:
         choice = next(iter(objects(reply.get("choices"))), {})
@@ -62,7 +91,7 @@ class Chat(Route):
             texts = (reply["choices"][0]["message"].get(key) for reply in (*self.rounds, last))
             if joined := _BETWEEN.join(text for text in texts if text and isinstance(text, str)):
                 message[key] = joined
-        return last | {"choices": [choice | {"message": message}, *others]} | self._usage(last)
+        return last | {"choices": [choice | {"message": message}, *others]} | self.usage_in(last)
 
     def begin_round(self) -> None:
         super().begin_round()
@@ -70,12 +99,16 @@ class Chat(Route):
 
     def shown(self, event: Event) -> list[Event]:
         choices = objects(event.data.get("choices"))
+        if self._asks_usage and "usage" in event.data:
+            if event.data["usage"] and not choices:
+                return []
+            event = event.replaced(without(event.data, "usage"))
         self._finished += sum(bool(choice.get("finish_reason")) for choice in choices)
         if choices:
             self._id = self._id or event.data.get("id")
             event = event.changed(choices=[self._choice(choice) for choice in choices])
         if self.rounds and "id" in event.data:
-            event = event.changed(id=self._id, **self._usage(event.data))
+            event = event.changed(id=self._id, **self.usage_in(event.data))
         if self._finished >= self._choices or event.is_done:
             self.held.append(event)
             return []
@@ -98,7 +131,7 @@ class Chat(Route):
     def between_rounds(self) -> list[Event]:
         # Some servers put the last words in the chunk that finishes.
         return [
-            Event.of(event.data | {"choices": [choice | {"finish_reason": None}], "usage": None})
+            Event.of(without(event.data, "usage") | {"choices": [choice | {"finish_reason": None}]})
             for event in self.held
             for choice in objects(event.data.get("choices"))
             if _says_something(choice)
@@ -138,8 +171,16 @@ class Chat(Route):
     def _is_own(self, call: Json) -> bool:
         return self.is_own(fields(call.get("function")).get("name"))
 
-    def _usage(self, data: Json) -> Json:
-        return {"usage": self.total(data["usage"])} if data.get("usage") else {}
+
+def _mark(turns: list[Json], lifetime: Lifetime) -> None:
+    """Put a cache marker on the last text of these messages."""
+    for turn in reversed(turns):
+        said = turn.get("content")
+        blocks = objects([{"type": "text", "text": said}] if isinstance(said, str) else said)
+        if texts := [block for block in blocks if block.get("text")]:
+            texts[-1]["cache_control"] = marker_for(lifetime)
+            turn["content"] = blocks
+            return
 
 
 def with_implicit_caching(body: Json) -> Json:

@@ -1,30 +1,74 @@
-"""/v1/messages."""
+"""Anthropic's Messages, at Anthropic, on Vertex and behind gateways."""
 
+import re
+from collections.abc import Mapping
 from typing import Any
 
 from turnfold.conversation.prompt import Prompt
 from turnfold.formats.plain import safe
 from turnfold.formats.reading import read
 from turnfold.messages import Json
-from turnfold.server.proxy.route import Route, fields, objects, turns_in, with_system
+from turnfold.server.proxy.route import (
+    PROVIDERS_STATE,
+    Route,
+    fields,
+    marker_for,
+    objects,
+    text_at,
+    turns_in,
+    with_system,
+)
 from turnfold.server.proxy.wire import Event
+
+_BILLING = "x-anthropic-billing-header:"
+"""Claude Code's first system block, which can change at every request. It passes unrecorded."""
+_ERRORS = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+}
 
 
 class Messages(Route):
     format = "anthropic"
+    label = "/v1/messages"
+    paths = re.compile(
+        "(?P<count>/v1/messages/count_tokens|/anthropic/models/count-tokens:rawPredict)$"
+        "|(/v1/messages|/anthropic/models/[^/]+:(rawPredict|streamRawPredict))$"
+    )
+    adds_version = True
 
-    def __init__(self, body: Json, raw: bytes) -> None:
-        super().__init__(body, raw)
+    def __init__(self, path: str, body: Json, raw: bytes) -> None:
+        super().__init__(path, body, raw)
         self._begun: Json | None = None
         """A last turn that the model is to go on with: a prefill, or a turn that paused."""
         self._started = False
         self._blocks = 0
         self._places: dict[str, int | None] = {}
+        first = objects(body.get("system"))[:1]
+        self._billing = [block for block in first if text_at(block, "text").startswith(_BILLING)]
+
+    @classmethod
+    def claims(cls, path: str, headers: Mapping[str, str]) -> bool:
+        return "anthropic-version" in headers or "/v1/messages/" in path
+
+    @classmethod
+    def error(cls, status: int, message: str) -> Json:
+        kind = _ERRORS.get(status, "invalid_request_error") if status < 500 else "api_error"
+        return {"type": "error", "error": {"type": kind, "message": message}}
 
     @property
-    def passes_through(self) -> bool:
-        turns = objects(self.body.get("messages")) if b'"compaction"' in self.raw else []
-        return any(b.get("type") == "compaction" for t in turns for b in objects(t.get("content")))
+    def model(self) -> str:
+        return super().model or self.path.rpartition(":")[0].rpartition("/")[2]  # as on Vertex
+
+    @property
+    def person(self) -> str:
+        return text_at(self.body.get("metadata"), "user_id")
+
+    @property
+    def obstacle(self) -> str:
+        return PROVIDERS_STATE if self.body.get("thread") else ""
 
     def history(self) -> list[Any]:
         turns, rules = turns_in(self.body.get("messages"), "messages"), self.body.get("system")
@@ -32,18 +76,23 @@ class Messages(Route):
             (last,) = read(turns[-1], f"messages[{len(turns) - 1}]", self.format)
             if last.parts and not last.tool_calls:
                 *turns, self._begun = turns
-        return with_system(rules, turns)
+        return with_system(objects(rules)[1:] if self._billing else rules, turns)
 
     def request(self, prompt: Prompt) -> Json:
-        # Inside a string the closing quote would be escaped, so these are keys and values.
-        if b'"cache_control"' in self.raw:
-            request = self.body | prompt.to_anthropic(cache="1h" if b'"1h"' in self.raw else "5m")
-        else:
-            request = self.body | prompt.to_anthropic(cache=None)
+        lifetime = self.lifetime
+        written = prompt.request(self.format, cache=lifetime)
+        request = self.body | written
+        if not lifetime:
             if isinstance(rules := self.body.get("system"), str) and rules:
                 request["system"] = safe(rules)
             if len(self.body["messages"]) > 2:  # a single question would only pay for the write
-                request["cache_control"] = {"type": "ephemeral"}
+                request["cache_control"] = marker_for("5m")
+        elif self.fixed_lifetime == "1h":
+            for block in (*objects(written.get("tools")), *objects(written.get("system"))):
+                if "cache_control" in block:
+                    block["cache_control"] = marker_for("1h")
+        if self._billing:
+            request["system"] = self._billing + objects(written.get("system"))
         if self._begun and not self.rounds:
             request["messages"].append(safe(self._begun))
         return request
@@ -58,9 +107,7 @@ class Messages(Route):
     def merged(self, last: Json) -> Json:
         blocks = (block for reply in (*self.rounds, last) for block in objects(reply["content"]))
         merged = last | {"content": [block for block in blocks if not self._is_own(block)]}
-        if self.rounds:
-            merged["usage"] = self.total(last.get("usage"))
-        return self._stopping(merged, last)
+        return self._stopping(merged | self.usage_in(last), last)
 
     def begin_round(self) -> None:
         super().begin_round()
@@ -86,7 +133,7 @@ class Messages(Route):
         return event.data.get("type") == "message_stop"
 
     def ending(self, last: Json) -> list[Event]:
-        usage = {"usage": self.total(last.get("usage"))} if self.rounds else {}
+        usage = self.usage_in(last)
         return [
             event.changed(delta=self._stopping(fields(event.data["delta"]), last), **usage)
             if "delta" in event.data

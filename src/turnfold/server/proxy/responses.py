@@ -1,4 +1,4 @@
-"""/v1/responses."""
+"""OpenAI's Responses."""
 
 import re
 from collections.abc import Callable
@@ -8,6 +8,7 @@ from turnfold.conversation.prompt import Prompt
 from turnfold.messages import Json, Message, text_of
 from turnfold.server.proxy.chat import with_implicit_caching
 from turnfold.server.proxy.route import (
+    PROVIDERS_STATE,
     Route,
     fields,
     objects,
@@ -15,19 +16,20 @@ from turnfold.server.proxy.route import (
     with_system,
     without_blank_system,
 )
-from turnfold.server.proxy.wire import Event, encode
+from turnfold.server.proxy.wire import Event
 
-_PROVIDERS_STATE = ("previous_response_id", "conversation", "prompt", "background")
-_PROVIDERS_ITEMS = ("compaction", "compaction_trigger", "item_reference")
+_STATE_FIELDS = ("previous_response_id", "conversation", "prompt", "background")
 _OPENINGS = ("response.created", "response.queued", "response.in_progress")
 _ENDINGS = ("response.completed", "response.incomplete")
 
 
 class Responses(Route):
     format = "responses"
+    label = "/v1/responses"
+    paths = re.compile("/responses(/compact|(?P<count>/input_tokens))?$")
 
-    def __init__(self, body: Json, raw: bytes) -> None:
-        super().__init__(body, raw)
+    def __init__(self, path: str, body: Json, raw: bytes) -> None:
+        super().__init__(path, body, raw)
         self._id: Any = None
         self._opened: set[str] = set()
         self._sequence: int | None = None
@@ -37,11 +39,21 @@ class Responses(Route):
         """The indexes and the ids of this round's own calls."""
 
     @property
-    def passes_through(self) -> bool:
-        return any(map(self.body.get, _PROVIDERS_STATE)) or any(
-            item.get("type") in _PROVIDERS_ITEMS or (len(item) == 1 and "id" in item)
+    def obstacle(self) -> str:
+        refers = any(
+            item.get("type") == "item_reference" or item.keys() == {"id"}
             for item in objects(self.body.get("input"))
         )
+        return PROVIDERS_STATE if refers or any(map(self.body.get, _STATE_FIELDS)) else ""
+
+    @property
+    def can_hide_calls(self) -> bool:
+        return not self.path.endswith("/compact")
+
+    @property
+    def has_tools(self) -> bool:
+        """Codex sends its tools as an item of the input."""
+        return super().has_tools or any(item.get("tools") for item in objects(self._input))
 
     def history(self) -> list[Any]:
         return with_system(self.body.get("instructions"), turns_in(self._input, "input"))
@@ -52,7 +64,7 @@ class Responses(Route):
         return [{"role": "user", "content": given}] if isinstance(given, str) else given
 
     def request(self, prompt: Prompt) -> Json:
-        request = with_implicit_caching(self.body) | prompt.to_responses()
+        request = with_implicit_caching(self.body) | prompt.request(self.format)
         items = request["input"]
         items = items[1:] if self.body.get("instructions") else without_blank_system(items)
         return request | {"input": _without(self.orphans, items) if self.orphans else items}
@@ -62,13 +74,14 @@ class Responses(Route):
         return named[0] if named else None
 
     def as_recorded(self, reply: Json) -> Json | None:
-        whole = reply.get("status") in (None, "completed", "incomplete")
+        # What /compact gives is a new history, which the client's next request brings.
+        whole = reply.get("status") in (None, "completed", "incomplete") and self.can_hide_calls
         return reply if whole and isinstance(reply.get("output"), list) else None
 
     def merged(self, last: Json) -> Json:
         items = (item for reply in (*self.rounds, last) for item in objects(reply.get("output")))
         merged = self._as_asked(last) | {"output": [i for i in items if not self._is_own(i)]}
-        return merged | {"usage": self.total(last.get("usage"))} if self.rounds else merged
+        return merged | self.usage_in(last)
 
     def sequel(self, last: Json, answers: list[Message]) -> tuple[str, Json] | None:
         shown, results = self._as_asked(last).get("id"), (m.tool_results[0] for m in answers)
@@ -80,10 +93,10 @@ class Responses(Route):
         ]
         return str(shown), {"previous_response_id": last.get("id"), "input": outputs}
 
-    def unfolded(self, sequel_of: Callable[[str], Json | None]) -> bytes:
+    def resumed(self, sequel_of: Callable[[str], Json | None]) -> Json | None:
         if not (sequel := sequel_of(str(self.body.get("previous_response_id")))):
-            return self.raw
-        return encode(self.body | sequel | {"input": sequel["input"] + objects(self._input)})
+            return None
+        return self.body | sequel | {"input": sequel["input"] + objects(self._input)}
 
     def begin_round(self) -> None:
         super().begin_round()

@@ -1,41 +1,106 @@
 """What the folded routes share. A round is one upstream reply; a client sees them all as one."""
 
-from collections.abc import Callable
-from typing import Any, ClassVar
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar, Literal
 
 from turnfold.conversation.prompt import Prompt
 from turnfold.errors import InvalidMessage
 from turnfold.formats.plain import expect
+from turnfold.formats.registry import provider
 from turnfold.formats.tools import read_tools
 from turnfold.messages import Format, Json, Message
 from turnfold.server.proxy.wire import Event
+
+Lifetime = Literal["5m", "1h"] | None
+PROVIDERS_STATE = "the provider holds part of the history"
 
 
 class Route:
     """One client's request, and the reply that is being put together for it."""
 
     format: ClassVar[Format]
+    label: ClassVar[str]
+    """Its name in the log and the metrics."""
+    paths: ClassVar[re.Pattern[str]]
+    """How the paths that it folds end. The group `count` marks one that only counts tokens."""
+    adds_version: ClassVar[bool] = False
+    """Whether its clients add /v1 to their base URL. OpenAI's have it in theirs."""
+    most_tools: ClassVar[int] = 10_000
 
-    def __init__(self, body: Json, raw: bytes) -> None:
+    def __init__(self, path: str, body: Json, raw: bytes) -> None:
+        self.path = path
         self.body = body
         self.raw = raw
         self.own: frozenset[str] = frozenset()
         """The tools that the proxy answers, and whose calls the client must not see."""
         self.orphans: frozenset[str] = frozenset()
         """The ids of reasoning that led to such calls, in a history that lacks the calls."""
+        self.may_ask_usage = True
         self.rounds: list[Json] = []
         """The rounds before the one in hand."""
         self.held: list[Event] = []
         """The events that end the round in hand, which wait until it is known to be the last."""
 
-    @property
-    def passes_through(self) -> bool:
-        """Whether the request holds less than the whole history, or cannot be rebuilt."""
-        raise NotImplementedError
+    @classmethod
+    def claims(cls, path: str, headers: Mapping[str, str]) -> bool:
+        """Whether a request that is not folded comes from one of this provider's clients."""
+        return False
+
+    @classmethod
+    def error(cls, status: int, message: str) -> Json:
+        """An error of the proxy's own, in the shape that this route's clients read."""
+        kind = "invalid_request_error" if status < 500 else "server_error"
+        return {"error": {"type": kind, "message": message, "param": None, "code": None}}
+
+    # The request
 
     @property
-    def has_one_reply(self) -> bool:
+    def model(self) -> str:
+        return text_at(self.body, "model")
+
+    @property
+    def person(self) -> str:
+        """The id by which an application tells the provider whom it is serving."""
+        return text_at(self.body, "safety_identifier") or text_at(self.body, "user")
+
+    @property
+    def session(self) -> str:
+        """The client's id for its session, if that travels in the body."""
+        return ""
+
+    @property
+    def only_counts(self) -> bool:
+        found = self.paths.search(self.path)
+        return bool(found and found.groupdict().get("count"))
+
+    @property
+    def obstacle(self) -> str:
+        """Why the request cannot be rebuilt, if it cannot."""
+        return ""
+
+    @property
+    def can_hide_calls(self) -> bool:
         return True
+
+    @property
+    def has_tools(self) -> bool:
+        return bool(self.body.get("tools"))
+
+    @property
+    def lifetime(self) -> Lifetime:
+        """What the client's cache markers ask for its history. None if it sets none."""
+        if b'"cache_control"' not in self.raw:
+            return None
+        turns = objects(self.body.get("messages"))[::-1]
+        return lifetime_in([self.body, *turns]) or self.fixed_lifetime
+
+    @property
+    def fixed_lifetime(self) -> Lifetime:
+        """The same for its system prompt and tools, which it may keep for longer."""
+        rules = [turn for turn in objects(self.body.get("messages"))[:1] if is_system(turn)]
+        rules += objects(self.body.get("system"))[::-1]
+        return lifetime_in([*rules, *objects(self.body.get("tools"))])
 
     def history(self) -> list[Any]:
         """The system prompt and the messages."""
@@ -43,6 +108,12 @@ class Route:
 
     def tools(self) -> list[Json]:
         return read_tools(self.body.get("tools"))
+
+    def tool_names(self) -> list[str]:
+        tools = objects(self.body.get("tools"))
+        return [
+            text_at(tool.get("function") or tool.get("custom") or tool, "name") for tool in tools
+        ]
 
     def request(self, prompt: Prompt) -> Json:
         """The client's request, with the prompt in place of its history."""
@@ -52,14 +123,6 @@ class Route:
         """The id of the reasoning that the upstream refused for want of what it led to."""
         return None
 
-    def as_recorded(self, reply: Json) -> Json | None:
-        """What to append for a whole response; None if it is no reply after all."""
-        raise NotImplementedError
-
-    def merged(self, last: Json) -> Json:
-        """Every round as one response, without the proxy's own calls."""
-        raise NotImplementedError
-
     def sequel(self, last: Json, answers: list[Message]) -> tuple[str, Json] | None:
         """Where the provider keeps state: the id that the client saw, and how to go on from it.
 
@@ -67,9 +130,23 @@ class Route:
         """
         return None
 
-    def unfolded(self, sequel_of: Callable[[str], Json | None]) -> bytes:
-        """The body of a request that passes through."""
-        return self.raw
+    def resumed(self, sequel_of: Callable[[str], Json | None]) -> Json | None:
+        """The request as it must be sent, if it goes on from such an id."""
+        return None
+
+    # The reply
+
+    def unwrapped(self, data: Json) -> Json:
+        """The provider's own response or chunk, where a service puts it in an envelope."""
+        return data
+
+    def as_recorded(self, reply: Json) -> Json | None:
+        """What to append for a whole response; None if it is no reply after all."""
+        raise NotImplementedError
+
+    def merged(self, last: Json) -> Json:
+        """Every round as one response, without the proxy's own calls."""
+        raise NotImplementedError
 
     def begin_round(self) -> None:
         self.held = []
@@ -79,7 +156,12 @@ class Route:
         raise NotImplementedError
 
     def is_final(self, event: Event) -> bool:
-        raise NotImplementedError
+        return False
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether the round in hand has had the event that ends it."""
+        return any(map(self.is_final, self.held))
 
     def ending(self, last: Json) -> list[Event]:
         """The held events, as they end the whole stream."""
@@ -96,11 +178,21 @@ class Route:
     def is_own(self, name: object) -> bool:
         return isinstance(name, str) and name in self.own
 
-    def total(self, usage: Any) -> Any:
-        """This round's usage, with that of the rounds before it."""
-        for earlier in self.rounds:
-            usage = _added(usage, earlier.get("usage"))
-        return usage
+    @property
+    def hidden_usage(self) -> dict[str, int]:
+        """The tokens of the rounds before the last."""
+        used = [provider(self.format).usage(self.unwrapped(reply)) for reply in self.rounds]
+        kinds = ("input", "output", "cache_read", "cache_write")
+        return {"rounds": len(used)} | {k: sum(getattr(each, k) for each in used) for k in kinds}
+
+    def usage_in(self, data: Json, key: str = "usage") -> Json:
+        """The last round's usage, which clients take for the size of their context.
+
+        The other rounds' totals go in a field of their own, since a stream's headers are long gone.
+        """
+        if not (self.rounds and fields(data.get(key))):
+            return {}
+        return {key: data[key] | {"hidden_rounds": self.hidden_usage}}
 
 
 def turns_in(value: Any, field: str) -> list[Any]:
@@ -118,6 +210,14 @@ def fields(value: Any) -> Json:
     return value if isinstance(value, dict) else {}
 
 
+def text_at(value: Any, key: str) -> str:
+    return text if isinstance(text := fields(value).get(key), str) else ""
+
+
+def is_system(turn: Json) -> bool:
+    return turn.get("role") in ("system", "developer")
+
+
 def with_system(rules: Any, turns: list[Any]) -> list[Any]:
     return [{"role": "system", "content": rules}, *turns] if rules else turns
 
@@ -127,9 +227,15 @@ def without_blank_system(turns: list[Json]) -> list[Json]:
     return turns[1:] if turns[0] == {"role": "system", "content": ""} else turns
 
 
-def _added(one: Any, other: Any) -> Any:
-    if isinstance(one, dict) and isinstance(other, dict):
-        return {key: _added(one.get(key), other.get(key)) for key in one | other}
-    if type(one) in (int, float) and type(other) in (int, float):
-        return one + other
-    return other if one is None else one
+def lifetime_in(places: Iterable[Json]) -> Lifetime:
+    """That of the first cache marker on these messages, blocks or tools, or in their content."""
+    for place in places:
+        if marker := fields(place.get("cache_control")):
+            return "1h" if marker.get("ttl") == "1h" else "5m"
+        if inner := lifetime_in(objects(place.get("content"))[::-1]):
+            return inner
+    return None
+
+
+def marker_for(lifetime: Lifetime) -> Json:
+    return {"type": "ephemeral"} | ({"ttl": "1h"} if lifetime == "1h" else {})

@@ -1,42 +1,75 @@
 """JSON and server-sent events, as bytes."""
 
+import gzip
 import json
 import re
-from collections.abc import AsyncIterable, AsyncIterator
+import zlib
+from collections.abc import AsyncIterable, AsyncIterator, Callable
+from io import BytesIO
 from itertools import pairwise
 from typing import Any
 
 import msgspec
+import zstandard
 
 from turnfold.errors import InvalidInput
+from turnfold.formats.plain import MAX_DEPTH
 from turnfold.messages import Json
-from turnfold.server.replies import TOO_DEEP
 
+MOST_BYTES = 128 * 2**20
 _BLANK_LINE = re.compile(rb"\n\r?\n|\r\r")
+
+
+class OverLimit(InvalidInput):
+    """A request is past a stated limit, so it is refused and not forwarded."""
+
+    def __init__(self, message: str, status: int = 400) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def unpacked(data: bytes, encoding: str) -> bytes:
+    """A request's body without its compression. One that is damaged or unknown stays as it is."""
+    readers: dict[str, Callable[[BytesIO], Any]] = {
+        "gzip": lambda file: gzip.GzipFile(fileobj=file),
+        "zstd": lambda file: zstandard.ZstdDecompressor().stream_reader(file),
+    }
+    if not (reader := readers.get(encoding.strip().lower())):
+        return data
+    whole = bytearray()
+    try:
+        with reader(BytesIO(data)) as file:
+            while piece := file.read(2**20):
+                whole += piece
+                if len(whole) > MOST_BYTES:
+                    raise OverLimit(f"The body unpacks to over {MOST_BYTES >> 20} MiB.", 413)
+    except (OSError, EOFError, zlib.error, zstandard.ZstdError):
+        return data
+    return bytes(whole)
 
 
 def decode(data: bytes) -> Json | None:
     """The JSON object in `data`, or None if that is not what it holds."""
     try:
         return request_in(data)
-    except InvalidInput:
+    except OverLimit:
         return None
 
 
-def request_in(data: bytes) -> Json:
-    """The JSON object in a request's body, or an error that says why there is none."""
+def request_in(data: bytes) -> Json | None:
+    """As `decode`, but a body that is too deep to read is refused."""
     try:
         try:
             value = msgspec.json.decode(data)
         except ValueError:  # perhaps a lone surrogate, which JavaScript clients do send
             value = json.loads(data)
     except RecursionError:
-        raise InvalidInput(TOO_DEEP) from None
-    except ValueError as error:
-        raise InvalidInput(f"The request's body must be a JSON object: {error}.") from None
-    if not isinstance(value, dict):
-        raise InvalidInput("The request's body must be a JSON object.")
-    return value
+        raise OverLimit(
+            f"The body is nested deeper than the limit of {MAX_DEPTH} levels."
+        ) from None
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None
 
 
 def encode(value: Any) -> bytes:
@@ -68,8 +101,10 @@ class Event(msgspec.Struct, frozen=True):
         return cls(b"%bdata: %b\n\n" % (head, encode(data)), name, data)
 
     def changed(self, **fields: Any) -> "Event":
-        """The event with these fields, and with its very bytes if it has them already."""
-        data = self.data | fields
+        return self.replaced(self.data | fields)
+
+    def replaced(self, data: Json) -> "Event":
+        """The event with this data, and with its very bytes if it has that already."""
         return self if data == self.data else Event.of(data, self.name)
 
 

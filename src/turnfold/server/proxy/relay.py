@@ -1,27 +1,26 @@
-"""Serving one request, from the client's body to the last byte of the reply."""
+"""Carrying one request over HTTP, from the client's body to the last byte of the reply."""
 
-import functools
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import suppress
+from typing import Any
 
 import anyio
 import httpx2
 from anyio.to_thread import run_sync
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from turnfold.errors import InvalidInput, InvalidMessage, TurnfoldError
+from turnfold.errors import InvalidInput, TurnfoldError, WrongUser
 from turnfold.formats.streams import Assembler
 from turnfold.messages import Json
-from turnfold.server.monitoring import note
+from turnfold.server.monitoring import note, note_fault
 from turnfold.server.proxy import wire
-from turnfold.server.proxy.chat import Chat
-from turnfold.server.proxy.messages import Messages
-from turnfold.server.proxy.recognising import Recogniser, caller_of, given_name
-from turnfold.server.proxy.responses import Responses
-from turnfold.server.proxy.route import Route, fields
+from turnfold.server.proxy.call import IN_STREAM, ModelCall
+from turnfold.server.proxy.callers import caller_of
+from turnfold.server.proxy.route import fields
+from turnfold.server.proxy.routes import PROXIED, route_for
+from turnfold.server.proxy.sessions import Recent, Sessions
 from turnfold.server.proxy.upstream import (
     Headers,
     Upstream,
@@ -29,36 +28,62 @@ from turnfold.server.proxy.upstream import (
     is_stream,
     returned_headers,
 )
-from turnfold.server.proxy.wire import Event, events_in
-from turnfold.server.proxy.work import Lessons, Work
-from turnfold.server.replies import HEADERS, detail_of, provider_error, status_of
+from turnfold.server.proxy.wire import Event, OverLimit, events_in
+from turnfold.server.replies import status_of
+from turnfold.store.database import Database
 
-_ROUTES: dict[str, type[Route]] = {
-    "/v1/chat/completions": Chat,
-    "/v1/responses": Responses,
-    "/v1/messages": Messages,
-}
+MOST_LEARNED = 4_096
+
 _JSON = [(b"content-type", b"application/json")]
 # Whatever the upstream serves comes from this server's origin, which the inspector shares.
 _INERT = [(b"content-security-policy", b"sandbox")]
 _LINGER_SECONDS = 0.05
 
 
-class Exchange(Response):
+class Proxy:
+    """What the requests of one server share. `timeout` is how long the upstream may stay silent.
+
+    With `owner`, all are that one caller's. `settings` are as for `Sessions`.
+    """
+
     def __init__(
-        self, request: Request, upstream: Upstream, recogniser: Recogniser, lessons: Lessons
+        self,
+        upstream: str | Mapping[str, str],
+        database: Database,
+        *,
+        timeout: float | None = None,
+        owner: str = "",
+        **settings: Any,
     ) -> None:
+        self.upstream = Upstream(upstream, timeout)
+        self.sessions = Sessions(database, **settings)
+        self.learned = Recent[Any](MOST_LEARNED)
+        self.owner = owner
+
+    def before(self, app: ASGIApp) -> ASGIApp:
+        """Middleware that serves the proxy's paths, and leaves the others to `app`."""
+
+        async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+            if scope["type"] == "http" and PROXIED.match(scope["path"]):
+                await Relay(self, Request(scope, receive), send).run()
+            else:
+                await app(scope, receive, send)
+            if scope["type"] == "lifespan":
+                await self.upstream.close()
+
+        return serve
+
+
+class Relay:
+    def __init__(self, proxy: Proxy, request: Request, send: Send) -> None:
+        self._proxy = proxy
         self._request = request
-        self._upstream = upstream
-        self._recogniser = recogniser
-        self._lessons = lessons
-        self._turn = recogniser.turn()
-        self._route = Route({}, b"")
-        self._told: Headers = []
+        self._send = send
+        self._route = route_for(request)(request.scope["path"].rstrip("/"), {}, b"")
+        self._call: ModelCall | None = None
         self._began = self._is_stream = False
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self._send = send
+    async def run(self) -> None:
         try:
             body = await self._request.body()
         except ClientDisconnect:
@@ -69,62 +94,68 @@ class Exchange(Response):
         async with anyio.create_task_group() as tasks:
 
             async def until_hang_up() -> None:
-                while (await receive())["type"] != "http.disconnect":
+                while (await self._request.receive())["type"] != "http.disconnect":
                     pass
                 tasks.cancel_scope.cancel()
 
             tasks.start_soon(until_hang_up)
             try:
                 await self._serve(body)
-            except UpstreamFailed as error:
+            except (UpstreamFailed, OverLimit) as error:
                 note(error=str(error))
                 await self._fail(error.status, str(error))
             except TurnfoldError as error:
                 status = 400 if isinstance(error, InvalidInput) else status_of(error)
-                await self._fail(status, detail_of(self._request, error))
+                await self._fail(403 if isinstance(error, WrongUser) else status, str(error))
             finally:
-                self._turn.end()
+                self._leave()
             tasks.cancel_scope.cancel()
 
     async def _serve(self, raw: bytes) -> None:
-        request = self._request
-        kind = _ROUTES.get(request.scope["path"].rstrip("/")) if request.method == "POST" else None
-        if kind:
-            note(route=request.scope["path"].rstrip("/"))
-        if kind is None or request.headers.get("content-encoding", "identity") != "identity":
-            return await self._pass_through(raw)
-        route = self._route = kind(wire.request_in(raw), raw)
-        caller = caller_of(request)
-        if route.passes_through:
-            sequel_of = functools.partial(self._lessons.get, "sequel", caller)
-            return await self._pass_through(route.unfolded(sequel_of))
-        work = Work(route, caller, self._lessons)
-        if name := given_name(request, caller):
-            await self._turn.wait_for(name)
-        await run_sync(work.begin, self._recogniser, name, self._turn)
+        request, route = self._request, self._route
+        note(route="/v1/*")
+        if request.headers.get("upgrade", "").lower() == "websocket":
+            # On this status Codex turns to HTTP at once. On any other, it tries six more times.
+            return await self._fail(426, "The proxy does not carry WebSockets. Use HTTP.")
+        if request.method != "POST" or not route.paths.search(route.path):
+            return await self._pass_through(None)
+        note(route=route.label)
+        call = await run_sync(self._begin_call, raw)
+        if not call.is_folded:
+            return await self._pass_through(call.body)
         again = True
         while again:
-            self._told = work.headers
-            async with self._upstream.call(request, work.body) as response:
+            async with self._proxy.upstream.call(request, call.body) as response:
                 serve = self._stream if is_stream(response) else self._whole
-                again = await serve(response, work)
+                again = await serve(response, call)
         return None
 
-    async def _whole(self, response: httpx2.Response, work: Work) -> bool:
+    def _begin_call(self, raw: bytes) -> ModelCall:
+        proxy, request = self._proxy, self._request
+        caller = caller_of(request, proxy.owner)
+        raw = wire.unpacked(raw, request.headers.get("content-encoding", ""))
+        self._route = type(self._route)(self._route.path, wire.request_in(raw) or {}, raw)
+        self._call = ModelCall(self._route, caller, proxy.sessions, proxy.learned)
+        self._call.begin()
+        return self._call
+
+    async def _whole(self, response: httpx2.Response, call: ModelCall) -> bool:
         """Take in an answer that is no stream. Returns whether to call the upstream again."""
         route, raw, status = self._route, await response.aread(), response.status_code
         reply = wire.decode(raw) or {}
         if not response.is_success or reply.get("error"):
             # A failed response echoes the request, whose words are not the upstream's.
             said = wire.encode(reply["error"]) if reply.get("error") else raw
-            if await run_sync(work.refused, status, said):
+            if await run_sync(call.refused, status, said):
                 return True
         elif not self._began and (recorded := route.as_recorded(reply)):
-            with suppress(InvalidMessage):  # the client may yet make sense of it
-                if await run_sync(work.replied, reply, recorded):
-                    return True
+            if await run_sync(call.replied, reply, recorded):
+                return True
+            try:
                 merged = route.merged(reply)
                 raw = raw if merged == reply else wire.encode(merged)
+            except Exception as error:  # the reply is paid for, so the client gets it as it came
+                note_fault(error)
         if not self._began:
             await self._answer(status, returned_headers(response), raw)
         elif fields(reply.get("error")):
@@ -133,51 +164,52 @@ class Exchange(Response):
             raise UpstreamFailed(f"The upstream answered {status} in mid-stream. Try again.")
         return False
 
-    async def _stream(self, response: httpx2.Response, work: Work) -> bool:
+    async def _stream(self, response: httpx2.Response, call: ModelCall) -> bool:
         route, assembler = self._route, Assembler()
         route.begin_round()
         await self._begin(response)
-        batches, error = events_in(response.aiter_bytes()), None
+        batches, error, is_readable = events_in(response.aiter_bytes()), None, True
         try:
             async for batch in batches:
                 shown, ended = list[Event](), False
                 for event in batch:
                     if error := _error_in(event):
                         break
-                    assembler.feed(event.data)
+                    try:
+                        assembler.feed(route.unwrapped(event.data))
+                    except Exception as fault:  # the client may yet make sense of it
+                        is_readable = False
+                        note_fault(fault)
                     shown += route.shown(event)
                     if ended := route.is_final(event):
                         break
                 await self._show(shown)
                 if error:
                     unseen = not assembler.has_output
-                    if unseen and await run_sync(work.refused, 400, wire.encode(error)):
+                    if unseen and await run_sync(call.refused, IN_STREAM, wire.encode(error)):
                         return True
                     await self._end(route.shown(event) or [event])
                     return False
                 if ended:
                     await _drain(batches)
                     break
-        except InvalidMessage as fault:
-            raise UpstreamFailed(f"The upstream's stream is malformed at {fault}.") from None
         except httpx2.HTTPError:
             if assembler.response is None:
                 raise
-        reply = assembler.response
+        reply = assembler.response if is_readable else None
         if reply and (recorded := route.as_recorded(reply)):
-            with suppress(InvalidMessage):
-                if await run_sync(work.replied, reply, recorded):
-                    await self._show(route.between_rounds())
-                    return True
+            if await run_sync(call.replied, reply, recorded):
+                await self._show(route.between_rounds())
+                return True
             await self._end(route.ending(reply))
-        elif route.held and route.is_final(route.held[-1]):
+        elif reply or not is_readable or route.has_ended:
             await self._end(route.held)  # it ended as the upstream meant, if with no whole reply
         else:
             raise UpstreamFailed("The upstream's stream ended before its reply did. Try again.")
         return False
 
-    async def _pass_through(self, raw: bytes) -> None:
-        async with self._upstream.call(self._request, raw) as response:
+    async def _pass_through(self, body: bytes | None) -> None:
+        async with self._proxy.upstream.call(self._request, body) as response:
             if "json" in response.headers.get("content-type", ""):
                 body = await response.aread()
                 return await self._answer(response.status_code, returned_headers(response), body)
@@ -191,10 +223,9 @@ class Exchange(Response):
             return await self._end([])
 
     async def _fail(self, status: int, message: str) -> None:
-        body = provider_error(self._request, status, message)
+        body = self._route.error(status, f"turnfold: {message}")
         if not self._began:
-            more = [(k.encode(), v.encode()) for k, v in HEADERS.get(status, {}).items()]
-            await self._answer(status, _JSON + more, wire.encode(body))
+            await self._answer(status, _JSON, wire.encode(body))
         elif self._is_stream:
             await self._end([self._route.error_event(body)])
         # Any other body is left unfinished, which the server tells the client by closing.
@@ -203,7 +234,7 @@ class Exchange(Response):
         if status not in (204, 304) and self._request.method != "HEAD":
             headers = [*headers, (b"content-length", b"%d" % len(body))]
         await self._start(status, headers)
-        self._turn.end()
+        self._leave()
         await self._send({"type": "http.response.body", "body": body})
 
     async def _begin(self, response: httpx2.Response) -> None:
@@ -212,7 +243,12 @@ class Exchange(Response):
             await self._start(response.status_code, returned_headers(response))
 
     async def _start(self, status: int, headers: Headers) -> None:
-        self._began, headers = True, headers + self._told + _INERT
+        told = dict(self._call.headers) if self._call else {}
+        if self._route.rounds:
+            totals = self._route.hidden_usage.items()
+            told["X-Turnfold-Hidden-Usage"] = ", ".join(f"{kind}={n}" for kind, n in totals)
+        ours = [(name.lower().encode(), str(value).encode()) for name, value in told.items()]
+        self._began, headers = True, headers + ours + _INERT
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
 
     async def _show(self, events: Iterable[Event]) -> None:
@@ -223,8 +259,12 @@ class Exchange(Response):
             await self._send({"type": "http.response.body", "body": data, "more_body": True})
 
     async def _end(self, events: Iterable[Event]) -> None:
-        self._turn.end()  # first, since the client's next request may follow the last event at once
+        self._leave()  # first, since the client's next request may follow the last event at once
         await self._send({"type": "http.response.body", "body": b"".join(e.raw for e in events)})
+
+    def _leave(self) -> None:
+        if self._call:
+            self._call.end()
 
 
 def _error_in(event: Event) -> object:

@@ -1,4 +1,4 @@
-"""Which conversation a request joins. Nothing may be mixed, and nothing lost."""
+"""Which conversation a request joins by its history or name. Nothing may be mixed or lost."""
 
 import copy
 import uuid
@@ -206,14 +206,15 @@ def test_a_stored_name_leads_its_owner_back_and_nobody_else(proxied):
     assert names[1] == names[2] != names[3]
 
 
-def test_requests_under_one_name_take_turns(proxied):
+def test_a_late_reply_under_one_name_reaches_its_client_and_not_the_history(proxied):
     proxy = proxied([Reply("Slow.", stall_after=0), "Quick."])
     with ThreadPoolExecutor(2) as pool:
         slow = pool.submit(proxy.agent(name="job").say, "a")
         assert proxy.provider.stalled.wait(60)
         quick = pool.submit(proxy.agent(name="job").say, "b")
+        assert quick.result().text == "Quick."
         proxy.provider.resume.set()
-        assert (slow.result().text, quick.result().text) == ("Slow.", "Quick.")
+        assert slow.result().text == "Slow."
     assert proxy.histories() == [["b", "Quick."]]
 
 

@@ -58,7 +58,7 @@ def test_a_second_round_of_analysis_builds_on_the_first(start, sandbox, upload, 
 
     workspace = runtime.conversation.workspace.to_dict()
     assert [made["name"] for made in workspace["artifacts"]] == ["rates.png", "plot_1.png"]
-    assert workspace["analyses"][0]["summary"] == "Half of the third class."
+    assert workspace["analyses"][0]["summary"] == first.answer
     assert (sandbox.folder / "plot_1.png").read_bytes().startswith(b"\x89PNG")
     requests = runtime.provider.requests
     assert (requests[2].results[-1][:3], requests[7].results[-1][:1]) == ("0.5", "3")
@@ -140,6 +140,7 @@ def test_the_closing_answer_has_the_request_and_every_result_before_it(start, fo
     script = agent(plan("Age", "Rate"), Age=["29.7 years"], Rate=["38%"], closing=["Both."])
     runtime = start(script, focus=focus)
     assert runtime.run("What are the age and the rate?").answer == "Both."
+    assert ('this now: "Age"' in runtime.provider.requests[-2].text) != focus
     closing = runtime.provider.requests[-1].text.partition("The plan is over")[2]
     assert all(text in closing for text in ("29.7 years", "38%", "the age and the rate"))
 
@@ -475,3 +476,12 @@ def test_the_plan_tool_is_offered_only_for_long_work(start):
         runtime.run(request)
     offered = ["turnfold_plan" in request.tools for request in runtime.provider.requests]
     assert offered == [False, True, True, *[False] * 5, True]
+
+
+@pytest.mark.parametrize(("budget", "reminded"), [("4k", True), ("32k", False)])
+def test_only_a_small_model_is_reminded_to_answer(start, sandbox, budget, reminded):
+    runtime = start(
+        [python("print(7)")], turnfold.open(store=":memory:", budget=budget), sandbox=sandbox
+    )
+    assert runtime.run("Count")
+    assert ("answer now" in runtime.provider.requests[1].results[0]) == reminded

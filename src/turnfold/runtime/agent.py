@@ -50,7 +50,7 @@ class Agent:
             if not problem and (problem := self.checks.problem()) and self.planned:
                 plans.reopen(main, problem)
             if not problem:
-                return self._accept(main, self.request)
+                return self._accept()
             if not tries_left or gave_up(last_reply(_work_so_far(main))):
                 raise Stopped("failed", problem)
             tries_left -= 1
@@ -82,7 +82,7 @@ class Agent:
 
     def _work_through_plan(self) -> None:
         main, limits = self.conversation, self.caller.limits
-        with Workers(main, limits.parallel, self._attempt) as workers:
+        with Workers(main, limits.parallel, self._attempt, apart=self.caller.focus) as workers:
             while True:
                 for subtask in plans.unfinished(main):
                     if subtask.status == "blocked":
@@ -122,8 +122,9 @@ class Agent:
                     self.caller.tell("text", str(stop), self.conversation)
             raise
         if not is_withdrawn():
-            answer = "" if problem else self._accept(context, subtask.description)
-            self._report(context, instruction, answer)
+            answer = "" if problem else last_reply(_work_so_far(context))
+            if not self.caller.focus:  # compact prompts have only what the plan shows of it
+                self._report(context, instruction, answer)
             context.plan.mark_subtask_complete(not problem, problem or answer, subtask=subtask)
             self.caller.tell("failed" if problem else "completed", problem or answer, context)
 
@@ -181,13 +182,13 @@ class Agent:
         uploads = self.conversation.workspace.to_dict()["files"] if code else []
         return any(upload["name"] in code for upload in uploads)
 
-    def _accept(self, context: Context, work: str) -> str:
-        steps = _work_so_far(context)
-        answer = last_reply(steps)
-        if code_results(steps):
-            self.conversation.workspace.record_analysis(
-                type=prompts.brief(work, 80), summary=prompts.brief(answer)
-            )
+    def _accept(self) -> str:
+        main = self.conversation
+        answer = last_reply(work := _work_so_far(main))
+        actions = (action for s in plans.subtasks(main) if self.planned for action in s.actions)
+        if code_results(work) or any(action.name == "run_python" for action in actions):
+            title = prompts.brief(self.request, 80)
+            main.workspace.record_analysis(type=title, summary=prompts.brief(answer))
         return answer
 
     def _report(self, context: Context, instruction: str, reply: str) -> None:

@@ -44,6 +44,7 @@ CHECKS_FAILED = "These checks failed: {names}"
 
 WRITE_CODE = "Do this by running Python with run_python. Print the result."
 FIX_THE_CODE = "Fix the code and run it again."
+ENOUGH = "\n[If this is enough, answer now in words.]"
 NO_OUTPUT = "The code ran and printed nothing."
 FILES_SAVED = "[Files saved: {names}]"
 NO_SUCH_TOOL = "There is no tool named {name!r}. The tools are: {names}."

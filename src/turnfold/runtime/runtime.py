@@ -26,6 +26,7 @@ from turnfold.runtime.workbench import Workbench
 
 # A small model reaches for the last tool that it read, so the main one comes last.
 _BUILT_IN = ("list_files", "read_file", "write_file", "run_python")
+_SMALL_BUDGET = 8_000
 _RUNNING: ContextVar["tuple[Runtime, Caller | None] | None"] = ContextVar("runtime", default=None)
 """The runtime in use here and, while one of its methods is at work, that call's `Caller`."""
 
@@ -105,7 +106,9 @@ class Runtime:
         if self._workbench:
             self._workbench.begin(goal)
         with self._running() as caller:
-            toolbox = Toolbox([*self._built_in(), *self._tools.values()], caller)
+            # A small window means a small model, which would repeat a call that has worked.
+            nudge = self.conversation.budget <= _SMALL_BUDGET
+            toolbox = Toolbox([*self._built_in(), *self._tools.values()], caller, nudge=nudge)
             checks = Checks(self.conversation, self._probes)
             try:
                 answer = Agent(self.conversation, caller, toolbox, checks, goal).answer()

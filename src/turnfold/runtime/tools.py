@@ -96,9 +96,13 @@ class Tool:
 
 
 class Toolbox:
-    def __init__(self, tools: Iterable[Tool], caller: Caller, *, images: bool = True) -> None:
+    """With `nudge`, the result of work on files ends on a reminder that the model may answer."""
+
+    def __init__(
+        self, tools: Iterable[Tool], caller: Caller, *, images: bool = True, nudge: bool = False
+    ) -> None:
         self._tools = {tool.name: tool for tool in tools}
-        self._caller, self._images = caller, images
+        self._caller, self._images, self._nudge = caller, images, nudge
         self.schemas = [tool.schema for tool in self._tools.values()]
 
     def run_as_call(self, context: Context, code: str) -> None:
@@ -119,11 +123,12 @@ class Toolbox:
             except SandboxError as fault:
                 faults.append(fault)
                 raise
-            if not isinstance(result, Illustrated):
-                return result
-            images = [{"type": "image_url", "image_url": {"url": url}} for url in result.images]
-            text = str(result)
-            return [{"type": "text", "text": text}, *images] if images and self._images else text
+            urls = result.images if isinstance(result, Illustrated) and self._images else ()
+            result = str(result) if isinstance(result, Illustrated) else result
+            if self._nudge and name in ("run_python", "write_file"):
+                result = f"{result}{prompts.ENOUGH}"
+            images = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+            return [{"type": "text", "text": result}, *images] if images else result
 
         self._caller.check()
         self._caller.tell("call", f"{call.name} {call.arguments}", context)

@@ -22,7 +22,11 @@ class Workers:
         conversation: Conversation,
         size: int,
         attempt: Callable[[Subtask, Context], None],
+        *,
+        apart: bool,
     ) -> None:
+        """With `apart`, even a single worker leaves "main" alone."""
+        self._in_main = size == 1 and not apart
         self._conversation, self._size = conversation, size
         self._attempt = attempt
         self._busy: dict[int, Subtask] = {}
@@ -89,7 +93,7 @@ class Workers:
         known = set(contexts.get_context_names())
         if subtask.worker in known:
             return contexts.get_context(subtask.worker)
-        if self._size == 1:
+        if self._in_main:
             return self._conversation
         first = f"subtask_{subtask.id}"
         names = itertools.chain([first], (f"{first}_{n}" for n in itertools.count(2)))

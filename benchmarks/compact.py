@@ -38,8 +38,9 @@ def measure(run: Transcript, budget: str) -> Counter[str]:
     asked, last_role = 0, ""
     for message in run.messages:
         if message.role == "assistant" and last_role != "assistant":
+            sizes.update(state=(state := o200k(focused.plan.get_compact_context())))
             if len(steps) == STEPS:
-                sizes.update(compact=o200k(focused.plan.get_compact_context()), steps=sum(steps))
+                sizes.update(compact=state, steps=sum(steps))
             prompt = focused.prompt(run.tools, focus=True)
             sizes.update(focus=prompt.tokens, full=prompt.full_tokens, calls=1)
             sizes.update(ordinary=ordinary.prompt(run.tools).tokens)
@@ -70,7 +71,8 @@ def main() -> None:
     except turnfold.TurnfoldError as error:
         parser.exit(1, f"{error}\n")
     total = sum(runs, Counter[str]())
-    print(f"{len(runs)} runs, {total['calls']:,} model calls, budget {options.budget}\n")
+    print(f"{len(runs)} runs, {total['calls']:,} model calls, budget {options.budget}")
+    print(f"The compact context has {total['state'] / max(1, total['calls']):.0f} tokens a call.\n")
     print("| | Tokens | Against | Saved | Median run |\n|---|---:|---:|---:|---:|")
     for title, small, large in ROWS:
         if saved := [1 - run[small] / run[large] for run in runs if run[large]]:

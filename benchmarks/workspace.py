@@ -1,4 +1,4 @@
-"""Wrong-path advice, and what values and a workspace cost as they grow."""
+"""Wrong-path advice, and what values, a plan and a workspace cost as they grow."""
 
 import re
 import tempfile
@@ -44,6 +44,12 @@ def value_costs(store: Path, length: int) -> list[str]:
     ]
 
 
+def task_cost(store: Path, tasks: int) -> str:
+    plan = turnfold.open(f"tasks-{tasks}", store=store).plan
+    plan.load_or_init(turnfold.Goal("Grow", [turnfold.Task(f"t{n}", ["s"]) for n in range(tasks)]))
+    return milliseconds(lambda number: plan.add_task(f"new {number}", ["s"]), 200)
+
+
 def workspace_costs(store: Path, files: int) -> list[str]:
     conversation = turnfold.open(f"files-{files}", store=store)
     workspace = conversation.workspace
@@ -61,7 +67,7 @@ def workspace_costs(store: Path, files: int) -> list[str]:
         str(workspace.get_summary()["tokens"]),
         milliseconds(step, 200),
         milliseconds(lambda _: workspace.generate_error_recovery_context(error), 5),
-        milliseconds(lambda number: workspace.update_uploaded_files([f"new_{number}.csv"]), 10),
+        milliseconds(lambda number: workspace.update_uploaded_files([f"new_{number}.csv"]), 200),
     ]
 
 
@@ -72,6 +78,9 @@ def main() -> None:
         print("\n| Values in the history | add, CPU ms | get, CPU ms |\n|---|---|---|")
         for length in (100, 20_000):
             print(f"| {length:,} | {' | '.join(value_costs(store, length))} |")
+        print("\n| Tasks | add_task, CPU ms |\n|---|---|")
+        for tasks in (0, 4_800):
+            print(f"| {tasks:,} | {task_cost(store, tasks)} |")
         print("\n| Files | Tokens | A step, CPU ms | Advice, CPU ms | An upload, CPU ms |")
         print("|---|---|---|---|---|")
         for files in (0, 10, 1_000):

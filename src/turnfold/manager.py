@@ -9,7 +9,7 @@ from turnfold.conversation import carrying
 from turnfold.conversation.context import log_of
 from turnfold.conversation.conversation import Conversation, open
 from turnfold.messages import Json
-from turnfold.state.converting import fingerprint
+from turnfold.state.conversion import fingerprint
 from turnfold.state.loops import Loops, Verdict
 from turnfold.state.plan import Goal, Plan, Subtask
 from turnfold.state.plan.guarded import GuardedDict, GuardedList, refuse

@@ -46,7 +46,7 @@ def test_a_clipped_result_keeps_its_screenshot():
 
 def test_a_result_keeps_its_images_when_ids_in_it_are_replaced(store):
     conversation = turnfold.open("c", store=store)
-    conversation.workspace.update_uploaded_files([{"id": "file-9f3a77c1", "name": "sales.csv"}])
+    conversation.workspace.update_uploaded_files({"file_id": "file-9f3a77c1", "filename": "a.csv"})
     blocks = [IMAGE, text("Drawn from file-9f3a77c1.")]
     conversation.extend([user("Go."), calling(call("a")), result("a", blocks)])
     request = conversation.prompt().to_anthropic()

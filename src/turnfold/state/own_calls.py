@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from turnfold.events.core import Abandoned, Rewound
 from turnfold.events.log import Log, Record, View
 from turnfold.messages import ToolCall, arguments_of
-from turnfold.state.converting import as_text, fingerprint
+from turnfold.state.conversion import as_text, fingerprint
 from turnfold.state.visibility import is_taken_back
 
 NOTES_TOOL = "turnfold_notes"

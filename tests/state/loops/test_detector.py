@@ -196,6 +196,11 @@ def test_results_whose_values_are_the_point_are_no_alarm(agent, name, args, temp
     assert set(agent.run((name, args, text) for text in noise(template, 12))) == {"ok"}
 
 
+def test_a_command_that_only_mentions_time_is_no_measurement(agent):
+    test = {"command": "pytest tests/test_time.py"}
+    assert agent.first_block(("sh", test, f"2 passed in 0.{n}s") for n in range(3)) == 3
+
+
 def test_repeats_that_one_reply_asks_for_are_one_step(agent):
     down, enter = (("press", {"key": key}, "ok") for key in ("Down", "Enter"))
     assert set(agent.batch(*[down, enter] * 3, *[down] * 5)) == {"ok"}

@@ -51,7 +51,7 @@ def test_only_chosen_keys_are_shown_and_changes_extend_the_prompt(conversation):
 
 def test_a_hidden_key_leaves_the_next_prompt(conversation):
     conversation.values.set("stage", "draft")
-    conversation.values.show_in_brief(["stage"])
+    conversation.values.show_in_brief("stage")
     assert "draft" in text(conversation)
     conversation.values.hide_from_brief("stage")
     assert "draft" not in text(conversation)
@@ -109,7 +109,7 @@ def test_a_note_cannot_close_its_fence(conversation):
 
 def test_many_values_are_bounded_and_the_rest_can_be_recalled(conversation):
     conversation.values.update({f"key{n}": f"fact {n}" for n in range(200)} | {"big": "ab " * 9000})
-    conversation.values.show_in_brief(conversation.values.keys())
+    conversation.values.show_in_brief(*conversation.values.keys())
     shown = text(conversation)
 
     assert conversation.prompt().tokens < 600

@@ -49,6 +49,7 @@ def test_a_file_that_is_only_touched_is_no_news(conversation, sales):
 def test_a_moved_file_is_found(conversation, workspace, sales, sandbox):
     (sandbox / "raw").mkdir()
     moved = shutil.move(sales, sandbox / "raw" / "old.csv")
+    workspace.add_generated_artifact(path=moved)  # as a runtime does with each new file
     assert f"moved from {sales}" in news(conversation)
     assert workspace.to_dict()["files"][-1]["path"] == str(moved)
     advice = workspace.generate_error_recovery_context(

@@ -111,6 +111,7 @@ def test_a_table_loads_right_however_it_was_saved(workspace, upload, name):
         ("a,b\nr1,1,2\nr2,3,4\n", {"Unnamed: 0": ["r1", "r2"], "a": [1, 3], "b": [2, 4]}),
         ("size,10,20\nx,5,3\n", {"size": ["x"], "10": [5], "20": [3]}),
         ("01234,1.5\n99000,2.5\n", {0: ["01234", "99000"], 1: [1.5, 2.5]}),
+        ("ip;n\n192.168.100.101;1.234,5\n", {"ip": ["192.168.100.101"], "n": [1234.5]}),
         ("#,name\n1,x\n", {"#": [1], "name": ["x"]}),
     ],
     ids=lambda value: value[:12] if isinstance(value, str) else "",

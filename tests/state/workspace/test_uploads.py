@@ -36,7 +36,7 @@ def shown(conversation, text):
         ("a1b2c3d4__sales.csv", "sales.csv"),
         ({"file_id": f"{ID}__sales.csv"}, "sales.csv"),
         ({"filename": "17__sales.csv", "file_id": 17}, "sales.csv"),
-        ({"filename": "sales.csv", "file_id": uuid.UUID(ID), "size": "2.5 MB"}, "sales.csv"),
+        ({"filename": "sales.csv", "file_id": uuid.UUID(ID), "size": 2_500}, "sales.csv"),
         ("20240101__sales.csv", "20240101__sales.csv"),
         (f"{ID}.csv", "upload.csv"),
         ({"filename": f"sales-{ID}.csv", "file_id": ID}, "sales.csv"),
@@ -99,7 +99,7 @@ def test_adding_a_file_runs_no_more_code_among_many(workspace, name):
     def calls_to_add(*numbers):
         calls = []
         sys.setprofile(lambda frame, *_: calls.append(".workspace" in frame.f_globals["__name__"]))
-        workspace.update_uploaded_files({"name": name.format(n), "id": f"i{n}"} for n in numbers)
+        workspace.update_uploaded_files({"filename": name.format(n), "file_id": n} for n in numbers)
         sys.setprofile(None)
         return sum(calls)
 
@@ -118,7 +118,7 @@ def test_an_upload_never_lands_on_an_artifact(workspace):
     ("bad", "problem"),
     [
         ({}, "names no file"),
-        (None, "names no file"),
+        (None, "must be a name"),
         ({"filename": ".."}, "names no file"),
         ({"filename": 3}, "filename must be text"),
         ({"filename": "a", "size": -1}, "size"),
@@ -215,7 +215,7 @@ def test_a_random_id_stays_where_it_is_data(conversation, workspace, data):
 def test_only_a_path_object_or_a_source_is_read(workspace, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (local := tmp_path / "accounts.csv").write_text("admin,hunter\nbackup,swordfish\n")
-    named = [local.name, str(local), {"filename": str(local)}, {"name": "b.csv", "path": local}]
+    named = [local.name, str(local), {"filename": str(local)}, {"filename": "b.csv", "path": local}]
     for given in named:
         workspace.update_uploaded_files([given])
     assert {(f["size"], *f["columns"]) for f in workspace.to_dict()["files"]} == {(None,)}

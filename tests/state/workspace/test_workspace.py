@@ -263,7 +263,7 @@ def test_a_failing_extension_is_logged_and_stops_nothing(conversation, workspace
 KILLED = """
 import os, signal, sys, turnfold
 conversation = turnfold.open(store=sys.argv[1])
-conversation.workspace.update_uploaded_files([{"filename": "sales.csv", "id": "file-9x7Kq2Lm"}])
+conversation.workspace.update_uploaded_files({"filename": "sales.csv", "file_id": "file-9x7Kq2Lm"})
 conversation.workspace.generate_error_recovery_context("No such file or directory: 'sale.csv'")
 conversation.workspace.get_summary()
 conversation.values.limit_history(2)

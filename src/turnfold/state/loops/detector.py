@@ -10,7 +10,7 @@ from turnfold.events.log import Event
 from turnfold.formats.naming import name_parts, with_ids
 from turnfold.formats.reading import read
 from turnfold.messages import Json, Message
-from turnfold.state.converting import as_text
+from turnfold.state.conversion import as_text
 from turnfold.state.loops.events import Acted, Lifted, LimitsSet
 from turnfold.state.loops.limits import Thresholds, checked
 from turnfold.state.loops.steps import read_call

@@ -13,13 +13,16 @@ from msgspec import Struct
 from turnfold.calls.effects import effect_of
 from turnfold.calls.outcomes import exit_code
 from turnfold.messages import Media, Opaque, Part, Text
-from turnfold.state.converting import fingerprint
+from turnfold.state.conversion import fingerprint
 from turnfold.text import safe_text, shorten
 
 _OWN_VOICE = "[turnfold"
 _SEARCHED = 128 * 1024
 _EDGE_LINES = 50
+_EDGE = 300
+"""Ids are looked for in this many characters at either end, since looking is slow."""
 _LONGEST_VALUE = 100
+_LONGEST_SHAPED = 2_000
 _AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")
 
 # These start with a set of characters, which lets the engine skip other text quickly.
@@ -32,16 +35,16 @@ _CLOCK = re.compile(
     )""",
     re.VERBOSE | re.ASCII,
 )
-_FIELD = re.compile(r"""[:=#] ?["']?\d[\d.]{0,30}| \d{1,18}\b(?![.,]\d)""")
+_CLOCK_FIELD = re.compile(r"""[:=] ?["']?\d[\d.]{0,30}""")
 _CLOCK_NAME = re.compile(
     r"""(?:time(?:stamp)?|duration|elapsed|took|latency|_at|_ms|\bts)"""
-    r"""(?:_?(?:[mn]?s|sec(?:ond)?s?))?["']? ?[:=]$""",
+    r"""(?:_?(?:[mn]?s|sec(?:ond)?s?))?["']? ?$""",
     re.IGNORECASE,
 )
-_COUNTER_NAME = re.compile(
-    r"(?:\b(?:p?id|port|localhost|attempt|retry|ref(?:erence)?|seq|nonce|ticket|order|request)"
-    r"""|_id|(?-i:[a-z]I[dD]))["']? ?[:=# ]$|#$""",
-    re.IGNORECASE,
+_COUNTER = re.compile(
+    r"((?:\b(?:p?id|port|localhost|attempt|retry|ref(?:erence)?|seq|nonce|ticket|order|request)"
+    r"""|_id|(?-i:(?<=[a-z])I[dD]))["']? ?[:= ] ?["']?|#)(?:[A-Z]{1,5}-)?\d+\b""",
+    re.IGNORECASE | re.ASCII,
 )
 # A UUID, an address, a temporary name, and a long word in which letters and digits take turns.
 _RANDOM = re.compile(
@@ -53,10 +56,15 @@ _RANDOM = re.compile(
 )
 _ONLY_A_VALUE = re.compile(r"""\W*(?:\w[\w ]{0,30}["']? ?[:=])?[^\w\0]*\0[^\w\0]*""")
 _NAMES_AN_ID = re.compile(r"id\W|sent|created", re.IGNORECASE)
-_MEASURES = re.compile(
-    r"(?<![a-z])(?:tim(?:e|ing|eit)|bench(?:mark)?|measure|latency|ping|profile|perf(?:_counter)?"
-    r"|hyperfine|speed|clock|uuid(?:gen)?|random)(?![a-z])",
+_MEASURING_TOOL = re.compile(
+    r"(?<![a-z])(?:tim(?:e|ing|eit)|bench(?:mark)?|measure|latency|ping|speed|clock|uuid|random)"
+    r"(?![a-z])",
     re.IGNORECASE,
+)
+_MEASURING_COMMAND = re.compile(
+    r"(?:^|[;&|(/] ?)(?:time|hyperfine|ping|perf|uuidgen)(?: |$)|timeit|perf_counter|\bbench|%time"
+    r"|time_total|time\.time\(\)",
+    re.MULTILINE,
 )
 _NUMBERED = re.compile(r"(?<![\w-])[\w-]*?\d[\w-]*")
 _PROGRESS = re.compile(r"\d ?%|\d(?:/| of )\d|progress|remaining|\bleft\b", re.IGNORECASE)
@@ -103,7 +111,9 @@ def read_call(name: str, text: str) -> Call:
     effect = effect_of(name, text)
     label = safe_text(f"{shorten(name, 64)}({shorten(effect.arguments, 120)})")
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name[:200])
-    measures = bool(_MEASURES.search(f"{words} {effect.command[:400]}"))
+    measures = bool(
+        _MEASURING_TOOL.search(words) or _MEASURING_COMMAND.search(effect.command[:400])
+    )
     key = fingerprint(name, effect.arguments)
     return Call(name, key, label, effect.looks, bool(effect.command), measures)
 
@@ -146,17 +156,25 @@ def result_key(text: str, counters: bool) -> str:
 
 
 def _without_noise(text: str, counters: bool) -> str:
-    def without_value(field: re.Match[str]) -> str:
-        name = field.string[max(0, field.start() - 24) : field.start() + 1]
-        is_noise = _CLOCK_NAME.search(name) or (counters and _COUNTER_NAME.search(name))
-        return f"{name[-1]}\0" if is_noise else field[0]
+    """The text with a NUL in the place of each time, and of each id near its start or end."""
 
-    return _FIELD.sub(without_value, _RANDOM.sub("\0", _CLOCK.sub("\0", text)))
+    def without_time(field: re.Match[str]) -> str:
+        name = field.string[max(0, field.start() - 24) : field.start()]
+        return ":\0" if _CLOCK_NAME.search(name) else field[0]
+
+    def without_ids(part: str) -> str:
+        part = _RANDOM.sub("\0", part)
+        return _COUNTER.sub("\\1\0", part) if counters else part
+
+    text = _CLOCK_FIELD.sub(without_time, _CLOCK.sub("\0", text))
+    if len(text) <= 2 * _EDGE:
+        return without_ids(text)
+    return without_ids(text[:_EDGE]) + text[_EDGE:-_EDGE] + without_ids(text[-_EDGE:])
 
 
 def shape_of(text: str) -> str:
-    """The same for texts that differ only in words that have digits."""
-    return fingerprint(_NUMBERED.sub("#", text[:_SEARCHED]))
+    """The same for short texts that differ only in words that have digits."""
+    return fingerprint(_NUMBERED.sub("#", text) if len(text) <= _LONGEST_SHAPED else text)
 
 
 def shows_progress(text: str) -> bool:

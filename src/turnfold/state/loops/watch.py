@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from turnfold.calls.outcomes import error_of
 from turnfold.events.log import Event
 from turnfold.messages import NATIVE, Media, Message, Text, ToolCall
-from turnfold.state.converting import fingerprint
+from turnfold.state.conversion import fingerprint
 from turnfold.state.loops import wording
 from turnfold.state.loops.events import Acted, Escalated, Lifted, LimitsSet, Progressed, Restarted
 from turnfold.state.loops.limits import ERROR_WINDOW, LONGEST_CYCLE, Allowances, Limits, trim
@@ -189,7 +189,7 @@ class Watch(Struct):
         known = trail.seen.pop(key, False)
         waiting = limits.poll or (known and not limits.strict and is_pending(text))
         step = Step(call, key, self._error_key(error, text), waiting, measured=measured)
-        if not (limits.poll or shows_progress(text)) and (failed or measured or not call.looks):
+        if (failed or measured or not call.looks) and not (limits.poll or shows_progress(text)):
             step.shape = "failed" if failed else shape_of(text)
         self._follow(step, known, limits)
         if block and key in block.steps:

@@ -9,7 +9,7 @@ from turnfold.errors import InvalidInput
 from turnfold.events.log import Log
 from turnfold.formats.plain import MAX_CHARACTERS
 from turnfold.messages import Json
-from turnfold.state.converting import as_text
+from turnfold.state.conversion import as_text
 from turnfold.state.loops import Loops, Watched
 from turnfold.state.loops.events import Restarted
 from turnfold.state.plan import compact, nodes

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from turnfold.errors import InvalidInput
 from turnfold.events.log import Event, Log, Record
 from turnfold.formats.plain import safe
-from turnfold.state.converting import jsonable
+from turnfold.state.conversion import jsonable
 from turnfold.state.own_calls import is_undone, note_key
 from turnfold.state.values.codec import Unstorable, pack, unpack
 from turnfold.state.values.events import (
@@ -123,14 +123,14 @@ class Values:
     def show_in_brief(self, *keys: str) -> None:
         """Show the model the latest value of these keys, now and whenever it changes."""
         with self._log.writing():
-            for key in _each(keys):
+            for key in map(_checked, keys):
                 if key not in self._log.view(Choices).shown:
                     self._log.emit(Shown(key))
 
     def hide_from_brief(self, *keys: str) -> None:
         """Take these keys out of the next prompt, which forces a fold. Their values stay."""
         with self._log.writing():
-            for key in _each(keys):
+            for key in map(_checked, keys):
                 if key in self._log.view(Choices).shown:
                     self._log.emit(Hidden(key, withdrawn=key in self))
 
@@ -271,9 +271,3 @@ def _checked(key: str) -> str:
     if not _is_key(key):
         raise InvalidInput(f"A key is text of up to {LONGEST_KEY} characters, not {key!a:.80}.")
     return str.__str__(key)
-
-
-def _each(keys: Iterable[Any]) -> list[str]:
-    """The keys, also when they come as one list."""
-    groups = (key if isinstance(key, list | tuple | set) else [key] for key in keys)
-    return [_checked(key) for group in groups for key in group]

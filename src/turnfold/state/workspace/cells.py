@@ -22,6 +22,8 @@ _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([,.' \xa0\u202f])\d{3}(?:\1\d{3})*(?:(
 _PLAIN = re.compile(r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|[iI]nf)")
 # A postcode, an id too long for a float, a phone number, and a part number such as 12E3.
 _CODE = re.compile(r"0\d{2,}|-?\d{16,}|\+\d{9,}|\d{2,}[eE]\d+")
+# Addresses and versions. A whole column of them is not one of billions.
+_DOTTED = re.compile(r"\d{1,3}(?:\.\d{1,3}){3}|\d+\.\d\d?(?:\.\d+)+")
 _SIGN = r"(?:[A-Z]{0,2}[$€£¥₹₩₽%]|USD|EUR|GBP|CHF|JPY|kr\.?|zł)"
 _AMOUNT = re.compile(rf"[-+−(]? ?(?:{_SIGN}\s?)?[-−(]?\d[\d.,'\s]*(?:{_SIGN})?[-)]?")
 _TOTAL = re.compile(
@@ -76,6 +78,12 @@ class Column:
     def missing(self) -> list[str]:
         return sorted(_MISSING.intersection(self.forms.values()))
 
+    @property
+    def candidates(self) -> list[str]:
+        """The examples that could be numbers, as dates and addresses could not."""
+        texts = [text for text in self.texts if not DATE.fullmatch(text)]
+        return [] if all(map(_DOTTED.fullmatch, texts)) else texts
+
     def is_numeric(self, options: Json) -> bool:
         texts = self.texts
         return (bool(texts) or self.has_numbers) and all(_is_number(t, options) for t in texts)
@@ -86,7 +94,8 @@ class Column:
         if any(_CODE.fullmatch(text) for text in texts):
             return True
         # With a point for thousands, the date 01.02.2024 would be 1022024.
-        marked = (t for t in texts if thousands and thousands in t and not _GROUPED.fullmatch(t))
+        grouped = set(filter(_GROUPED.fullmatch, self.candidates))
+        marked = (t for t in texts if thousands and thousands in t and t not in grouped)
         if any(NUMBER.fullmatch(text.replace(thousands, "")) for text in marked):
             return True
         is_padded = {len(text) for text in texts} == {2} and min(texts).startswith("0")
@@ -192,8 +201,7 @@ class Cells:
         return []
 
     def _numbers(self) -> list[str]:
-        texts = (text for column in self._columns for text in column.texts)
-        return [text for text in texts if not DATE.fullmatch(text)]
+        return [text for column in self._columns for text in column.candidates]
 
     def _doubtful_number(self, options: Json) -> str:
         """A number such as 1.200, where no other shows what its mark means."""
@@ -235,7 +243,7 @@ def _is_number(text: str, options: Json) -> bool:
 
 def _spoiler(column: Column, options: Json | None) -> str:
     """A text that keeps a column of amounts from being read as numbers, if there is one."""
-    texts = [text for text in column.texts if not DATE.fullmatch(text)]
+    texts = column.candidates
     amounts = [text for text in texts if _AMOUNT.fullmatch(text)]
     # Forms are counted and not cells, so a few kinds of word may well outnumber the amounts.
     if not (amounts or column.has_numbers) or len(texts) - len(amounts) > max(3, len(amounts)):

@@ -135,9 +135,12 @@ class Survey:
 
     @cached_property
     def _strangers(self) -> dict[Stamp, list[str]]:
+        """The files that have not been seen before, by their stamps."""
         by_stamp: dict[Stamp, list[str]] = {}
         for relative, stamp in self._disk.files().items():
-            if (path := self._facts.inside(relative)) not in self._known and path.isprintable():
+            # A program may have recorded the new path already, as a file that was made.
+            path = self._facts.inside(relative)
+            if path.isprintable() and not (path in self._known and path in self._facts.stamps):
                 by_stamp.setdefault(stamp, []).append(path)
         return by_stamp
 

@@ -9,7 +9,7 @@ from typing import Any
 from turnfold.errors import InvalidInput
 from turnfold.formats.plain import safe
 from turnfold.messages import Json
-from turnfold.state.converting import jsonable
+from turnfold.state.conversion import jsonable
 from turnfold.state.workspace.credentials import HIDDEN, is_secret, masked
 from turnfold.state.workspace.facts import Kind, Noted, basename
 

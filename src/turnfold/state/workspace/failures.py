@@ -42,10 +42,6 @@ _MISSING = [
 def error_text(error: object) -> str:
     if isinstance(error, BaseException):
         error = "".join(traceback.format_exception(error))
-    elif isinstance(error, bytes):
-        error = error.decode(errors="replace")
-    elif isinstance(error, list) and all(isinstance(line, str) for line in error):
-        error = "\n".join(error)  # as Jupyter gives a traceback
     if not isinstance(error, str):
         raise InvalidInput(f"Give an exception or a traceback's text, not {type(error).__name__}.")
     if error.startswith("{") and len(error) < _HEAD + _TAIL:

@@ -9,7 +9,7 @@ from typing import cast
 from turnfold.events.log import Event, Log, Record
 from turnfold.events.sources import Section, Source
 from turnfold.messages import ToolResult, text_of
-from turnfold.state.converting import fingerprint
+from turnfold.state.conversion import fingerprint
 from turnfold.state.workspace.advice import Advice, Case, advise
 from turnfold.state.workspace.description import MOST_TOKENS, Describer
 from turnfold.state.workspace.disk import Disk, Survey

@@ -21,8 +21,7 @@ _MOST_NAME_BYTES = 240
 """File systems take 255, which leaves room for a number."""
 
 _UNFIT = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_SIZE = re.compile(r"(\d{1,18}(?:\.\d+)?) ?([kmgt]?)(?:i?b|bytes)?")
-_FIELDS = ("filename", "name", "size", "type", "content_type", "file_id", "id", "source", "path")
+_FIELDS = ("filename", "type", "file_id", "source", "path")
 
 
 def read_uploads(files: Any) -> list[File]:
@@ -41,10 +40,10 @@ def _read(given: Any, where: str) -> File:
         is_local = isinstance(given, Path | os.DirEntry) and _at_hand(path, where)
         given = {"source" if is_local else "filename": path}
     elif not isinstance(given, Mapping):
-        given = {field: getattr(given, field, None) for field in _FIELDS}
-    text = {f: _text(given.get(f), f"{where}.{f}") for f in _FIELDS if f != "size"}
-    source, placed, file_id = text["source"], text["path"], text["file_id"] or text["id"]
-    stored = basename(text["filename"] or text["name"] or placed or source)
+        raise InvalidInput(f"{where} must be a name, a Path or a dict, not {type(given).__name__}.")
+    text = {f: _text(given.get(f), f"{where}.{f}") for f in _FIELDS}
+    source, placed, file_id = text["source"], text["path"], text["file_id"]
+    stored = basename(text["filename"] or placed or source)
     id_name, id_ids = strip_ids(basename(file_id))
     name, ids = strip_ids(stored or (id_name if id_ids else ""), file_id)
     if not name.strip(". "):
@@ -60,7 +59,7 @@ def _read(given: Any, where: str) -> File:
         ids.append(file_id)
     for path in (source, placed):
         ids += strip_ids(basename(path), file_id)[1]
-    kind, size = type_of(name, text["type"] or text["content_type"]), _size(given, where)
+    kind, size = type_of(name, text["type"]), _size(given, where)
     local = _at_hand(source, where)
     if source and not local:
         raise InvalidInput(f"{where}.source: there is no file at {source!r}.")
@@ -100,8 +99,8 @@ def _size(given: Mapping[str, Any], where: str) -> int | None:
     size = given.get("size")
     if size is None:
         return None
-    if isinstance(size, str | Real) and (found := _SIZE.fullmatch(str(size).strip().lower())):
-        return int(float(found[1]) * 1024 ** " kmgt".index(found[2] or " "))
+    if isinstance(size, str | Real) and (found := re.fullmatch(r"(\d{1,18})(?:\.0)?", str(size))):
+        return int(found[1])
     raise InvalidInput(f"{where}.size must be a number of bytes, not {size!a:.60}.")
 
 

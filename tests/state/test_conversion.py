@@ -10,7 +10,7 @@ import pydantic
 import pytest
 
 from turnfold import InvalidInput
-from turnfold.state.converting import as_text, fingerprint, jsonable
+from turnfold.state.conversion import as_text, fingerprint, jsonable
 
 
 class Point(pydantic.BaseModel):

@@ -8,6 +8,7 @@ import pytest
 import turnfold
 from tests.support.commands import command
 from tests.support.runs import chat_run, saved
+from turnfold.cli.app import rules_in
 
 TURNFOLD = [sys.executable, "-m", "turnfold"]
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -91,3 +92,11 @@ def test_a_terminal_that_is_not_utf8_gets_stand_ins(tmp_path, encoding):
     assert ran.out.startswith("\\u96ea ")
     assert "####" in ran.out
     assert "\\u2" not in ran.out
+
+
+def test_rules_for_results_are_given_apart_or_with_commas():
+    assert rules_in(["a=keep, b_*=latest", "c=keep"]) == {"a": "keep", "b_*": "latest", "c": "keep"}
+    assert rules_in(None) is None
+    for wrong in ("keep", "a=drop", "a=keep,"):
+        with pytest.raises(turnfold.InvalidInput, match="TOOL=keep"):
+            rules_in([wrong])

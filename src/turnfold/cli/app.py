@@ -1,10 +1,11 @@
 """The `turnfold` command, and the options that its subcommands share."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import turnfold
+from turnfold.errors import InvalidInput
 
 app = typer.Typer(
     add_completion=False,
@@ -25,6 +26,18 @@ Store = Annotated[
 Budget = Annotated[str, typer.Option(metavar="TOKENS", help="Input tokens: 32000, 32k or 32,000.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Open = Annotated[bool, typer.Option("--open", help="Open the result in the web inspector.")]
+Results = Annotated[
+    list[str] | None,
+    typer.Option(metavar="TOOL=RULE", help="As in get_policy=keep,browser_*=latest."),
+]
+
+
+def rules_in(results: list[str] | None) -> dict[str, Any] | None:
+    """What `--results` says, as `open` takes it."""
+    pairs = [each.rpartition("=") for given in results or () for each in given.split(",")]
+    if any(not tool.strip() or rule.strip() not in ("keep", "latest") for tool, _, rule in pairs):
+        raise InvalidInput("--results takes TOOL=keep or TOOL=latest, as in browser_*=latest.")
+    return {tool.strip(): rule.strip() for tool, _, rule in pairs} or None
 
 
 def _show_version(asked: bool) -> None:

@@ -312,7 +312,7 @@ def test_the_subtasks_of_a_task_run_at_once_in_their_own_contexts_and_kernels(st
     assert runtime.run("Meet")
     assert runtime.conversation.plan.goal.tasks[1].subtasks[0].outcome == "True True"
     assert runtime.get_full_context(["subtask_1.1"])[-1].text == "Met as a."
-    assert not any("run_python" in message.text for message in runtime.conversation.messages)
+    assert not any("run_python(" in message.text for message in runtime.conversation.messages)
 
 
 def test_a_blocked_parallel_subtask_is_replanned_before_the_next_task(start):

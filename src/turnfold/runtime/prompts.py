@@ -4,9 +4,9 @@ import json
 
 # These end on the work to do. Ending on the reply makes a small model invent one.
 SYSTEM = (
-    "You are an agent. If a request is unclear, ask. If it cannot be done, say FAILED and why. "
-    "Do the work by calling tools, and report only what their results show."
+    "You are an agent.{} Do the work by calling tools, and report only what their results show."
 )
+WAYS_OUT = " If a request is unclear, ask. If it cannot be done, say FAILED and why."
 WITH_SANDBOX = " Work out every figure with run_python: load the file, compute, and print."
 GAVE_UP = "FAILED"
 

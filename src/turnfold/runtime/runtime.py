@@ -94,9 +94,8 @@ class Runtime:
         )
         self._outer: list[tuple[Runtime, Caller | None] | None] = []
         if self.conversation.is_new and not self.conversation.messages:
-            self.conversation.system(
-                prompts.SYSTEM + ("" if sandbox is False else prompts.WITH_SANDBOX)
-            )
+            system = prompts.SYSTEM.format("" if self._is_small() else prompts.WAYS_OUT)
+            self.conversation.system(system + ("" if sandbox is False else prompts.WITH_SANDBOX))
 
     def run(self, goal: str) -> Outcome:
         """Answer one message of the user's, or go on from where the same one was left."""
@@ -106,9 +105,8 @@ class Runtime:
         if self._workbench:
             self._workbench.begin(goal)
         with self._running() as caller:
-            # A small window means a small model, which would repeat a call that has worked.
-            nudge = self.conversation.budget <= _SMALL_BUDGET
-            toolbox = Toolbox([*self._built_in(), *self._tools.values()], caller, nudge=nudge)
+            tools = [*self._built_in(), *self._tools.values()]
+            toolbox = Toolbox(tools, caller, nudge=self._is_small())
             checks = Checks(self.conversation, self._probes)
             try:
                 answer = Agent(self.conversation, caller, toolbox, checks, goal).answer()
@@ -218,6 +216,10 @@ class Runtime:
     def __exit__(self, *error: object) -> None:
         _RUNNING.set(self._outer.pop())
         self.close()
+
+    def _is_small(self) -> bool:
+        """A small window means a small model, which repeats calls and takes any way out."""
+        return self.conversation.budget <= _SMALL_BUDGET
 
     def _caller(self) -> Caller | None:
         """That of the call which is at work here, as it is when a tool uses the runtime."""

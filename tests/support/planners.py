@@ -26,7 +26,7 @@ def agent(*opening, closing=("Closed.",), replan="", **moves):
     """
 
     def script(request):
-        if "is stuck" in str(request.turns[-1]):
+        if "response_format" in request.body:
             return replan
         replies, listed = 0, opening
         for turn in reversed(request.turns):

@@ -22,8 +22,8 @@ _GAVE_UP = re.compile(rf"\W*{prompts.GAVE_UP}\b")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n")
 _LIST_ITEM = re.compile(r"^ *([-*•]|\w[.)]) .*[^?？\n]$", re.MULTILINE)
 _OFFER = re.compile(
-    r"\W*(would you like|(do you )?want (me|a|an|to)\b|shall i|should i also|(is there |need )?anything else"
-    r"|(how|what( else)?) (can|may) i)",
+    r"\W*(would you like|(do you )?want (me|a|an|to)\b|shall i|should i also"
+    r"|(is there |need )?anything else|(how|what( else)?) (can|may) i)",
     re.IGNORECASE,
 )
 

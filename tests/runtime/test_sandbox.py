@@ -223,6 +223,14 @@ print(subprocess.Popen([sys.executable, "-c", "import time; time.sleep(100)"]).p
     assert not Path(cache).parent.exists()
 
 
+def test_a_kernel_on_loopback_is_encrypted(tmp_path, unconfined, monkeypatch):
+    monkeypatch.setattr(kernel, "TRANSPORT", "tcp")
+    sandbox = LocalSandbox(tmp_path, approve=lambda code: True)
+    code = "import zmq; get_ipython().kernel.parent.shell_socket.mechanism == zmq.CURVE"
+    assert sandbox.run(code).output == "True\n"
+    sandbox.close()
+
+
 def test_a_terminal_that_has_ended_counts_as_none(tmp_path, unconfined, monkeypatch):
     ended = io.StringIO()
     ended.isatty = lambda: True

@@ -145,6 +145,9 @@ class Kernel:
 
     def _start(self, launch: Launch, folder: Path) -> None:
         connection: Any = {"transport": TRANSPORT, "key": secrets.token_hex(16)}
+        if TRANSPORT == "tcp":  # any user can connect, and the key only signs
+            public, secret = (key.decode() for key in zmq.curve_keypair())
+            connection |= {"curve_publickey": public, "curve_secretkey": secret}
         theirs = connection | {"ip": _address(launch.scratch)}
         (self._scratch / CONNECTION).write_text(json.dumps(theirs))
         memory_mb = self._limits.memory_mb

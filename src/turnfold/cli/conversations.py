@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from turnfold.cli.app import AsJson, Name, Store, app
+from turnfold.cli.app import AsJson, Name, Store, Yes, app, confirm_erasure
 from turnfold.cli.terminal import complain, one_line, print_json, printable
 from turnfold.errors import InvalidInput, NotFound
 from turnfold.text import counted
@@ -25,6 +25,8 @@ class Shape(StrEnum):
 
 
 InContext = Annotated[str, typer.Option(metavar="NAME", help="The context to read.")]
+OfUser = Annotated[str | None, typer.Option(metavar="ID", help="Only this user's.")]
+OfProject = Annotated[str | None, typer.Option(metavar="ID", help="Only this project's.")]
 
 
 def _existing(name: str, store: str | None) -> "Conversation":
@@ -36,6 +38,8 @@ def _existing(name: str, store: str | None) -> "Conversation":
 @app.command("list")
 def list_(
     prefix: Annotated[str, typer.Option(metavar="TEXT", help="Only names that start so.")] = "",
+    user: OfUser = None,
+    project: OfProject = None,
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
@@ -44,7 +48,7 @@ def list_(
     from turnfold.conversation.conversation import conversations
 
     rows = []
-    for name in conversations(store, prefix):
+    for name in conversations(store, prefix, user=user, project=project):
         try:
             rows.append(views.overview(_existing(name, store)))
         except NotFound:
@@ -53,6 +57,8 @@ def list_(
         print_json(rows)
     elif rows:
         views.print_overviews(rows)
+    elif user is not None or project is not None:
+        complain("No conversation matches.")
     elif prefix:
         complain(f"No conversation's name starts with '{prefix}'.")
     else:
@@ -88,10 +94,11 @@ def show(
     stream = existing_context(conversation, context)
     if call is None and not explain and not format:
         overview = views.overview(conversation, context)
+        messages = views.with_calls(conversation, stream.messages)
         if as_json:
-            print_json({**overview, "history": list(map(views.message_json, stream.messages))})
+            print_json({**overview, "history": [views.message_json(*each) for each in messages]})
         else:
-            views.print_history(overview, stream.messages)
+            views.print_history(overview, messages)
         return
     prompt = stream.prompt_at(max(1, stream.prompt_count) if call is None else call)
     if explain and as_json:
@@ -116,33 +123,92 @@ def timeline(
     """Show the messages of all contexts in time order."""
     from turnfold.cli import views
 
-    messages = _existing(name, store).contexts.get_full_context(context or None)
+    conversation = _existing(name, store)
+    messages = views.with_calls(conversation, conversation.contexts.get_full_context(context or None))
     if as_json:
-        print_json(list(map(views.message_json, messages)))
+        print_json([views.message_json(*each) for each in messages])
     else:
         views.print_timeline(messages)
 
 
 @app.command()
 def search(
-    name: Name,
-    query: Annotated[list[str], typer.Argument(metavar="QUERY...", help="Any text.")],
+    words: Annotated[list[str], typer.Argument(metavar="[NAME] QUERY...", help="Any text.")],
+    everywhere: Annotated[
+        bool, typer.Option("--all", help="Every conversation: no word is a NAME.")
+    ] = False,
+    since: Annotated[
+        str | None, typer.Option(metavar="AGE|DATE", help="Only since 2d, 12h or 2026-03-01.")
+    ] = None,
+    user: OfUser = None,
+    project: OfProject = None,
     limit: Annotated[int, typer.Option(metavar="N", min=1, help="The most hits to show.")] = 10,
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
-    """Search everything that a conversation has recorded. The best hit comes first."""
-    from msgspec.structs import asdict
+    """Search what a conversation has recorded, or all have. The best hit comes first.
 
+    A query alone, in quotes if it has several words, searches every conversation.
+    """
     from turnfold.cli import views
+    from turnfold.cli.store import time_of
+    from turnfold.conversation import forks, retrieval
+    from turnfold.conversation.context import log_of
+    from turnfold.store.database import connect
 
-    hits = _existing(name, store).search(" ".join(query), limit)
+    start = time_of(since) if since else 0
+    named = None if everywhere or len(words) == 1 else _existing(words[0], store)
+    query = " ".join(words[1:] if named else words)
+    if named and not since and user is None and project is None:
+        log = log_of(named)
+        found = [(hit, log, log.seq_of(hit.ref)) for hit in named.search(query, limit)]
+    else:
+        filters = {"user": user, "project": project, "id": log_of(named).id if named else None}
+        found = retrieval.search_all(connect(store, create=False), query, limit, start, **filters)
+    hits = [(hit, forks.call_of(log, seq) if seq else None) for hit, log, seq in found]
     if as_json:
-        print_json([asdict(hit) for hit in hits])
+        print_json([views.hit_json(*each) for each in hits])
     elif hits:
         views.print_hits(hits)
     else:
         complain("Nothing matches. Try other words.")
+
+
+@app.command()
+def fork(
+    name: Name,
+    new: Annotated[str, typer.Option("--as", metavar="NEW", help="The new conversation's name.")],
+    call: Annotated[
+        int | None, typer.Option(metavar="N", help="Before this model call. Default: as it is now.")
+    ] = None,
+    budget: Annotated[str | None, typer.Option(metavar="TOKENS", help="Another budget.")] = None,
+    pin: Annotated[
+        list[str] | None, typer.Option(metavar="TEXT", help="A further pin. May be repeated.")
+    ] = None,
+    results: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TOOL=RULE", help="keep or latest, for a tool. May be repeated."),
+    ] = None,
+    context: InContext = "main",
+    store: Store = None,
+) -> None:
+    """Make a new conversation, as one stood before a model call.
+
+    With other settings, its history is folded again as if they had held from the start.
+    """
+    from turnfold.cli import views
+    from turnfold.conversation.conversation import existing_context
+
+    pairs = (each.partition("=") for rules in results or () for each in rules.split(","))
+    rules = {tool.strip(): rule.strip() for tool, _, rule in pairs} or None
+    old = _existing(name, store)
+    made = old.fork(new, call, context=context, pins=pin or (), budget=budget, results=rules)
+    print(one_line(f"Made '{new}', as '{name}' {f'stood before call {call}' if call else 'is'}."))
+    before, after = (existing_context(each, context) for each in (old, made))
+    if (budget or pin or rules) and (number := after.prompt_count):
+        views.print_changes(before.prompt_at(number).explain(), after.prompt_at(number).explain())
+        for text in pin or ():
+            print(one_line(f"Gained the pin: {text}"))
 
 
 @app.command()
@@ -245,14 +311,26 @@ def import_(
 
 @app.command()
 def delete(
-    name: Name,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="At a terminal, do not ask.")] = False,
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="The conversation.")] = None,
+    user: Annotated[
+        str | None, typer.Option(metavar="ID", help="All of this user's, instead of one.")
+    ] = None,
+    project: Annotated[
+        str | None, typer.Option(metavar="ID", help="With --user: only in this project.")
+    ] = None,
+    yes: Yes = False,
     store: Store = None,
 ) -> None:
-    """Erase a conversation, with all its contexts and state."""
-    conversation = _existing(name, store)
-    asks = not yes and sys.stdin is not None and sys.stdin.isatty()
-    if asks and not typer.confirm(f"Erase '{name}' for good?", err=True):
-        raise InvalidInput("Nothing was deleted.")
-    conversation.delete()
-    print(f"Deleted '{name}'.")
+    """Erase a conversation with all its contexts and state, or all of a user's."""
+    from turnfold.conversation.conversation import delete_user
+
+    if name is not None and user is None and project is None:
+        conversation = _existing(name, store)
+        confirm_erasure(f"'{name}'", yes)
+        conversation.delete()
+        print(f"Deleted '{name}'.")
+    elif name is None and user is not None:
+        confirm_erasure(f"every conversation of '{user}'", yes)
+        print(f"Deleted {counted(delete_user(user, project, store=store), 'conversation')}.")
+    else:
+        raise InvalidInput("Give a conversation's name, or else --user.")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from turnfold.cli.app import AsJson, Store, app
+from turnfold.cli.app import AsJson, Store, Yes, app, confirm_erasure
 from turnfold.cli.terminal import complain, one_line, print_json, print_table, printable
 from turnfold.errors import InvalidInput, NotFound
 from turnfold.text import safe_text
@@ -166,6 +166,17 @@ def remove(project: Project, item: Item, store: Store = None, as_json: AsJson = 
 
     budget = projects.remove_item(project, item, store=_existing(store))
     _report(wire.ItemRemoved(wire.budget(budget)), as_json, [], budget)
+
+
+@commands.command()
+def delete(project: Project, yes: Yes = False, store: Store = None) -> None:
+    """Erase a project, with its items and all its conversations."""
+    from turnfold import projects
+
+    database = _existing(store)
+    confirm_erasure(f"the project '{project}' and its conversations", yes)
+    erased = projects.delete_project(project, store=database)
+    print(f"Deleted the project '{project}' and {counted(erased, 'conversation')}.")
 
 
 def _existing(store: str | None) -> "Database":

@@ -2,6 +2,7 @@
 
 import re
 import time
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -64,7 +65,7 @@ def prune(
     from turnfold.store import catalog, upkeep
     from turnfold.store.database import connect
 
-    before = int((time.time() - _seconds(older_than)) * 1_000_000)
+    before = _time_ago(older_than)
     if not prefix.isprintable():
         raise InvalidInput("--prefix must be printable text, as names are.")
     database, done = connect(store, create=False), 0
@@ -78,14 +79,25 @@ def prune(
     _say(f"{'Would delete' if dry_run else 'Deleted'} {counted(done, 'conversation')}.")
 
 
-def _seconds(age: str) -> float:
+def time_of(when: str) -> int:
+    """The time that an age or a date names. A date without a zone is local."""
+    if re.match(r"\d{4}-", when):
+        try:
+            return int(datetime.fromisoformat(when).timestamp() * 1_000_000)
+        except (ValueError, OverflowError):
+            raise InvalidInput(f"Give a date such as 2026-03-01, not {when!r}.") from None
+    return _time_ago(when)
+
+
+def _time_ago(age: str) -> int:
+    """In microseconds, as events have it."""
     found = _AGE.fullmatch(age.strip().lower())
     unit = (found[2] or "days") if found else ""
     # "m" could mean months, and taking it for minutes would delete far too much.
     sizes = [size for name, size in _UNITS.items() if name.startswith(unit) and unit != "m"]
     if not found or not sizes:
         raise InvalidInput(f"Give an age such as 30d, 12h, 90min or 2w, not {age!r}.")
-    return float(found[1]) * sizes[0]
+    return int((time.time() - float(found[1]) * sizes[0]) * 1_000_000)
 
 
 def _say(*lines: str) -> None:

@@ -12,6 +12,7 @@ from turnfold.cli.terminal import one_line, print_table, printable
 from turnfold.conversation.context import log_of
 from turnfold.conversation.conversation import Conversation
 from turnfold.conversation.explaining import Explanation
+from turnfold.conversation.forks import call_of
 from turnfold.events.sources import Hit
 from turnfold.installation import for_shell, install_command, program
 from turnfold.messages import Json, Message
@@ -20,6 +21,11 @@ from turnfold.text import counted, shorten
 
 _COLOURS = {"system": "magenta", "user": "green", "assistant": "cyan", "tool": "yellow"}
 _LONGEST_LINE = 1_000
+_MOST_CHANGES = 10
+_HOW_MUCH = {"folded": 0, "excerpted": 1, "clipped": 2, "kept": 3}
+
+Numbered = tuple[Message, int | None]
+"""A message, and for a reply the model call that gave it."""
 
 
 def overview(conversation: Conversation, context: str = "main") -> Json:
@@ -28,6 +34,8 @@ def overview(conversation: Conversation, context: str = "main") -> Json:
         sent = log.view(Sent, context)
         return {
             "name": conversation.name,
+            "user": conversation.user_id,
+            "project": conversation.project,
             "messages": len(conversation.contexts.get_context(context).messages),
             "calls": sent.count,
             "folds": sent.folds,
@@ -36,9 +44,23 @@ def overview(conversation: Conversation, context: str = "main") -> Json:
         }
 
 
-def message_json(message: Message) -> Json:
+def with_calls(conversation: Conversation, messages: Iterable[Message]) -> list[Numbered]:
+    log = log_of(conversation)
+    with log.reading():
+        return [
+            (each, call_of(log, log.seq_of(each.ref)) if each.role == "assistant" else None)
+            for each in messages
+        ]
+
+
+def hit_json(hit: Hit, call: int | None) -> Json:
+    return asdict(hit) | {"time": hit.time and hit.time.isoformat(), "call": call}
+
+
+def message_json(message: Message, call: int | None) -> Json:
     return {
         "ref": message.ref,
+        "call": call,
         "context": message.context,
         "role": message.role,
         "timestamp": message.timestamp and message.timestamp.isoformat(),
@@ -55,18 +77,21 @@ def explanation_json(explanation: Explanation) -> Json:
 
 
 def print_overviews(rows: Sequence[Json]) -> None:
-    cells = []
-    for row in rows:
-        updated = _local(datetime.fromisoformat(row["updated"]))
-        cells.append((row["name"], row["messages"], row["calls"], row["folds"], updated))
-    print_table(("name", "messages", "calls", "folds", "updated"), cells)
+    whose = [name for name in ("user", "project") if any(row[name] for row in rows)]
+    columns = ("name", *whose, "messages", "calls", "folds")
+    cells = [
+        (*(row[name] for name in columns), _local(datetime.fromisoformat(row["updated"])))
+        for row in rows
+    ]
+    print_table((*columns, "updated"), cells)
 
 
-def print_history(row: Json, messages: Iterable[Message]) -> None:
+def print_history(row: Json, messages: Iterable[Numbered]) -> None:
     counts = (counted(row[f"{noun}s"], noun) for noun in ("message", "call", "fold"))
     typer.secho(f"{row['name']}: {', '.join(counts)}, budget {row['budget']:,}", bold=True)
-    for message in messages:
-        facts = [message.ref, _local(message.timestamp), "error" if message.is_error else ""]
+    for message, call in messages:
+        error = "error" if message.is_error else ""
+        facts = [message.ref, _call(call), _local(message.timestamp), error]
         _print_block(message.role, facts, message.text)
 
 
@@ -92,24 +117,42 @@ def print_explanation(prompt: Explanation) -> None:
     print_table(("ref", "role", "tokens", "fate", "why"), cells)
 
 
-def print_timeline(messages: Sequence[Message]) -> None:
-    days = {message.timestamp.astimezone().date() for message in messages if message.timestamp}
+def print_changes(old: Explanation, new: Explanation) -> None:
+    """What a call's prompt gained and lost in a fork. Refs are the fork's."""
+    print(f"Call {new.number} now has {new.tokens:,} tokens, and had {old.tokens:,}.")
+    # Both have the same messages, but for a system prompt, which comes first.
+    pairs = list(zip(reversed(old.messages), reversed(new.messages), strict=False))[::-1]
+    for verb, sign in (("Gained", 1), ("Lost", -1)):
+        changes = [
+            (now.ref, now.role, was.fate, now.fate, now.opening)
+            for was, now in pairs
+            if sign * (_HOW_MUCH[now.fate] - _HOW_MUCH[was.fate]) > 0
+        ]
+        some = f" The newest {_MOST_CHANGES}:" if len(changes) > _MOST_CHANGES else ""
+        print(f"\n{verb} text of {counted(len(changes), 'message')}.{some}")
+        if changes:
+            print_table(("ref", "role", "was", "now", "text"), changes[-_MOST_CHANGES:], clips=True)
+
+
+def print_timeline(messages: Sequence[Numbered]) -> None:
+    days = {message.timestamp.astimezone().date() for message, _ in messages if message.timestamp}
     pattern = "%Y-%m-%d %H:%M:%S" if len(days) > 1 else "%H:%M:%S"
     cells = []
-    for message in messages:
+    for message, call in messages:
         role = f"{message.role}!" if message.is_error else message.role
-        text = shorten(message.text, _LONGEST_LINE)
-        cells.append((_local(message.timestamp, pattern), message.context, message.ref, role, text))
+        place = _local(message.timestamp, pattern), message.context, message.ref, str(call or "")
+        cells.append((*place, role, shorten(message.text, _LONGEST_LINE)))
     when = str(*days) if len(days) == 1 else "time"
-    print_table((when, "context", "ref", "role", "text"), cells, clips=True)
+    print_table((when, "context", "ref", "call", "role", "text"), cells, clips=True)
 
 
-def print_hits(hits: Sequence[Hit]) -> None:
-    for hit in hits:
+def print_hits(hits: Sequence[tuple[Hit, int | None]]) -> None:
+    for hit, call in hits:
         context = "" if hit.context == "main" else hit.context
-        facts = (hit.ref, hit.role, context, f"line {hit.line}")
-        typer.secho(printable(" · ".join(filter(None, facts))), fg=_COLOURS.get(hit.role))
-        print(f"  {printable(shorten(hit.snippet, 300))}")
+        facts = (hit.conversation, hit.ref, hit.role, context, _call(call), f"line {hit.line}")
+        more = (_local(hit.time), hit.source, "taken back" if hit.taken_back else "")
+        typer.secho(printable(" · ".join(filter(None, facts + more))), fg=_COLOURS.get(hit.role))
+        print(f"  {printable(hit.snippet)}")
 
 
 def print_ways_to_look(name: str, store: str | None) -> None:
@@ -141,6 +184,10 @@ def _print_block(role: str, facts: Iterable[str], text: str) -> None:
     """The text is indented, so that it cannot pass for a heading."""
     typer.secho(f"\n{' · '.join(filter(None, (role, *facts)))}", fg=_COLOURS[role], bold=True)
     print("  " + printable(text).replace("\n", "\n  "))
+
+
+def _call(number: int | None) -> str:
+    return f"call {number}" if number else ""
 
 
 def _local(time: datetime | None, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:

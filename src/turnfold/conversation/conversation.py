@@ -1,22 +1,23 @@
 """A conversation: its main context, and everything that its contexts share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from turnfold.conversation import forks
 from turnfold.conversation.context import Context, engine_of, log_of
 from turnfold.conversation.contexts import MAIN, Contexts, require
 from turnfold.conversation.core import Core
 from turnfold.conversation.usage import Bill, charges_in
 from turnfold.errors import InvalidInput, NotFound, WrongUser, check_name
 from turnfold.events.core import Configured, Pinned, Unpinned
-from turnfold.events.users import Owner, UserSet
+from turnfold.events.users import Forked, Owner, UserSet
 from turnfold.formats.reading import read
 from turnfold.state.values import Values
 from turnfold.state.workspace import Workspace
 from turnfold.store import catalog, erasure, work_folders
-from turnfold.store.database import Database, Location, connect
+from turnfold.store.database import MEMORY, Database, Location, connect
 from turnfold.store.journal import Journal
 from turnfold.tokens import as_count, parse_amount
 
@@ -97,6 +98,57 @@ class Conversation(Context):
             if not isinstance(ref, str) or ref not in self.pins:
                 raise NotFound(f"No pin has the ref {ref!r}.")
             self._log.emit(Unpinned(self._log.seq_of(ref)))
+
+    @property
+    def origin(self) -> tuple[str, str, int] | None:
+        """For a fork: the conversation, context and call that it was made from."""
+        with self._log.reading():
+            origin = self._log.view(Owner).origin
+            return (origin.name, origin.context, origin.call) if origin else None
+
+    def fork(
+        self,
+        name: str,
+        call: int | None = None,
+        *,
+        context: str = MAIN,
+        pins: Iterable[str] = (),
+        store: Location = None,
+        **settings: Any,
+    ) -> "Conversation":
+        """A new conversation, as this one stood before that model call, or else as it is now.
+
+        With `pins` or settings of `open`, it is folded again as if they had held from the start.
+        """
+        check_name(name, "A conversation's name")
+        old, core, source = self._log, self._engine.core, existing_context(self, context)
+        require_user(self, settings.pop("user", None), settings.get("project"))
+        settings = {key: value for key, value in settings.items() if value is not None}
+        pins = [pins] if isinstance(pins, str) else list(pins)
+        # This checks the settings, and gives the events that the fork is to start with.
+        model = open(store=MEMORY, user=self.user_id, **settings)
+        for text in pins:
+            model.pin(text)
+        database = old.database if store is None else connect(store)
+        count = as_count(settings["counter"]) if "counter" in settings else core.count
+        with old.reading(), log_of(model).reading():
+            upto, origin = old.head, Forked(self.name, context, source.prompt_count + 1)
+            if call is not None:
+                built = next(old.read("prompt", context, skip=source.prompt_at(call).number - 1))
+                upto, origin = built.seq, Forked(self.name, context, call, built.time)
+            if pins or settings:
+                log = Journal(database, name, first=forks.first_event(old))
+                anew = Core(log, count, settings.get("summarize"))
+                start = (record.event for record in log_of(model).read(None, after=1))
+                try:
+                    forks.fold_anew(old, upto, origin, anew, start, set(settings))
+                except BaseException:
+                    erasure.erase(log)
+                    raise
+            else:
+                forks.copy(old, upto, origin, database, name)
+        summarize = settings.get("summarize", core.summarize)
+        return Conversation(Core(Journal(database, name, create=False), count, summarize))
 
     def delete(self) -> None:
         """Erase the conversation from the store, with all its contexts and state."""

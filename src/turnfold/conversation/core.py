@@ -17,7 +17,7 @@ from turnfold.state.loops import LoopSource
 from turnfold.state.plan import PlanSource
 from turnfold.state.settings import Pins, Settings
 from turnfold.state.values import ValueSource
-from turnfold.state.visibility import Setup, reaches_model
+from turnfold.state.visibility import Setup, in_scope, reaches_model
 from turnfold.state.workspace import WorkspaceSource
 from turnfold.store.journal import Journal
 
@@ -81,14 +81,13 @@ class Core:
             self._projects = {project: ProjectSource(self.log, project, self.count)}
         yield self._projects[project]
 
-    def recall(self, ref: str, reader: str | None = None) -> str:
-        """`reader` is the context whose model asks, or None for the program."""
+    def recall(self, ref: str, *, for_model: bool = False) -> str:
         ref = ref.strip() if isinstance(ref, str) else repr(ref)
         with self.log.reading():
             if seq := self.log.seq_of(ref):
                 record = self.log.get(seq)
-                if reader and not reaches_model(self.log, record, reader):
-                    raise NotFound(f"The message {ref} was taken back, and cannot be read.")
+                if not (reaches_model if for_model else in_scope)(self.log, record, self.context):
+                    raise NotFound(f"{ref} was taken back, or is another context's to read.")
                 if record.message:
                     return record.message.text
                 if isinstance(record.event, Pinned):
@@ -100,8 +99,8 @@ class Core:
                     return text
         raise NotFound(f"Nothing in this conversation has the ref {ascii(ref)[:60]}.")
 
-    def search(self, query: str, limit: int, reader: str | None = None) -> list[Hit]:
+    def search(self, query: str, limit: int, *, for_model: bool = False) -> list[Hit]:
         if not isinstance(query, str) or type(limit) is not int or not 0 <= limit <= MOST_HITS:
             raise InvalidInput(f"search takes text, and a limit from 0 to {MOST_HITS}.")
         with self.log.reading():
-            return self.retrieval.find(query, limit, reader)
+            return self.retrieval.find(query, limit, self.context, for_model=for_model)

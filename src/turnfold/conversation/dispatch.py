@@ -138,10 +138,13 @@ class Dispatcher:
 
     def _own(self, call: ToolCall, arguments: Json) -> Message:
         text, failed = own_tools.answer(self._core, self._context, call.name, arguments)
+        content = (
+            text if failed else own_tools.with_pictures(self._core, call.name, arguments, text)
+        )
         with self._log.writing():
             if result := self._find(call)[1].result:
                 return message_of(self._log.get(result))
-            return self._answer(call, text, failed)
+            return self._answer(call, content, failed)
 
     def _finish(self, call: ToolCall, seq: int, content: Any, is_error: bool) -> Message:
         """Record what the call made at `seq` returned.

@@ -88,7 +88,7 @@ def reminder(
 
     def may_quote(found: Found) -> bool:
         is_ask = found.index is retrieval.own and cast(Record, found.item).seq == ask.seq
-        return not is_ask and retrieval.may_read(found, context)
+        return not is_ask and retrieval.may_read(found, context, for_model=True)
 
     best = search.best(MOST_QUOTES, may_quote)
     if not best:

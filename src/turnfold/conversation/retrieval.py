@@ -1,14 +1,17 @@
 """Search and recall: over this conversation, its project's items, and its user's memory.
 
-The program gets everything. A model, named by its context as the `reader`, never gets what was
-taken back. A message of another conversation has a ref that names that conversation, and is given
-only if that one has the same user and project.
+The program gets everything. A model never gets what was taken back.
+
+A message of another conversation has a ref that names that conversation, and is given only
+if that one has the same user and project.
 """
 
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import islice
-from typing import cast
+from typing import Any, cast
+
+from msgspec.structs import replace
 
 from turnfold.errors import NotFound, TurnfoldError
 from turnfold.events.core import Appended
@@ -19,8 +22,9 @@ from turnfold.messages import text_of
 from turnfold.projects.showing import ref_start
 from turnfold.state.history import message_of
 from turnfold.state.settings import Settings
-from turnfold.state.visibility import Setup, is_taken_back, reaches_model
+from turnfold.state.visibility import Setup, in_scope, is_taken_back, reaches_model
 from turnfold.store import catalog, codec, index
+from turnfold.store.database import Database
 from turnfold.store.index import ConversationIndex, Index, ProjectIndex, UserIndex
 from turnfold.store.journal import Journal
 from turnfold.store.projects import Row
@@ -30,6 +34,7 @@ from turnfold.text import shorten
 UNINDEXED_EVENTS = 3_000
 """Up to this length, a conversation is quick enough to index when it is first searched."""
 INDEX_EVERY = 600
+_SEARCHED_AT_ONCE = 200
 _LONGEST_CALL = 300
 _MOST_PARALLEL = 200
 
@@ -47,9 +52,9 @@ class Retrieval(Source):
         is_stale = self._log.view(Owner).last_erasure > since
         return "a conversation that it had quoted was erased" if is_stale else ""
 
-    def others(self, reader: str | None) -> list[Index]:
-        """The indexes of what lies outside this conversation, unless the reader is isolated."""
-        if reader and self._log.view(Setup, reader).isolated:
+    def others(self, context: str) -> list[Index]:
+        """The indexes of what lies outside this conversation, unless the context is isolated."""
+        if self._log.view(Setup, context).isolated:
             return []
         database, owner = self._log.database, self._log.view(Owner)
         project, found = self._log.view(Settings).project, list[Index]()
@@ -59,9 +64,9 @@ class Retrieval(Source):
             found.append(index.shared(ProjectIndex, database, project))
         return found
 
-    def find(self, query: str, limit: int, reader: str | None) -> list[Hit]:
-        search = self.begin(Query(query), [self.own, *self.others(reader)])
-        best = search.best(limit, lambda found: self.may_read(found, reader))
+    def find(self, query: str, limit: int, context: str, *, for_model: bool) -> list[Hit]:
+        search = self.begin(Query(query), [self.own, *self.others(context)])
+        best = search.best(limit, lambda found: self.may_read(found, context, for_model))
         return list(islice(filter(None, map(self.hit, best)), limit))
 
     def begin(self, query: Query, indexes: list[Index], newest: int | None = None) -> Search:
@@ -72,9 +77,12 @@ class Retrieval(Source):
             search.add(each, newest if is_own else None, None if is_own else self._log.id)
         return search
 
-    def may_read(self, found: Found, reader: str | None) -> bool:
-        is_own = found.index is self.own
-        return not (reader and is_own) or reaches_model(self._log, cast(Record, found.item), reader)
+    def may_read(self, found: Found, context: str, for_model: bool) -> bool:
+        if isinstance(record := found.item, Row):
+            return True
+        if found.index is self.own:
+            return (reaches_model if for_model else in_scope)(self._log, record, context)
+        return not self._is_too_late(record)
 
     def hit(self, found: Found) -> Hit | None:
         """None if it is of another conversation, which has taken it back or has just gone."""
@@ -104,11 +112,19 @@ class Retrieval(Source):
         conversation, seq = map(int, named.groups())
         project = self._log.view(Settings).project
         for row in catalog.find(database, id=conversation, user=owner.user, project=project):
+            if owner.origin and owner.origin.name == row.name:
+                return None  # a fork has its own copy of all that it may know of that one
             with suppress(NotFound), (log := Journal(database, row.name, create=False)).reading():
                 record = log.get(seq) if log.id == conversation and 0 < seq <= log.head else None
-                if record and isinstance(record.event, Appended):
-                    return (log, record) if reaches_model(log, record, "main") else None
+                # What is said in a fork may never have happened, so nobody remembers it.
+                if record and isinstance(record.event, Appended) and not log.view(Owner).origin:
+                    is_open = reaches_model(log, record, "main") and not self._is_too_late(record)
+                    return (log, record) if is_open else None
         return None
+
+    def _is_too_late(self, record: Record) -> bool:
+        origin = self._log.view(Owner).origin
+        return origin is not None and 0 < origin.until < record.time
 
     def _keep_up(self) -> None:
         """Index a long conversation as it grows, while its new messages are still in memory."""
@@ -137,3 +153,24 @@ def source_of(log: Journal, record: Record, at: int | None = None) -> str:
         if not wanted:
             break
     return ", ".join(reversed(calls))
+
+
+def search_all(
+    database: Database, query: str, limit: int, since: int = 0, **filters: Any
+) -> list[tuple[Hit, Journal, int]]:
+    """The best messages from `since` on, each with its log and `seq`. See `catalog.find`."""
+    rows = [row for row in catalog.find(database, **filters) if row.updated >= since]
+    best: list[tuple[float, Hit, Journal, int]] = []
+    for start in range(0, len(rows), _SEARCHED_AT_ONCE):
+        search, homes = Search(Query(query)), {}
+        for row in rows[start : start + _SEARCHED_AT_ONCE]:
+            with suppress(NotFound), (log := Journal(database, row.name, create=False)).reading():
+                homes[log.id] = Retrieval(log), log
+                search.add(homes[log.id][0].own)
+        for found in search.best(limit, lambda found: cast(Record, found.item).time >= since):
+            (retrieval, log), record = homes[found.stream], cast(Record, found.item)
+            with log.reading():
+                hit = replace(cast(Hit, retrieval.hit(found)), conversation=log.name)
+            best.append((found.score, replace(hit, time=record.timestamp), log, record.seq))
+        best = sorted(best, key=lambda each: -each[0])[:limit]
+    return [each[1:] for each in best]

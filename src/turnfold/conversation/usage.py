@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from turnfold.events.core import Appended, Folded, Prompted, Reason, ToolsOffered
 from turnfold.events.log import Log, Record
+from turnfold.events.users import Forked
 from turnfold.formats.provider import Usage
 from turnfold.formats.registry import model_of, usage_of
 from turnfold.formats.tools import tools_text
@@ -178,6 +179,8 @@ class _Meter:
             case Prompted():
                 calls = self._contexts[event.context]
                 calls.wait_for_reply(record)
+            case Forked():
+                self.charges.clear()  # they were the other conversation's
             case Folded():
                 self._contexts[event.context].own_tools = self._own_tools_in(event)
             case Appended():

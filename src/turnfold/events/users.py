@@ -1,4 +1,4 @@
-"""Whose conversation this is, and what it has of that user's other conversations."""
+"""Whose conversation this is, and what it has from other conversations."""
 
 from collections.abc import Iterable
 
@@ -16,10 +16,21 @@ class QuotesErased(Event, frozen=True, tag="user.quotes_erased"):
     """A conversation that this one had quoted was erased, and the quotes with it."""
 
 
+class Forked(Event, frozen=True, tag="user.forked"):
+    """All before this is from the conversation `name`, as that stood before a call in a context."""
+
+    name: str
+    context: str
+    call: int
+    until: int = 0
+    """The time of that call, if it was made. The fork remembers nothing later."""
+
+
 class Owner(View):
     user: str = ""
     memory: bool = False
     last_erasure: int = 0
+    origin: Forked | None = None
 
     def follows(self) -> Iterable[tuple[str, str | None]]:
         return [("user", "")]
@@ -28,5 +39,7 @@ class Owner(View):
         match event := record.event:
             case UserSet():
                 self.user, self.memory = event.user, event.memory
+            case Forked():
+                self.origin = event
             case QuotesErased():
                 self.last_erasure = record.seq

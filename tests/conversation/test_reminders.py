@@ -85,6 +85,10 @@ def test_a_message_about_nothing_folded_stays_as_it_is(said):
     [
         (" ".join(f"topic{n}" for n in range(40)) + " and RETRY_CEILING", "RETRY_CEILING = 48213"),
         ("数据库端口是多少？", "数据库端口是 48213"),
+        (
+            "検証環境のバックアップはどこに置いてありますか？",
+            "検証環境のバックアップは大阪にあります",
+        ),
     ],
 )
 def test_a_name_is_found_in_a_long_message_and_chinese_in_a_short_one(said, line):

@@ -13,7 +13,7 @@ import turnfold
 from tests.support import faults
 from tests.support.stores import query
 from turnfold.errors import InvalidInput, NotFound, StoreError
-from turnfold.store import database, index, upkeep
+from turnfold.store import database, upkeep
 from turnfold.store.database import connect
 
 
@@ -136,23 +136,50 @@ def test_a_store_is_private_and_out_of_git_and_hides_nothing_else(tmp_path, plac
     assert listed.decode().splitlines() == [str(mine.relative_to(tmp_path))]
 
 
-def on_disk(file):
-    """Read by another program: closing the file here would drop SQLite's locks."""
-    return subprocess.check_output(["cat", *file.parent.glob("store.db*")])
+def test_a_store_is_never_made_where_git_would_see_it(tmp_path):
+    def on_a_full_disk(tell):
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+        with pytest.raises(StoreError, match="cannot be made"):
+            turnfold.open("c", store=file)
+        tell("refused")
+
+    subprocess.run(["git", "init", "-q", tmp_path], check=True)
+    file, exclude = tmp_path / "s.db", tmp_path / ".git" / "info" / "exclude"
+    before = exclude.read_bytes()
+    assert faults.hear_rest(*faults.start(on_a_full_disk)) == ["refused"]
+    assert not file.exists() and exclude.read_bytes() == before
 
 
-def test_deleting_leaves_no_text_in_the_files(file, monkeypatch):
-    monkeypatch.setattr(index, "SEGMENT_POSTINGS", 20)
-    doomed, kept = turnfold.open("zqxname", store=file), turnfold.open("c", store=file)
-    for number in range(60):
-        doomed.user(f"zqxsecret {number}")
-        kept.user(f"harmless {number}")
-    assert doomed.search("zqxsecret") and kept.search("harmless")
+def test_a_store_that_is_older_than_its_repository_is_kept_out_once_it_is_opened(tmp_path):
+    closed_store(tmp_path / "live" / "s.db")
+    (tmp_path / "live" / "s.db").rename(tmp_path / "s.db")
+    subprocess.run(["git", "init", "-q", tmp_path], check=True)
+    assert contents(tmp_path / "s.db") == ["kept"]
+    assert not subprocess.check_output(
+        ["git", "ls-files", "-o", "--exclude-standard"], cwd=tmp_path
+    )
 
-    assert b"zqx" in on_disk(file)
-    doomed.delete()
-    assert b"zqx" not in on_disk(file)
-    assert len(contents(file)) == 60 and kept.search("harmless")
+
+def test_a_backup_that_has_no_room_names_its_own_file_and_leaves_none(file):
+    def on_a_full_disk(tell):
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, 40_000))
+        with pytest.raises(StoreError) as raised:
+            upkeep.back_up(connect(file), file.with_name("copy.db"))
+        tell(str(raised.value))
+
+    turnfold.open("c", store=file).user("kept")
+    (error,) = faults.hear_rest(*faults.start(on_a_full_disk))
+    assert "copy.db was not written" in error and not file.with_name("copy.db").exists()
+
+
+def test_a_cache_is_stored_without_a_flush_and_the_next_commit_has_one(file, monkeypatch):
+    monkeypatch.delenv("TURNFOLD_SYNC", raising=False)
+    opened = connect(file)
+    for flush, level in ((False, 1), (True, 2)):
+        with opened.session(write=True, flush=flush):
+            assert opened.link.execute("PRAGMA synchronous") == [(level,)]
 
 
 @pytest.mark.parametrize(("setting", "level"), [("", 2), ("NORMAL", 1)])

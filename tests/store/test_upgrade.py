@@ -1,11 +1,16 @@
+import json
+import os
+import signal
+
 import pytest
 import sqlalchemy
 
 import turnfold
+from tests.stores.freeze import FOLDER, contents
 from tests.support import faults
 from tests.support.stores import query
 from turnfold.errors import StoreError
-from turnfold.store import database, schema, upgrade
+from turnfold.store import catalog, database, schema, upgrade
 from turnfold.store.connections import Link
 
 
@@ -54,3 +59,25 @@ def test_a_migration_that_is_killed_leaves_one_format_or_the_other(store, reques
     new = request.getfixturevalue("postgres").new_store if "://" in store else files.__next__
     counts = faults.kill_migrations(new, tmp_path, kills=3)
     assert counts.get("migrated", 0) + counts.get("as it was", 0) == 3
+
+
+@pytest.mark.parametrize("killed_at", [None, "UPDATE turnfold_conversations", "DROP TABLE"])
+def test_the_first_format_migrates_whole_also_after_a_kill_part_way(store, killed_at):
+    def migrate_and_die(tell):
+        def after(connection, cursor, statement, *rest):
+            if killed_at in statement:
+                os.kill(os.getpid(), signal.SIGKILL)
+
+        sqlalchemy.event.listen(sqlalchemy.Engine, "after_cursor_execute", after)
+        database.connect(store)
+
+    faults.released_store(store, FOLDER / "0001.db")
+    if killed_at:
+        before = layout(store)
+        faults.hear_rest(*faults.start(migrate_and_die))
+        assert layout(store) == before
+    assert contents(store) == json.loads((FOLDER / "0001.json").read_text())
+    (row,) = catalog.find(database.connect(store), project="shop")
+    assert [(row.head, row.updated)] == query(
+        store, "SELECT max(seq), max(time) FROM turnfold_events"
+    )

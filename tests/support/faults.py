@@ -143,6 +143,27 @@ def kill_migrations(new_store, folder, kills, seed=1):
     return {"kills": kills, **counts}
 
 
+def released_store(store, frozen):
+    """Fill an empty store, of either engine, with the tables and rows of a frozen one."""
+    import sqlalchemy
+    from alembic import command
+    from alembic.config import Config
+
+    url = store.replace(":", "+psycopg:", 1) if "://" in store else f"sqlite:///{store}"
+    source, tables = sqlalchemy.create_engine(f"sqlite:///{frozen}"), sqlalchemy.MetaData()
+    tables.reflect(source)
+    with sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool).begin() as target:
+        config = Config(attributes={"connection": target})
+        config.set_main_option("script_location", str(upgrade.MIGRATIONS))
+        command.upgrade(config, frozen.stem)
+        with source.connect() as rows:
+            for table in tables.sorted_tables:
+                found = rows.execute(table.select()).mappings().all()
+                if found and table.name != schema.VERSION_TABLE:
+                    target.execute(table.insert(), found)
+    source.dispose()
+
+
 def _writer(tell, store, name, writer, steps):
     conversation = turnfold.open(name, store=store, budget=2_000)
     for step in range(steps):

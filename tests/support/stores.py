@@ -7,10 +7,15 @@ import signal
 import socket
 import subprocess
 import tempfile
+import threading
 import time
+import zlib
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
+
+from turnfold.store import codec, schema
 
 PASSWORD = "open-sesame"
 NO_POSTGRES = "PostgreSQL's programs are not installed (on Debian: apt-get install postgresql)"
@@ -22,6 +27,11 @@ def postgres_programs():
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
     found = shutil.which("initdb") or (debian and debian[-1])
     return Path(found).resolve().parent if found else None
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 class Postgres:
@@ -47,8 +57,7 @@ class Postgres:
             capture_output=True,
             **self._user,
         )
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         self.url = f"postgresql://tester:{PASSWORD}@127.0.0.1:{self.port}/postgres"
 
     def __enter__(self):
@@ -116,6 +125,67 @@ def query(store, sql):
         return cursor.fetchall() if cursor.description else []
     finally:
         connection.close()
+
+
+def everything_in(store):
+    """Every value in every row, inflated where it is deflated. For SQLite, its files as well."""
+    values = []
+    for table in schema.metadata.tables:
+        for value in itertools.chain(*query(store, f"SELECT * FROM {table}")):
+            values.append(value if isinstance(value, bytes) else str(value).encode())
+            with suppress(ValueError, IndexError, zlib.error):
+                values.append(codec._unpack(values[-1]))
+    if not store.startswith("postgresql:"):
+        # By another program: closing the file here would drop SQLite's locks.
+        files = [path for path in Path(store).parent.glob(f"{Path(store).name}*") if path.is_file()]
+        values.append(subprocess.check_output(["cat", *files]))
+    return b"\n".join(values)
+
+
+@contextmanager
+def pgbouncer(postgres):
+    """The URL of a new store, behind a PgBouncer that shares one connection by transaction."""
+    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+    if not program:
+        pytest.skip("PgBouncer is not installed (on Debian: apt-get install pgbouncer)")
+    port, settings = free_port(), postgres._folder / "pgbouncer.ini"
+    postgres.execute(f"CREATE DATABASE pooled_{port}")
+    settings.write_text(
+        f"[databases]\npooled = host=127.0.0.1 port={postgres.port} dbname=pooled_{port} "
+        f"user=tester password={PASSWORD}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n"
+        f"listen_port = {port}\nunix_socket_dir =\nauth_type = any\n"
+        "pool_mode = transaction\ndefault_pool_size = 1\n"
+    )
+    with subprocess.Popen([program, settings], stderr=subprocess.PIPE, **postgres._user) as pooler:
+        try:
+            assert any(b"process up" in line for line in pooler.stderr)
+            yield f"postgresql://tester@127.0.0.1:{port}/pooled"
+        finally:
+            pooler.kill()
+
+
+@contextmanager
+def relay(port, flowing):
+    """A port that leads to another, and passes bytes on only while `flowing` is set."""
+
+    def pump(source, target):
+        with suppress(OSError), source:
+            while data := source.recv(65_536):
+                flowing.wait()
+                target.sendall(data)
+            target.shutdown(socket.SHUT_RDWR)
+
+    def accept(listener):
+        with suppress(OSError):
+            while True:
+                near, far = listener.accept()[0], socket.create_connection(("127.0.0.1", port))
+                for ends in ((near, far), (far, near)):
+                    threading.Thread(target=pump, args=ends, daemon=True).start()
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=accept, args=[listener], daemon=True).start()
+        yield listener.getsockname()[1]
+        listener.shutdown(socket.SHUT_RDWR)
 
 
 @pytest.fixture(scope="session")

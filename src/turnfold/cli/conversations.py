@@ -124,7 +124,9 @@ def timeline(
     from turnfold.cli import views
 
     conversation = _existing(name, store)
-    messages = views.with_calls(conversation, conversation.contexts.get_full_context(context or None))
+    messages = views.with_calls(
+        conversation, conversation.contexts.get_full_context(context or None)
+    )
     if as_json:
         print_json([views.message_json(*each) for each in messages])
     else:

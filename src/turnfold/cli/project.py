@@ -8,7 +8,7 @@ import typer
 from turnfold.cli.app import AsJson, Store, Yes, app, confirm_erasure
 from turnfold.cli.terminal import complain, one_line, print_json, print_table, printable
 from turnfold.errors import InvalidInput, NotFound
-from turnfold.text import safe_text
+from turnfold.text import counted, safe_text
 
 if TYPE_CHECKING:
     from turnfold.projects import ContextBudget, ContextItem

@@ -74,7 +74,9 @@ def call_of(log: Journal, seq: int) -> int | None:
         if message_of(record).role != "assistant":
             found = next(log.read("prompt", context, after=seq), None)
         elif found := next(log.read("prompt", context, upto=seq, reverse=True), None):
-            between = islice(log.read("message", context, after=found.seq, upto=seq), _LONGEST_REPLY)
+            between = islice(
+                log.read("message", context, after=found.seq, upto=seq), _LONGEST_REPLY
+            )
             turns = groupby(message_of(each).role == "assistant" for each in between)
             if sum(is_reply for is_reply, _ in turns) > 1:  # that prompt had had its reply
                 found = None

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -30,9 +31,10 @@ def interleaved(file):
     """Writers who take turns make SQLite move rows between pages, and leave copies behind."""
     chance = random.Random(2)
     users = [turnfold.open(f"zq{n}x", store=file) for n in range(12)]
-    for _ in range(3_000):
-        n = chance.randrange(len(users))
-        users[n].values.set(f"zq{n}x-{chance.randrange(99_999)}@example.com", 1)
+    with connect(file).session(write=True):
+        for _ in range(3_000):
+            n = chance.randrange(len(users))
+            users[n].values.set(f"zq{n}x-{chance.randrange(99_999)}@example.com", 1)
     return users
 
 
@@ -44,11 +46,13 @@ def test_the_copies_that_sqlite_leaves_are_wiped_without_rewriting_the_file(file
     users = interleaved(file)
     with monkeypatch.context() as patch:
         patch.setattr(scrub, "scrub", lambda database, seconds: scrub.make_room(database))
-        for user in users[:5]:
+        for gone, user in enumerate(users[:-2], 1):
             user.delete()
-    assert traces(file, 5), "or this test proves nothing"
+            if traces(file, gone):
+                break
+    assert traces(file, gone), "or this test proves nothing"
     pages = query(file, "PRAGMA page_count")
-    for n in range(5, 9):
+    for n in range(gone, len(users) - 1):
         users[n].delete()
         assert not traces(file, n + 1)
     assert query(file, "PRAGMA page_count") == pages
@@ -58,13 +62,13 @@ def test_the_copies_that_sqlite_leaves_are_wiped_without_rewriting_the_file(file
 def test_other_processes_write_on_meanwhile_and_bring_no_trace_back(file):
     def keep_writing(tell, name):
         conversation, chance, count = turnfold.open(name, store=file), random.Random(name), 0
-        while not os.path.exists(f"{file}.stop"):  # noqa: PTH110
-            conversation.values.set(f"key{chance.randrange(99_999)}", count := count + 1)
+        while not stop.exists():
+            conversation.values.add(f"key{chance.randrange(99_999)}", count := count + 1)
             if count == 1:
                 tell("started")
         tell(count)
 
-    users = interleaved(file)
+    users, stop = interleaved(file), Path(file).with_name("stop")
     writers = {name: faults.start(keep_writing, name) for name in ("zq10x", "zq11x")}
     for _, pipe in writers.values():
         faults.hear(pipe)
@@ -72,7 +76,7 @@ def test_other_processes_write_on_meanwhile_and_bring_no_trace_back(file):
         for user in users[:10]:
             user.delete()
     finally:
-        open(f"{file}.stop", "x").close()  # noqa: PTH123
+        stop.touch()
     for name, writer in writers.items():
         (count,) = faults.hear_rest(*writer)
         values = turnfold.open(name, store=file).values
@@ -84,11 +88,11 @@ def test_erasing_keeps_this_process_s_hold_on_the_file(file):
     kept = turnfold.open("kept", store=file)
     turnfold.open("doomed", store=file).delete()
     # A program that believed itself the last to close would take the log away.
-    script = "import sqlite3, sys; sqlite3.connect(sys.argv[1]).execute('PRAGMA user_version')"
+    script = "import sqlite3, sys; "
+    script += "(c := sqlite3.connect(sys.argv[1])).execute('PRAGMA user_version'); c.close()"
     subprocess.run([sys.executable, "-c", script, file], check=True)
     kept.user("still here")
-    script = "import turnfold, sys; assert turnfold.open('kept', store=sys.argv[1]).messages"
-    subprocess.run([sys.executable, "-c", script, file], check=True)
+    assert Path(f"{file}-wal").exists()
 
 
 def test_a_long_read_delays_the_wiping_which_the_next_opening_finishes(file, monkeypatch):

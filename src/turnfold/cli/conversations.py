@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from turnfold.cli.app import AsJson, Name, Store, Yes, app, confirm_erasure
+from turnfold.cli.app import AsJson, Name, Store, app
+from turnfold.cli.store import Yes, confirm_erasure
 from turnfold.cli.terminal import complain, one_line, print_json, printable
 from turnfold.errors import InvalidInput, NotFound
 from turnfold.text import counted

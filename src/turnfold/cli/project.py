@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from turnfold.cli.app import AsJson, Store, Yes, app, confirm_erasure
+from turnfold.cli.app import AsJson, Store, app
+from turnfold.cli.store import Yes, confirm_erasure
 from turnfold.cli.terminal import complain, one_line, print_json, print_table, printable
 from turnfold.errors import InvalidInput, NotFound
 from turnfold.text import counted, safe_text

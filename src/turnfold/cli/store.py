@@ -1,6 +1,7 @@
 """Commands that look after a store."""
 
 import re
+import sys
 import time
 from datetime import datetime
 from pathlib import Path
@@ -15,6 +16,8 @@ from turnfold.text import counted
 
 _AGE = re.compile(r"(\d{1,9}(?:\.\d+)?) *([a-z]*)")
 _UNITS = {"seconds": 1, "minutes": 60, "hours": 3_600, "days": 86_400, "weeks": 604_800}
+
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="At a terminal, do not ask.")]
 
 
 @app.command()
@@ -77,6 +80,12 @@ def prune(
         _say(name)
         done += 1
     _say(f"{'Would delete' if dry_run else 'Deleted'} {counted(done, 'conversation')}.")
+
+
+def confirm_erasure(what: str, yes: bool) -> None:
+    asks = not yes and sys.stdin is not None and sys.stdin.isatty()
+    if asks and not typer.confirm(f"Erase {what} for good?", err=True):
+        raise InvalidInput("Nothing was deleted.")
 
 
 def time_of(when: str) -> int:

@@ -37,6 +37,7 @@ MOST_QUOTES = 8
 COVERAGE = 0.3  # how much of a question a passage must match
 UNKNOWN_WORD = 0.6  # what a word that nothing has counts for in that, against the rarest one
 SURPRISE = 1.2  # how unlikely by chance a match must be, against one rarest word
+UNSEEN_TEXTS = 10  # added to those that there are, since among very few no word looks rare
 FEW_TEXTS = 4  # among so few from elsewhere, no match is put down to chance
 RIVAL = 0.55  # how near the best match the others must be
 PASSAGE = 500  # characters
@@ -123,7 +124,7 @@ def _answers(
     """Those that answer best, even if the prompt has them: lesser ones are then spared."""
     # The question itself is in the conversation's index, and tells nothing of what is rare.
     holders = {term: count - has_ask for term, count in search.holders().items()}
-    rarest = math.log(search.count + 2 - has_ask)
+    rarest = math.log(search.count + UNSEEN_TEXTS)
     weights = {term: rarest - math.log(count) for term, count in holders.items() if count > 0}
     asked = sum(weights.values()) + UNKNOWN_WORD * rarest * (len(holders) - len(weights))
     lost_names = {term for term, name in cue.names.items() if name.lower() not in shown}

@@ -14,7 +14,7 @@ import zlib
 from abc import ABC, abstractmethod
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import accumulate
 from typing import Any, TypeVar, cast
@@ -77,8 +77,6 @@ class Matches(Struct):
 
     postings: dict[str, list[int]]
     count: int
-    live: Collection[int]
-    """The streams that are still there."""
     streams: "array[int]"
     seqs: "array[int]"
     lengths: "array[int]"
@@ -109,15 +107,15 @@ class Index(ABC):
     def fetch(self, stream: int, seq: int) -> tuple[str, Record | Row] | None:
         """A text with what it is of, unless that has just gone."""
 
-    def matches(self, terms: list[str], newest_segments: int | None = None) -> Matches:
+    def matches(self, terms: list[str], newest_segments: int | None, but: int | None) -> Matches:
         try:
-            return self._matches(terms, newest_segments)
+            return self._matches(terms, newest_segments, but)
         except codec.DAMAGE:  # or the segments were dropped under us, to erase a conversation
             with suppress(StoreError):
                 self._run(_DROP)
             with self._lock:
                 self._clear()
-            return self._matches(terms, newest_segments)
+            return self._matches(terms, newest_segments, but)
 
     def update(self) -> None:
         # Our lock is let go for storing, since a writer may be waiting for it.
@@ -125,7 +123,7 @@ class Index(ABC):
         while rows := self._gather(may_store):
             may_store = self._store(*rows)
 
-    def _matches(self, terms: list[str], newest_segments: int | None) -> Matches:
+    def _matches(self, terms: list[str], newest_segments: int | None, but: int | None) -> Matches:
         self.update()
         with self._lock:
             numbers = list(self._starts)[-(newest_segments or 0) :]
@@ -136,8 +134,13 @@ class Index(ABC):
                         postings += accumulate(msgspec.msgpack.decode(raw))
                 postings += self._postings.get(term, ())
             count = len(self._seqs) - (self._starts[numbers[0]] if numbers else 0)
+            if unwanted := self._read.keys() - (self._heads.keys() - {but}):
+                streams = self._streams
+                count -= streams.count(but) if but in unwanted else 0
+                for postings in found.values():
+                    postings[:] = (p for p in postings if streams[p // MOST_TIMES] not in unwanted)
             usual = [total / max(1, texts) for total, texts in self._sizes]
-            return Matches(found, count, self._heads, *self._arrays(), usual)
+            return Matches(found, count, *self._arrays(), usual)
 
     def _clear(self) -> None:
         self._streams, self._seqs, self._lengths, self._roles = (array("q") for _ in range(4))

@@ -66,20 +66,20 @@ class Search:
 
     def __init__(self, query: Query) -> None:
         self.query = query
-        self._parts: list[tuple[Index, Matches, int | None]] = []
+        self._parts: list[tuple[Index, Matches]] = []
 
     def add(self, index: Index, newest: int | None = None, but: int | None = None) -> None:
         """Search that many of the index's `newest` segments, or all, `but` for one stream."""
         if self.query.terms:
-            self._parts.append((index, index.matches(self.query.terms, newest), but))
+            self._parts.append((index, index.matches(self.query.terms, newest, but)))
 
     @property
     def count(self) -> int:
-        return sum(matches.count for _, matches, _ in self._parts)
+        return sum(matches.count for _, matches in self._parts)
 
     def holders(self) -> dict[str, int]:
         """How many texts have each term."""
-        postings = [matches.postings for _, matches, _ in self._parts]
+        postings = [matches.postings for _, matches in self._parts]
         return {term: sum(len(each[term]) for each in postings) for term in self.query.terms}
 
     def best(self, limit: int, accept: Callable[[Found], bool]) -> list[Found]:
@@ -105,19 +105,18 @@ class Search:
 
     def _candidates(self, limit: int) -> Iterator[Found]:
         ranked = []
-        for part, (_, matches, but) in enumerate(self._parts):
+        for part, (_, matches) in enumerate(self._parts):
             scores = self._scores(matches)
-            streams, roles, get = matches.streams, matches.roles, scores.get
+            roles, get = matches.roles, scores.get
             order = sorted(scores, key=scores.__getitem__, reverse=True)
-            live = (p for p in order if streams[p] != but and streams[p] in matches.live)
-            for place in islice(live, _MOST_WEIGHED + limit):
+            for place in order[: _MOST_WEIGHED + limit]:
                 score = scores[place]
                 # A match among other matches is more likely to be on the subject.
                 for away, share in enumerate(_NEIGHBOURS, 1):
                     score += share * max(get(place - away, 0), get(place + away, 0))
                 ranked.append((score * _SPEAKERS[roles[place]], -part, place))
         for score, part, place in sorted(ranked, reverse=True):
-            index, matches, _ = self._parts[-part]
+            index, matches = self._parts[-part]
             if fetched := index.fetch(matches.streams[place], matches.seqs[place]):
                 yield Found(index, matches.streams[place], fetched[1], fetched[0], score)
 

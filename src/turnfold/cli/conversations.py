@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from turnfold.cli.app import AsJson, Name, Store, app
+from turnfold.cli.app import AsJson, Name, Results, Store, app, rules_in
 from turnfold.cli.store import Yes, confirm_erasure
 from turnfold.cli.terminal import complain, one_line, print_json, printable
 from turnfold.errors import InvalidInput, NotFound
@@ -188,10 +188,7 @@ def fork(
     pin: Annotated[
         list[str] | None, typer.Option(metavar="TEXT", help="A further pin. May be repeated.")
     ] = None,
-    results: Annotated[
-        list[str] | None,
-        typer.Option(metavar="TOOL=RULE", help="keep or latest, for a tool. May be repeated."),
-    ] = None,
+    results: Results = None,
     context: InContext = "main",
     store: Store = None,
 ) -> None:
@@ -202,9 +199,7 @@ def fork(
     from turnfold.cli import views
     from turnfold.conversation.conversation import existing_context
 
-    pairs = (each.partition("=") for rules in results or () for each in rules.split(","))
-    rules = {tool.strip(): rule.strip() for tool, _, rule in pairs} or None
-    old = _existing(name, store)
+    old, rules = _existing(name, store), rules_in(results)
     made = old.fork(new, call, context=context, pins=pin or (), budget=budget, results=rules)
     print(one_line(f"Made '{new}', as '{name}' {f'stood before call {call}' if call else 'is'}."))
     before, after = (existing_context(each, context) for each in (old, made))

@@ -39,11 +39,6 @@ def find(
     return list(map(Listed._make, rows))
 
 
-def listing(database: Database, prefix: str = "") -> list[tuple[str, int]]:
-    """Each name with the time of its last event, by name."""
-    return [(row.name, row.updated) for row in find(database, prefix)]
-
-
 def summary(database: Database, prefix: str = "", **filters: Any) -> tuple[int, int]:
     """How many there are, and the time of the newest event in any of them."""
     count, newest = (_rows(database, "summary", {}, prefix, **filters) or [(0, 0)])[0]

@@ -4,6 +4,7 @@ import re
 import pytest
 
 import turnfold
+from turnfold.conversation.contexts import private_context
 
 
 @pytest.fixture
@@ -180,3 +181,12 @@ def test_a_note_outlives_an_edit_further_up_that_keeps_its_call(conversation):
     edited = [{"role": "user", "content": "Go on."}, *conversation.messages[1:]]
     conversation.sync(edited)
     assert "rate: 0.003" in brief_after_folds(conversation)
+
+
+def test_a_private_history_gets_only_its_own_notes(conversation):
+    filtered = private_context(conversation, "filtered", isolated=False)
+    note(conversation, key="card", text="4111")
+    note(filtered, key="own", text="many words " * 180)
+    brief = brief_after_folds(filtered)
+    assert "own: many words" in brief
+    assert "4111" not in brief and "for all of them" not in brief

@@ -132,6 +132,8 @@ class ValueSource(Source):
         if not lines:
             return []
         ref = self._log.ref(self._log.view(Choices).last_shown)
+        # A recall gives every note, which is more than a private history may see.
+        whole = whole or self._log.view(Setup, context).private
         advice = "" if whole else f"Some are cut or left out. Recall ref {ref} for all of them."
         return [Section(_TITLE, "\n".join(reversed(lines)), advice)]
 

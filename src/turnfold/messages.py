@@ -97,6 +97,10 @@ class Message(Struct, frozen=True):
     """The rest of the provider's response, usage included, when a whole one was appended."""
     edited: bool = False
     """Whether this is a prompt's changed copy of the message, never one from the history."""
+    lasts: bool = False
+    """Whether the prompt up to here is likely to outlast the next fold, and so worth caching."""
+    stands: bool = False
+    """Whether it sets up the work, as tools or a subagent's task do, and so outlasts every fold."""
     sealed: bool = False
     """Whether no text can be added to it, so that a notice must be a message of its own."""
 

@@ -180,8 +180,8 @@ def test_refs_stay_within_their_conversation_and_are_not_used_again(store):
 def test_focus_sends_only_the_brief_and_the_newest_step():
     conversation = opened(system="Rules.")
     conversation.extend([user("Go."), *step(1), *step(2)])
-    system, brief, *newest = conversation.prompt(focus=True).to_openai()["messages"]
-    assert (system["content"], newest) == ("Rules.", step(2)) and "Go." in brief["content"]
+    system, request, *newest = conversation.prompt(focus=True).to_openai()["messages"]
+    assert (system["content"], newest) == ("Rules.", step(2)) and request == user("Go.")
     assert len(conversation.prompt().to_openai()["messages"]) == 6
 
 

@@ -210,12 +210,8 @@ def test_a_list_that_fit_gave_can_be_fitted_again_and_again(format):
     messages = [user("The task."), *step("first"), {"role": "system", "content": "A rule."}]
     for n in range(30):
         messages = turnfold.fit([*messages, *step(n)], 1_500, format=format)
-    content = messages[0].get("content") or messages[0]["parts"]
-    brief = content if isinstance(content, str) else content[0]["text"]
-    assert brief.split("\n\n")[1:] == [
-        "The user's first message:\nThe task.",
-        "The system's earlier message:\nA rule.",
-    ]
+    text = json.dumps(messages)
+    assert text.count("The task.") == text.count("A rule.") == text.count("Earlier steps") == 1
 
 
 def test_a_refusal_far_from_our_count_still_shrinks_the_prompt():

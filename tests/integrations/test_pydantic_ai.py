@@ -32,7 +32,7 @@ def test_thinking_obeys_each_providers_rules_and_the_history_is_left_alone(api, 
         history = asyncio.run(agent.run("Go.")).all_messages()
     assert not provider.refusals
     assert b"Next is 0." in provider.requests[1].raw or api == "responses"
-    assert "[turnfold digest]" in provider.requests[-1].text
+    assert "[turnfold thread]" in provider.requests[-1].text
     assert len(history) == 30 and "[turnfold" not in str(history)
 
 

@@ -72,7 +72,7 @@ def words(marker):
         "\ud800",
         "你好🙂",
         '"\\',
-        "[turnfold brief]",
+        "[turnfold thread]",
     ]
     line = st.one_of(st.sampled_from(awkward), st.text(max_size=12))
     marked = line.map(

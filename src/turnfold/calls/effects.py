@@ -31,6 +31,8 @@ _WRITING = _any_of(
     "append rename copy modify overwrite"
 )
 _RUNNING = _any_of("set run exec")
+_SCREENS = _any_of("browser playwright puppeteer computer screenshot")
+_LISTS, _TASKS = _any_of("todo todos checklist"), _any_of("task tasks plan")
 _CHECKING = _any_of(
     "test tests pytest unittest runtests tox nox jest vitest mocha rspec phpunit ctest lint eslint "
     "ruff flake8 pylint mypy pyright tsc typecheck check vet clippy build compile make mvn gradle "
@@ -77,6 +79,10 @@ class Effect:
     asks_user: bool
     """Whether it puts a question to the user, so that its result is the user's answer."""
     loads_skill: bool
+    keeps_list: bool
+    """Whether it belongs to a to-do tool."""
+    shows_screen: bool
+    """Whether it returns the one page or screen that the agent is driving, as it now is."""
 
 
 @functools.lru_cache(maxsize=256)
@@ -85,8 +91,7 @@ def effect_of(name: str, text: str) -> Effect:
     given = arguments_of(ToolCall("", name, text))
     arguments: Json = {"input": text} if given is None else given
     if given is not None:
-        remarks = _COMMENTARY | {"description"} if "command" in given else _COMMENTARY
-        plain = {key: value for key, value in given.items() if key not in remarks} or given
+        plain = without_commentary(given)
         text = json.dumps(plain, sort_keys=True, ensure_ascii=False) if plain else ""
     values = [(k, v) for k, v in leaves(arguments) if isinstance(v, str)][:_MOST_VALUES]
     words = _words_of(name)
@@ -122,7 +127,14 @@ def effect_of(name: str, text: str) -> Effect:
         check=" && ".join(checks),
         asks_user="ask" in words or (not words.isdisjoint({"user", "human"}) and "input" in words),
         loads_skill="skill" in words or (is_looking and "SKILL.md" in text),
+        keeps_list=not writes and bool(words & _LISTS or (words & _TASKS and words & _WRITING)),
+        shows_screen=not words.isdisjoint(_SCREENS),
     )
+
+
+def without_commentary(arguments: Json) -> Json:
+    remarks = _COMMENTARY | {"description"} if "command" in arguments else _COMMENTARY
+    return {key: value for key, value in arguments.items() if key not in remarks} or arguments
 
 
 def is_replaced_text(key: str) -> bool:

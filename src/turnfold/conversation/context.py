@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from turnfold.conversation import own_tools
@@ -21,6 +21,7 @@ from turnfold.messages import Format, Json, Message, ToolCall
 from turnfold.state.history import message_of
 from turnfold.state.loops import Loops
 from turnfold.state.plan import Plan
+from turnfold.state.values import Values
 from turnfold.store.journal import Journal
 
 if TYPE_CHECKING:  # asyncio is slow to import, and most programs never ask for it
@@ -134,10 +135,15 @@ class Context:
         with self._log.reading():
             return self._engine.sent.count
 
-    def prompt(self, tools: Iterable[Any] | None = None, *, focus: bool = False) -> Prompt:
-        """The next prompt. With `focus`, only the system prompt, tools, brief and newest step."""
-        engine = self._engine
-        return traced(lambda: engine.prompter.prompt(tools, focus), engine.log.name, engine.context)
+    def prompt(
+        self, tools: Iterable[Any] | None = None, *, focus: bool = False, fold: bool = False
+    ) -> Prompt:
+        """The next prompt. With `fold`, a folded one even if it would fit.
+
+        With `focus`, it has only the standing context, the requests, the state and the newest step.
+        """
+        build = partial(self._engine.prompter.prompt, tools, focus, fold=fold)
+        return traced(build, self._log.name, self._engine.context)
 
     def prompt_at(self, n: int) -> Prompt:
         """Prompt number `n`, exactly as it was built."""
@@ -171,6 +177,11 @@ class Context:
     def plan(self) -> Plan:
         """The conversation's plan, with this context's active subtask."""
         return Plan(self._log, self._engine.context)
+
+    @cached_property
+    def values(self) -> Values:
+        """The conversation's values, whose history tells which context wrote each."""
+        return Values(self._log, self._engine.context)
 
     @cached_property
     def loops(self) -> Loops:

@@ -1,9 +1,10 @@
 """A conversation: its main context, and everything that its contexts share."""
 
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, cast
 
 from turnfold.conversation import forks
 from turnfold.conversation.context import Context, engine_of, log_of
@@ -13,8 +14,8 @@ from turnfold.conversation.usage import Bill, charges_in
 from turnfold.errors import InvalidInput, NotFound, WrongUser, check_name
 from turnfold.events.core import Configured, Pinned, Unpinned
 from turnfold.events.users import Forked, Owner, UserSet
+from turnfold.fold.steps import result_rules
 from turnfold.formats.reading import read
-from turnfold.state.values import Values
 from turnfold.state.workspace import Workspace
 from turnfold.store import catalog, erasure, work_folders
 from turnfold.store.database import MEMORY, Database, Location, connect
@@ -59,10 +60,6 @@ class Conversation(Context):
     @cached_property
     def contexts(self) -> Contexts:
         return Contexts(self._engine.core, self)
-
-    @cached_property
-    def values(self) -> Values:
-        return Values(self._log)
 
     @cached_property
     def workspace(self) -> Workspace:
@@ -170,14 +167,18 @@ def open(
     user: str | None = None,
     memory: bool | None = None,
     create: bool = True,
+    results: Mapping[str, Literal["keep", "latest"]] | None = None,
+    cache: Mapping[str, float] | None = None,
+    clock: Callable[[], float] = time.time,
 ) -> Conversation:
     """Create or resume a conversation. Settings that are left out keep their stored values.
 
-    `counter` and `summarize` are functions, which cannot be stored: give them each time.
+    `counter`, `summarize` and `clock` are functions, which cannot be stored: give them each time.
     Another `user`'s conversation is refused, and with `user=""` so is anybody's.
     """
     check_name(name, "A conversation's name")
-    if budget is not None and window is not None:
+    auto = isinstance(budget, str) and budget.strip().lower() == "auto"
+    if budget is not None and window is not None and not auto:
         raise InvalidInput("Give a budget or a window, not both.")
     if user not in (None, ""):
         check_name(user, "A user's id")
@@ -185,12 +186,17 @@ def open(
         raise InvalidInput("memory must be True or False.")
     if summarize is not None and not callable(summarize):
         raise InvalidInput("summarize must be a function from text to text.")
+    if not callable(clock):
+        raise InvalidInput("clock must be a function that gives the time in seconds.")
     wanted = Configured(
-        budget=None if budget is None else parse_amount(budget),
+        budget=None if budget is None or auto else parse_amount(budget),
         window=None if window is None else parse_amount(window, "window", least=2),
         reserve=None if reserve is None else parse_amount(reserve, "reserve", least=0),
         model=model if model in (None, "") else check_name(model, "A model's name"),
         project=project if project in (None, "") else check_name(project, "A project's id"),
+        auto=auto or None,
+        cache=None if cache is None else _cache_terms(cache),
+        results=None if results is None else result_rules(results),
     )
     _check_reserve(wanted.window, wanted.reserve)
     rules = [] if system is None else read({"role": "system", "content": system}, "system")
@@ -203,7 +209,7 @@ def open(
         if create:
             raise InvalidInput(_WHOSE_MEMORY) from None
         raise
-    core = Core(log, count, summarize)
+    core = Core(log, count, summarize, clock)
     conversation = Conversation(core)
     if rules or wanted != Configured() or user is not None or memory is not None:
         with core.log.writing():
@@ -275,6 +281,17 @@ def _set_user(log: Journal, user: str | None, memory: bool | None) -> None:
         log.emit(wanted)
 
 
+def _cache_terms(cache: object) -> dict[str, float]:
+    def is_term(name: object, value: object) -> bool:
+        is_number = isinstance(value, int | float) and not isinstance(value, bool)
+        return name in ("read", "write", "ttl") and is_number and 0 <= cast(float, value) < 1e9
+
+    if not isinstance(cache, Mapping) or not all(is_term(*pair) for pair in cache.items()):
+        example = '{"read": 0.1, "write": 1.25, "ttl": 300}'
+        raise InvalidInput(f"cache takes prices and a lifetime in seconds, as in {example}.")
+    return {name: float(value) for name, value in cache.items()}
+
+
 def _check_reserve(window: int | None, reserve: int | None) -> None:
     if window and reserve and reserve >= window:
         raise InvalidInput(f"A reserve of {reserve} leaves nothing of a window of {window}.")
@@ -287,11 +304,14 @@ def _configure(core: Core, wanted: Configured) -> None:
         return None if value == current else value
 
     change = Configured(
-        budget=changed(wanted.budget, None if now.window else now.given_budget),
+        budget=changed(wanted.budget, None if now.window or now.auto else now.given_budget),
         window=changed(wanted.window, now.window),
         reserve=changed(wanted.reserve, now.reserve),
         model=changed(wanted.model, now.given_model),
         project=changed(wanted.project, now.project),
+        auto=changed(wanted.auto, now.auto),
+        cache=changed(wanted.cache, now.cache),
+        results=changed(wanted.results, now.results),
     )
     if change != Configured():
         core.log.emit(change)

@@ -1,6 +1,7 @@
 """What the contexts of one open conversation share, as one of them sees it."""
 
 import copy
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 from turnfold import tokens
 from turnfold.conversation.retrieval import Retrieval
 from turnfold.errors import InvalidInput, NotFound
-from turnfold.events.core import Pinned
+from turnfold.events.core import Pinned, Prompted
 from turnfold.events.sources import Hit, Source
 from turnfold.projects.source import ProjectSource
 from turnfold.state.history import message_of
@@ -26,13 +27,20 @@ MOST_HITS = 1_000
 
 class Core:
     def __init__(
-        self, log: Journal, counter: Any = None, summarize: Callable[[str], str] | None = None
+        self,
+        log: Journal,
+        counter: Any = None,
+        summarize: Callable[[str], str] | None = None,
+        clock: Callable[[], float] = time.time,
     ) -> None:
         self.log = log
         self.context = "main"
         self.count = tokens.as_count(counter)
         self.counter = tokens.fingerprint(self.count)
         self.summarize = summarize
+        self.clock = clock
+        self.asked: Prompted | None = None
+        """The prompt that was last built here, until it is answered."""
         self.has_warned = False
         """Of silent truncation, which would otherwise be told again at every reply."""
         self.pins = Pins(log)
@@ -44,7 +52,7 @@ class Core:
 
     def seen_from(self, context: str) -> "Core":
         core = copy.copy(self)
-        core.context = context
+        core.context, core.asked = context, None
         return core
 
     @property
@@ -59,6 +67,7 @@ class Core:
             settings = replace(settings, context=self.context, parent=own.parent or settings.parent)
         if own.budget or own.window:
             settings = replace(settings, given_budget=own.budget, window=own.window, reserve=None)
+            settings.auto = settings.auto and not own.budget
         return replace(settings, given_model=own.model) if own.model else settings
 
     @property

@@ -8,7 +8,7 @@ from msgspec import Struct
 from turnfold.conversation.messages import Lazy
 from turnfold.events.core import Entry, Folded, Mention, Prompted
 from turnfold.events.log import Log, Record
-from turnfold.fold.laying import CLIPPED
+from turnfold.fold.laying import CLIPPED, OUTDATED
 from turnfold.fold.showing import show
 from turnfold.messages import Message
 from turnfold.state.history import between, message_of, size_of
@@ -106,6 +106,8 @@ class Explanation(Struct, frozen=True):
     fold_reason: str | None
     blocks: list[Block]
     messages: Outcomes
+    figures: dict[str, int]
+    """The numbers behind a fold, by their labels."""
 
     def __str__(self) -> str:
         lines = [f"Prompt {self.number}: {self.tokens} of {self.budget} tokens"]
@@ -128,6 +130,7 @@ def explain(log: Log, fold: Folded, entries: Sequence[Entry], prompted: Prompted
         prompted.reason or None,
         blocks,
         Outcomes(log, fold, entries),
+        dict(fold.figures) if prompted.reason else {},
     )
 
 
@@ -144,17 +147,24 @@ def _blocks(log: Log, entries: Sequence[Entry], total: int, cached: int) -> Iter
 
 
 def _merged(mentions: Sequence[Mention]) -> dict[int, Mention]:
-    """One for each message, though the brief, the digest and reminders may all have it."""
+    """One for each message, though the thread, the excerpts and reminders may all have it."""
     merged: dict[int, Mention] = {}
     for mention in mentions:
         known = merged.setdefault(mention.seq, mention)
-        if known is not mention and mention.lines and not known.how.startswith("brief"):
-            merged[mention.seq] = Mention(mention.seq, mention.how, known.lines + mention.lines)
+        if known is not mention and known.how in ("line", "excerpt", "reminder"):
+            how = known.how if mention.how == "line" else mention.how
+            merged[mention.seq] = Mention(mention.seq, how, known.lines + mention.lines)
     return merged
 
 
 def _ranges(mention: Mention) -> tuple[tuple[int, int], ...]:
-    return tuple(sorted(set(zip(mention.lines[::2], mention.lines[1::2], strict=True))))
+    """In order, with those that touch joined."""
+    ranges: list[tuple[int, int]] = []
+    for first, last in sorted(zip(mention.lines[::2], mention.lines[1::2], strict=True)):
+        if ranges and first <= ranges[-1][1] + 1:
+            first, last = ranges[-1][0], max(last, ranges.pop()[1])
+        ranges.append((first, last))
+    return tuple(ranges)
 
 
 def _lines(mention: Mention) -> str:
@@ -167,20 +177,29 @@ def _fate(seq: int, sent: list[Entry], mention: Mention | None, fold: Folded) ->
     if seq in fold.system:
         return "kept", "the system prompt is always sent"
     if sent:
-        clipped = next((entry.why for entry in sent if entry.why == CLIPPED), "")
-        why = next((entry.why for entry in sent if entry.why), "one of the newest steps")
-        return ("clipped", clipped) if clipped else ("kept", why)
+        if cut := next((entry.why for entry in sent if entry.why in (CLIPPED, OUTDATED)), ""):
+            return "clipped" if cut == CLIPPED else "folded", cut
+        is_opening = any(entry.kind == "thread" for entry in fold.entries) and _opens(seq, fold)
+        usual = "part of the standing context" if is_opening else "one of the newest steps"
+        return "kept", next((entry.why for entry in sent if entry.why), usual)
     match mention:
-        case Mention(how="brief"):
-            return "kept", "in the brief, which holds the user's own words"
-        case Mention(how="brief-clipped"):
-            return "clipped", "in the brief, beyond the share for the user's words"
+        case Mention(how="thread" | "brief"):
+            return "kept", "whole in the thread"
+        case Mention(how="thread-clipped" | "brief-clipped"):
+            return "clipped", "shortened in the thread"
+        case Mention(how="kept"):
+            return "kept", 'quoted in the thread, under the rule "keep"'
         case Mention(how="excerpt"):
-            return "excerpted", f"{_lines(mention)} in the digest, as likely to be used again"
+            return "excerpted", f"{_lines(mention)} quoted, as likely to be used again"
         case Mention(how="reminder"):
             return "excerpted", f"{_lines(mention)} quoted, for the user's question"
         case Mention():
-            return "folded", "its step has a line in the digest"
+            return "folded", "its step is told in a line"
     if fold.focus:
         return "folded", "a focus prompt sends only the newest step"
     return "folded", "older than the newest steps, and less likely to be used than what is quoted"
+
+
+def _opens(seq: int, fold: Folded) -> bool:
+    """Whether the message comes before the thread."""
+    return next(e for e in fold.entries if e.seq == seq or e.kind == "thread").seq == seq

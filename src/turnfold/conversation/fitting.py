@@ -1,23 +1,24 @@
 """The fold without a store: a list in, a list out."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
 
 from turnfold.errors import BudgetTooSmall
 from turnfold.events.core import Entry
-from turnfold.fold.folding import Material, fold
+from turnfold.fold import tuning
 from turnfold.fold.items import Item
 from turnfold.fold.laying import PAUSE, lay, size, system_entries
-from turnfold.fold.policy import LEAST_ROOM, MOST_CANDIDATES, Policy
+from turnfold.fold.layout import Material, fold, opening_of, rules_size
+from turnfold.fold.policy import Policy
 from turnfold.fold.showing import show_all
-from turnfold.fold.steps import Step, repair
+from turnfold.fold.steps import Step, apply_rules, repair, result_rules
 from turnfold.formats.naming import name_parts, with_ids
 from turnfold.formats.parsing import parse
 from turnfold.formats.plain import MARKERS, safe
 from turnfold.formats.reading import check_format, detect, format_of, read, read_all
 from turnfold.formats.registry import provider
 from turnfold.formats.tools import read_tools, tools_text
-from turnfold.messages import Format, Json, Message, has_compaction
+from turnfold.messages import Format, Json, Message
 from turnfold.tokens import as_count, parse_amount
 
 _MOST_MARKERS = 4
@@ -31,6 +32,7 @@ def fit(
     system: str | list[Any] | None = None,
     counter: Any = None,
     format: Format | None = None,
+    results: Mapping[str, Literal["keep", "latest"]] | None = None,
 ) -> list[Json]:
     """The messages within `budget`, in the format that they came in. Nothing is stored.
 
@@ -49,7 +51,9 @@ def fit(
     fixed += sum(Item(0, message, count).size for message in beside)
     markers = sum(_markers(item.message) for item in items)
     writer = provider(format).writer(markers=markers <= _MOST_MARKERS)
-    for batch in (entries, *_batches(repair(items[start:]), Policy(budget - fixed, count), budget)):
+    policy = Policy(budget - fixed, count, work=budget)  # so that a fold's size can be foreseen
+    rules = result_rules({} if results is None else results)
+    for batch in (entries, *_batches(repair(items[start:]), items, policy, budget, rules)):
         writer.write(show_all(batch, lambda seq: items[seq - 1].message))
     if writer.system_apart:
         return [safe(items[entry.seq - 1].message.original) for entry in entries] + writer.items()
@@ -76,30 +80,26 @@ def _named(messages: Iterable[Message]) -> Iterable[Message]:
         yield message
 
 
-def _batches(steps: list[Step], rules: Policy, budget: int) -> list[list[Entry]]:
+def _batches(
+    steps: list[Step], items: list[Item], policy: Policy, budget: int, rules: dict[str, str]
+) -> list[list[Entry]]:
     """The last fold and each step since. Earlier folds are foreseen from sizes, and not made."""
-    laid = [step for each in steps if (step := lay(each, rules.count))]
+    apply_rules(steps, rules)
+    laid = [step for each in steps if (step := lay(each, policy.count))]
+    standing = rules_size(opening_of(steps), max(0, policy.room - tuning.LEAST_KEPT))
     used, folded = PAUSE.tokens if steps and steps[0].kind == "turn" else 0, -1
     for index, step in enumerate(laid):
         used += step.size
-        if used > rules.room:
-            used, folded = rules.allowance(steps[index], rules.room), index
-    if rules.room < (LEAST_ROOM if folded >= 0 else 0):
-        raise BudgetTooSmall(budget - rules.room + LEAST_ROOM, budget)
+        if used > policy.room:
+            used, folded = standing + policy.allowance(steps[index], policy.room - standing), index
+    if policy.room < (tuning.LEAST_ROOM if folded >= 0 else 0):
+        raise BudgetTooSmall(budget - policy.room + tuning.LEAST_ROOM, budget)
     if folded < 0:
         return [step.entries for step in laid]
-    first = max(0, folded - MOST_CANDIDATES // 2)
-    said = (step.said[0].item for step in steps[: folded + 1] if step.kind != "turn")
-    asks = [item for item in said if item.message.role in ("user", "system")]
-    compactions = (step for step in steps[folded::-1] if _is_compaction(step))
-    material = Material(
-        steps[first : folded + 1], list(dict.fromkeys(asks)), compaction=next(compactions, None)
-    )
-    entries = fold(rules, material).entries
+    first = max(0, folded - tuning.MOST_CANDIDATES // 2)
+    newest, item = steps[first : folded + 1], lambda seq: items[seq - 1]
+    material = Material(newest, steps, item, backlog=steps[:first], remembered=False)
+    entries = fold(policy, material).entries
     # Signed thinking after a fold is valid only if it was made under this very prefix, as it is
     # when each prompt came from here.
     return [[e for e in entries if e.kind != "pause"], *(s.entries for s in laid[folded + 1 :])]
-
-
-def _is_compaction(step: Step) -> bool:
-    return not step.exchanges and any(has_compaction(piece.item.message) for piece in step.said)

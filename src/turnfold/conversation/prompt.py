@@ -9,7 +9,7 @@ import msgspec
 
 from turnfold.conversation.explaining import Explanation, explain
 from turnfold.errors import InvalidInput
-from turnfold.events.core import Entry, Folded, Prompted, ToolsOffered
+from turnfold.events.core import SHARES, Entry, Folded, Prompted, ToolsOffered
 from turnfold.events.log import Log, Record
 from turnfold.fold.showing import show_all
 from turnfold.formats.gemini import sdk_arguments
@@ -18,8 +18,6 @@ from turnfold.formats.tools import write_tools
 from turnfold.formats.writing import WRITER_VERSION, Writer
 from turnfold.messages import Format, Json, Message
 from turnfold.state.history import message_of
-
-_SHARES = {"system": 0, "brief": 1, "digest": 2}
 
 
 class Frame:
@@ -52,10 +50,6 @@ class Frame:
         for each in log.read("prompt", prompted.context, after=after, upto=record.seq):
             frame.extend(each)
         return frame
-
-    @property
-    def kept_from(self) -> int:
-        return next((e.seq for e in self.entries if e.kind == "message"), self.base)
 
     def extend(self, record: Record) -> None:
         self.last, self.seq = cast(Prompted, record.event), record.seq
@@ -102,7 +96,7 @@ class Frame:
             self.messages += shown
             self._ends.append(len(self.messages))
         for entry in entries:
-            self._sizes[_SHARES.get(entry.kind, 3)] += entry.tokens
+            self._sizes[SHARES.get(entry.kind, 3)] += entry.tokens
 
 
 class Prompt:

@@ -6,9 +6,11 @@ from contextlib import nullcontext
 from itertools import count
 from typing import Any
 
+from msgspec.structs import replace
+
 from turnfold.conversation.core import Core
 from turnfold.conversation.prompt import Frame, Prompt
-from turnfold.conversation.snapshot import Items, LogSnapshot
+from turnfold.conversation.snapshot import Items, LogSnapshot, Request
 from turnfold.conversation.summaries import Summary
 from turnfold.errors import NotFound
 from turnfold.events.core import Entry, Folded, Prompted, ToolsOffered
@@ -33,19 +35,24 @@ class Prompter:
         self._items = Items(core, context)
         self._frame: Frame | None = None
         self._rollbacks = 0
+        self._has_told = False
         self._tools: list[Json] = []
 
-    def prompt(self, tools: Iterable[Any] | None, focus: bool, beside: int = 0) -> Prompt:
+    def prompt(
+        self, tools: Iterable[Any] | None, focus: bool, beside: int = 0, *, fold: bool = False
+    ) -> Prompt:
         """`beside` is room to leave for text that the caller adds to the request."""
         log, known = self._log, self._tools
-        offered = self._tools = known if tools == known else read_tools(tools)
+        self._tools = known if tools == known else read_tools(tools)
+        request = Request(self._tools, focus, fold, beside)
         summary, tries = Summary(self._core), count(1)
         for source in self._core.state:
             source.refresh()
         while True:
             shut_out = log.writing() if next(tries) > _HOPEFUL_TRIES else nullcontext()
             with log.reading(), shut_out:
-                now = LogSnapshot(self._items, self._current_frame(), offered, focus, beside)
+                now = LogSnapshot(self._items, self._current_frame(), request)
+                self._tell_of_unknown_window()
                 decision = decide(now)
                 if isinstance(decision, NoRoom):
                     needed = self._core.correction.apply(self._core.room + decision.lacking)
@@ -73,25 +80,35 @@ class Prompter:
         self, now: LogSnapshot, decision: Grown | Rebuilt, summary: Summary
     ) -> Prompt | None:
         """The prompt, or None if the log has moved since the snapshot was taken."""
-        log, last = self._log, now.frame
-        if last and decision == Grown() and not now.has_news:
+        log, last = self._log, self._frame
+        if last and isinstance(decision, Grown) and not (now.has_news or decision.amended):
+            self._core.asked = last.last
             return last.prompt()
         with log.writing():
             if (log.head, log.rollbacks) != now.taken_at:
                 return None
             for event in now.events(rebuilt=isinstance(decision, Rebuilt)):
                 log.emit(event)
-            if isinstance(decision, Grown):
+            if isinstance(decision, Rebuilt):
+                folded, grown = self._folded(now, decision, summary), Grown()
+            elif decision.amended:
+                folded, grown = self._amended(now, decision.amended, decision.added), decision
+            else:
                 assert last
-                return self._record(last, decision.added, "", sum(last.last.sizes))
-            folded = self._folded(now, decision, summary)
-            cached = last.shared_with(folded) if last else 0
-            prompt = self._record(Frame(log, log.emit(folded)), [], decision.reason, cached)
+                return self._record(last, now, decision, "", sum(last.last.sizes))
+            cached = now.frame.shared_with(folded) if now.frame else 0
+            frame = Frame(log, log.emit(folded))
+            prompt = self._record(frame, now, Grown(rent=grown.rent), decision.reason, cached)
         if decision.reason:
             told = "Folded call %d, because %s: %d tokens of a budget of %d, for a history of %d"
             sizes = prompt.tokens, prompt.budget, prompt.full_tokens
             logger.info(told, prompt.number, decision.reason, *sizes)
         return prompt
+
+    def _amended(self, now: LogSnapshot, entries: Sequence[Entry], added: list[Entry]) -> Folded:
+        assert now.frame
+        spans = tuple(self._log.view(History, self._context).spans)
+        return replace(now.frame.fold, entries=(*entries, *added), spans=spans, figures=())
 
     def _folded(self, now: LogSnapshot, decision: Rebuilt, summary: Summary) -> Folded:
         layout = decision.layout
@@ -112,12 +129,15 @@ class Prompter:
             tuple(layout.mentions),
             text,
             now.focus,
-            layout.lasting,
             WRITER_VERSION,
+            layout.story,
+            tuple(decision.figures.items()),
         )
 
-    def _record(self, frame: Frame, added: Sequence[Entry], reason: str, cached: int) -> Prompt:
-        history, sizes = self._log.view(History, self._context), frame.sizes_with(added)
+    def _record(
+        self, frame: Frame, now: LogSnapshot, grown: Grown, reason: str, cached: int
+    ) -> Prompt:
+        history, sizes = self._log.view(History, self._context), frame.sizes_with(grown.added)
         prompted = Prompted(
             self._context,
             number=self._log.view(Sent, self._context).count + 1,
@@ -128,12 +148,21 @@ class Prompter:
             sizes=sizes,
             cached=cached,
             full=sizes[0] + history.tokens,
-            added=tuple(added),
+            added=tuple(grown.added),
             reason=str(reason),
+            at=now.time,
+            rent=grown.rent,
         )
         frame.extend(self._log.emit(prompted))
-        self._frame = frame
+        self._frame, self._core.asked = frame, prompted
         return frame.prompt()
+
+    def _tell_of_unknown_window(self) -> None:
+        settings = self._core.settings
+        if not self._has_told and settings.model and settings.lacks_window:
+            self._has_told = True
+            told = "The window of %r is not known, so prompts stay within %d tokens. Give window=."
+            logger.warning(told, settings.model, settings.budget)
 
     def _current_frame(self) -> Frame | None:
         if self._rollbacks != self._log.rollbacks:

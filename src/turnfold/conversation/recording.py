@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import cast
 
 from turnfold.conversation.core import Core
@@ -16,13 +17,13 @@ from turnfold.events.core import (
     Said,
     SystemSet,
 )
-from turnfold.fold.policy import LEAST_ROOM
+from turnfold.fold.tuning import LEAST_ROOM
 from turnfold.formats.naming import name_parts
 from turnfold.formats.overflow import Overflow
 from turnfold.formats.reading import read
 from turnfold.formats.registry import DEFAULT, model_of, provider, usage_of
 from turnfold.messages import Format, Message, Opaque, Text, ToolCall, ToolResult
-from turnfold.state.history import History, between, message_of
+from turnfold.state.history import History, backwards, between, message_of
 from turnfold.state.loops import Watched
 from turnfold.state.sent import Sent
 from turnfold.tokens import FAR_BELOW, text_tokens
@@ -46,10 +47,15 @@ class Recorder:
         recorded, doubts = [], []
         with self._log.writing():
             asked = self._open_prompt()
+            unseen = self._unseen(asked) if messages and messages[0].role == "assistant" else ()
             # Only loaded views are snapshotted, and a reader must not have to replay this one.
             self._log.view(Watched, self._context)
             for message, counted in zip(messages, counts, strict=True):
-                recorded.append(self._emit(message, counted))
+                if message.role == "assistant":
+                    self._core.asked = None
+                else:
+                    unseen = ()
+                recorded.append(self._emit(message, counted, unseen=unseen))
                 if message.response is not None:
                     doubts += self._measure(message, recorded, asked)
                     asked = None
@@ -142,6 +148,7 @@ class Recorder:
         *,
         system: bool = False,
         replaces: bool = False,
+        unseen: tuple[int, ...] = (),
     ) -> Message:
         history = self._log.view(History, self._context)
         opens_turn = message.role == "assistant" and not history.in_turn
@@ -151,14 +158,25 @@ class Recorder:
         fields = (self._context, format, message.original, counted, self._core.counter, ids)
         if system or (message.role == "system" and not history.spans):
             return message_of(self._log.emit(SystemSet(*fields, replaces=replaces)))
-        return message_of(self._log.emit(Appended(*fields, message.response)))
+        return message_of(self._log.emit(Appended(*fields, message.response, unseen)))
 
     def _last_prompt(self) -> Prompted | None:
         seq = self._log.view(Sent, self._context).last
         event = self._log.get(seq).event if seq else None
         return event if isinstance(event, Prompted) else None
 
+    def _unseen(self, asked: Prompted | None) -> tuple[int, ...]:
+        """What the user has said since the prompt, and since the last reply."""
+        spans = self._log.view(History, self._context).spans
+        since = backwards(self._log, spans, asked.upto) if asked else ()
+        late = takewhile(lambda record: message_of(record).role != "assistant", since)
+        said = (r for r in late if any(isinstance(p, Text) for p in message_of(r).parts))
+        return tuple(record.seq for record in said if message_of(record).role == "user")[::-1]
+
     def _open_prompt(self) -> Prompted | None:
+        """The prompt that a reply answers: the one that this opening built, or else the newest."""
+        if self._core.asked:
+            return self._core.asked
         return None if self._log.view(Sent, self._context).answered else self._last_prompt()
 
     def _measure(self, reply: Message, turn: list[Message], asked: Prompted | None) -> list[str]:

@@ -1,8 +1,9 @@
 """A context as the fold sees it at one moment: its messages as items, and what state has to add."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from typing import cast
 
 from msgspec.structs import replace
@@ -10,23 +11,28 @@ from msgspec.structs import replace
 from turnfold.conversation import reminders
 from turnfold.conversation.core import Core
 from turnfold.conversation.prompt import Frame
-from turnfold.events.core import Entry, Reason, Said
+from turnfold.events.core import Appended, Entry, Folded, Prompted, Reason, Said
 from turnfold.events.log import Event, Record
 from turnfold.events.sources import Section
-from turnfold.fold.digest import Digest
-from turnfold.fold.folding import Material, digest_of
+from turnfold.fold import tuning, wording
+from turnfold.fold.decision import Prices
 from turnfold.fold.items import Item
 from turnfold.fold.laying import size, system_entries
-from turnfold.fold.policy import ONE_SECTION, SUMMARY, Policy
-from turnfold.fold.steps import Step, repair
+from turnfold.fold.layout import Material, Story
+from turnfold.fold.policy import Policy
+from turnfold.fold.steps import Step, apply_rules, repair
 from turnfold.formats.tools import tools_text
 from turnfold.formats.writing import WRITER_VERSION
-from turnfold.messages import OWN_TOOLS, Json
-from turnfold.state.history import History, backwards, message_of
+from turnfold.messages import OWN_TOOLS, Json, words_of
+from turnfold.state.history import History, backwards, forwards, message_of
 from turnfold.state.sent import Sent
 
 _MOST_FRESH = 32
 """How many of the newest messages the sources are shown, when too many are new to send."""
+_FIRST_MESSAGES = tuning.OPENING_STEPS + 1
+_LOOKED_BACK = 24
+"""How many prompts or folds are tried, for one that a rewind has left standing."""
+_CHUNK = 400
 
 
 class Items:
@@ -65,8 +71,13 @@ class Items:
         return text
 
     def _item(self, record: Record) -> Item:
+        item = self._items[record.seq] = self.passing(record)
+        return item
+
+    def passing(self, record: Record) -> Item:
+        """An item that is not kept."""
         said = cast(Said, record.event)
-        item = self._items[record.seq] = Item(
+        return Item(
             record.seq,
             message_of(record),
             self.core.count,
@@ -74,32 +85,58 @@ class Items:
             model=self._model,
             rewrite=self.rewrite if self._rewriters else None,
         )
-        return item
+
+
+@dataclass(slots=True)
+class Request:
+    """What a caller asks of the next prompt. `beside` is room for text that it adds itself."""
+
+    tools: list[Json]
+    focus: bool = False
+    fold: bool = False
+    beside: int = 0
 
 
 class LogSnapshot:
     """The fold's `Snapshot`, read from the log. Make and use it inside one block of the log."""
 
-    def __init__(
-        self, items: Items, frame: Frame | None, tools: list[Json], focus: bool, beside: int
-    ) -> None:
+    def __init__(self, items: Items, frame: Frame | None, request: Request) -> None:
         items.refresh()
         core, context, log = items.core, items.context, items.core.log
         self._core, self._context, self._log, self._items = core, context, log, items
         self._history, self._sent = log.view(History, context), log.view(Sent, context)
+        self._settings = core.settings
         self.taken_at = log.head, log.rollbacks
-        self.frame, self.tools, self.focus, self.count = frame, tools, focus, core.count
+        self.tools, self.focus, self.count = request.tools, request.focus, core.count
+        self.auto, self.rules = self._settings.auto, self._settings.results
+        self.time = float(core.clock()) if self.auto or self.rules else 0.0
         self.system = tuple(self._history.system)
         if not (self.system or core.setup.isolated or core.setup.private):
             self.system = tuple(log.view(History, "main").system)
+
+        earlier = self._earlier_frame() if self._sent.rewound else None
+        self.went_back = earlier is not None
+        frame = self.frame = earlier or frame
+        self._since_prompt, self._since_message = (frame.seq, frame.last.upto) if frame else (0, 0)
         self.forced = self._forced(frame) if frame else ""
+        if request.fold and not (frame and frame.last.reason == Reason.ASKED and not self._unsent):
+            self.forced = Reason.ASKED
         self.last: Sequence[Entry] | None = frame.entries if frame else None
         self.has_folded = bool(frame and frame.fold.reason)
-        self.used = sum(frame.last.sizes[1:]) if frame else 0
+        self.used, self.rent = (sum(frame.last.sizes[1:]), frame.last.rent) if frame else (0, 0)
         extends = frame and not self.forced
         fixed = frame.last.sizes[0] if frame and extends else self.tools_tokens + size(self.lead)
-        self.room = core.room - fixed - beside
-        self.summary = frame.fold.summary if frame and not self._sent.rewound else ""
+        self.room = core.room - fixed - request.beside
+        is_true = frame and (self.went_back or not self._sent.rewound)
+        self.summary = frame.fold.summary if frame and is_true else ""
+
+    @cached_property
+    def prices(self) -> Prices:
+        terms = self._settings.cache_terms(self._sent.long_cache)
+        is_cold = bool(self._sent.at) and self.time - self._sent.at >= self._sent.lifetime(
+            terms.ttl
+        )
+        return Prices(terms.read, terms.write, is_cold)
 
     @cached_property
     def lead(self) -> list[Entry]:
@@ -122,8 +159,12 @@ class LogSnapshot:
         return self._unsent != [] or bool(self._notices)
 
     def holds(self, seq: int) -> bool:
-        """Whether the message at `seq`, which was once in the history, still is."""
-        return any(span.first <= seq <= span.last for span in self._history.spans)
+        """Whether the message at `seq` is in the history."""
+        spans = (span for span in self._history.spans if span.first <= seq <= span.last)
+        return any(span.context == self._log.get(seq).event.key for span in spans)
+
+    def item(self, seq: int) -> Item:
+        return self._items.at([seq])[0]
 
     def unsent(self) -> list[Item] | None:
         return self._unsent
@@ -142,24 +183,36 @@ class LogSnapshot:
         told = [*self._notices, *(self._sections if rebuilt else ())]
         return [each for each in told if isinstance(each, Event)]
 
-    def material(self, policy: Policy, reason: str) -> Material:
-        before = digest_of(self.frame.fold) if self.frame and not self._sent.rewound else Digest()
-        if reason != Reason.FULL:
-            before.lasting = None
-        steps = self._steps(policy.reach(before, self.focus))
-        asks = self._items.at(seq for seq, _ in self._history.asks)
+    def material(self, policy: Policy) -> Material:
+        story, spans = self._story(), self._history.spans
+        is_deep = not (self.focus or (story.lasting and story.lasting.may_last))
+        steps = self._steps(policy.reach(is_deep))
+        unfolded = (e for step in steps if step.seq > story.upto for e in step.exchanges)
+        if not is_deep and any(exchange.points_back for exchange in unfolded):
+            steps = self._steps(policy.reach(deep=True))
+        oldest = steps[0].seq if steps else 0
+        quoted = self._items.at(seq for seq in story.quoted if seq < oldest)
+        first = self._items.at(r.seq for r in islice(forwards(self._log, spans), _FIRST_MESSAGES))
+        if is_deep or self.focus:  # no fold reads further back than this one, so forget the rest
+            found = (piece.item for step in steps for piece in step.pieces)
+            self._items.keep_only([*first, *quoted, *found])
+        carried = repair(quoted)
+        for step in carried:  # a result that is missing here was only not quoted
+            step.exchanges = [exchange for exchange in step.exchanges if exchange.result]
+        apply_rules([*carried, *steps], self.rules)
         tests = [test for source in self._core.sources() if (test := source.spent(self._context))]
         summarises = (self._core.summarize and not self.focus) or self.summary
         return Material(
             steps,
-            asks,
+            repair(first),
+            self.item,
+            story,
+            self._backlog(story.upto, oldest) if story.upto < oldest else (),
+            carried,
             self.sections(),
             self.notices(),
             spent=lambda seq: any(test(seq) for test in tests),
-            carried=self._carried(before, steps, asks),
-            compaction=self._compaction(),
-            before=before,
-            for_summary=int(self.room * SUMMARY) if summarises else 0,
+            for_summary=int(min(self.room, tuning.WORK) * tuning.SUMMARY) if summarises else 0,
         )
 
     def reminder(self, sent: Sequence[Entry], added: list[Entry], folded: bool) -> list[Entry]:
@@ -174,8 +227,10 @@ class LogSnapshot:
         return [entry] if entry else []
 
     def _forced(self, frame: Frame) -> str:
-        if self._sent.rewound:
+        if self._sent.rewound and not self.went_back:
             return Reason.REWOUND
+        if self._settings.results_changed > frame.seq:
+            return Reason.RULES
         if frame.fold.system != self.system:
             return Reason.SYSTEM
         if frame.tools != self.tools:
@@ -186,21 +241,26 @@ class LogSnapshot:
             return Reason.UPGRADED
         if frame.fold.focus != self.focus:
             return Reason.FOCUS if self.focus else Reason.FOCUS_ENDED
-        reasons = (s.withdrawn(self._context, self._sent.last) for s in self._core.sources())
+        reasons = (s.withdrawn(self._context, frame.seq) for s in self._core.sources())
         return next(filter(None, reasons), "")
 
     @cached_property
     def _unsent(self) -> list[Item] | None:
-        return self._since(self._sent.newest_sent)
+        return self._since(self._since_message)
 
     @cached_property
     def _notices(self) -> list[Section | Event]:
         fresh = self._unsent
         if fresh is None:
-            fresh = list(islice(self._items.newest_first(self._sent.newest_sent), _MOST_FRESH))
+            fresh = list(islice(self._items.newest_first(self._since_message), _MOST_FRESH))
             fresh.reverse()
-        asked = self._context, self._sent.last, [self._log.get(i.seq) for i in fresh], self._share
-        return self._rewritten(source.notices(*asked) for source in self._core.sources())
+        records = [self._log.get(item.seq) for item in fresh]
+        asked = self._context, self._since_prompt, records, self._share
+        told = [source.notices(*asked) for source in self._core.sources()]
+        unseen = dict.fromkeys(seq for r in records for seq in cast(Appended, r.event).unseen)
+        if said := "\n\n".join(words_of(item.message.parts) for item in self._items.at(unseen)):
+            told.append([Section(wording.UNSEEN, said, quoted=False)])
+        return self._rewritten(told)
 
     @cached_property
     def _sections(self) -> list[Section | Event]:
@@ -208,7 +268,7 @@ class LogSnapshot:
 
     @property
     def _share(self) -> int:
-        return max(0, int(self.room * ONE_SECTION))
+        return max(0, int(self.room * tuning.ONE_SECTION))
 
     def _rewritten(self, told: Iterable[Sequence[Section | Event]]) -> list[Section | Event]:
         return [
@@ -220,7 +280,7 @@ class LogSnapshot:
         ]
 
     def _since(self, seq: int) -> list[Item] | None:
-        budget = self._core.settings.budget
+        budget = self._settings.budget
         items, total = [], 0
         for item in self._items.newest_first(seq):
             items.append(item)
@@ -228,10 +288,50 @@ class LogSnapshot:
                 return None
         return items[::-1]
 
-    def _compaction(self) -> Step | None:
-        seq = self._history.compaction
-        steps = repair(self._items.at([seq])) if seq else []
-        return next((step for step in steps if not step.exchanges), None)
+    def _earlier_frame(self) -> Frame | None:
+        """The newest prompt that holds nothing which has been hidden since."""
+        for record in islice(self._log.read("prompt", self._context, reverse=True), _LOOKED_BACK):
+            if self.holds(cast(Prompted, record.event).upto):
+                return Frame.ending_at(self._log, record)
+        return None
+
+    def _story(self) -> Story:
+        """The newest that still holds: this context's, or that of one which it branched from."""
+        since = self._settings.results_changed
+        for context in dict.fromkeys(
+            [self._context, *(s.context for s in self._history.spans[::-1])]
+        ):
+            folds = self._log.read("fold", context, after=since, reverse=True)
+            if self.frame and context == self._context and self.frame.base > since:
+                folds = chain([self._log.get(self.frame.base)], folds)
+            for fold in (cast(Folded, record.event) for record in islice(folds, _LOOKED_BACK)):
+                is_alike = (fold.counter, fold.focus) == (self._core.counter, self.focus)
+                story = Story.stored(fold.story) if fold.story and is_alike else None
+                if story and self.holds(story.newest):
+                    return story
+        return Story()
+
+    def _backlog(self, start: int, stop: int) -> Iterator[Step]:
+        """The steps from `start` and before `stop`, read a few at a time."""
+        records = (
+            record
+            for span in self._history.spans
+            if span.last >= start and span.first < stop
+            for record in self._log.read(
+                "message",
+                span.context,
+                after=max(start, span.first) - 1,
+                upto=min(span.last, stop - 1),
+            )
+        )
+        chunk: list[Item] = []
+        for item in chain(map(self._items.passing, records), [None]):
+            ends_step = len(chunk) >= _CHUNK and chunk[-1].message.role != "assistant"
+            if item is None or (ends_step and item.message.role == "assistant"):
+                apply_rules(steps := repair(chunk), self.rules)
+                yield from steps
+                chunk = []
+            chunk += [item] if item else []
 
     def _steps(self, reach: int) -> list[Step]:
         """The newest `reach` messages, and as many more as make the oldest step whole."""
@@ -243,15 +343,3 @@ class LogSnapshot:
                 break
             found.append(item)
         return repair(reversed(found))
-
-    def _carried(self, before: Digest, steps: list[Step], asks: list[Item]) -> list[Step]:
-        """The steps that the last digest quoted and that are older than `steps`."""
-        oldest = steps[0].seq if steps else 0
-        quoted = self._items.at(sorted({m.seq for m in before.mentions if m.seq < oldest}))
-        if not before.may_last:  # no fold reads further back than this one, so forget the rest
-            found = (piece.item for step in steps for piece in step.pieces)
-            self._items.keep_only([*asks, *quoted, *found])
-        carried = repair(quoted)
-        for step in carried:  # a result that is missing here was only not quoted
-            step.exchanges = [exchange for exchange in step.exchanges if exchange.result]
-        return carried

@@ -42,8 +42,7 @@ class Summary:
         """Whether `write` is to be called before this decision is appended."""
         if self._job or not self._core.summarize or now.focus or isinstance(decision, Grown):
             return False
-        since = now.frame.kept_from if now.frame and now.summary else 0
-        leaving = [step for step in decision.left if step.seq >= since]
+        leaving = decision.left
         if leaving and (most := decision.layout.for_summary - _AROUND) > 0:
             self._job = partial(_summarise, self._core, now.summary, leaving, now.room, most)
             self._written_at = leaving[-1].seq
@@ -60,7 +59,7 @@ class Summary:
         entries, shown = list(layout.entries), wording.summary(text)
         tokens = MESSAGE_OVERHEAD + self._core.count(shown)
         if text and layout.summary_at is not None and tokens <= layout.for_summary:
-            entries.insert(layout.summary_at, Entry("digest", tokens, text=shown))
+            entries.insert(layout.summary_at, Entry("thread", tokens, text=shown))
         return entries
 
 

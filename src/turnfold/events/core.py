@@ -23,6 +23,9 @@ class Configured(Event, frozen=True, tag="settings.changed"):
     reserve: int | None = None
     model: str | None = None
     project: str | None = None
+    auto: bool | None = None
+    cache: dict[str, float] | None = None
+    results: dict[str, str] | None = None
 
 
 class Measured(Event, frozen=True, tag="settings.measured"):
@@ -96,6 +99,9 @@ class Said(ContextEvent, frozen=True):
 class Appended(Said, frozen=True, tag="message.appended"):
     """The next message of a context's history."""
 
+    unseen: tuple[int, ...] = ()
+    """For a reply: the user's messages that came after the prompt which it answers."""
+
 
 class SystemSet(Said, frozen=True, tag="history.system"):
     """The system prompt, or with `replaces` false, a further message of it."""
@@ -158,6 +164,11 @@ class Reason(StrEnum):
     COUNTER = "the counter changed"
     UPGRADED = "turnfold was upgraded"
     THINKING = "signed thinking was made under another prompt"
+    PAYS = "a shorter prompt costs less from here on"
+    COLD = "the cache had expired, so a fold was free"
+    ASKED = "the program asked for it"
+    OUTDATED = "a newer result outdated an earlier one"
+    RULES = "the rules for results changed"
     FOCUS = "focus"
     FOCUS_ENDED = "focus ended"
 
@@ -166,14 +177,31 @@ Edit = str | tuple[str | None, ...]
 """Text that stands in for a part; empty text drops reasoning. Or the same for each block of a
 result, where None keeps the block and empty text drops it."""
 
-EntryKind = Literal["system", "message", "brief", "digest", "notice", "unknown", "pause"]
+EntryKind = Literal[
+    "system", "standing", "thread", "ledger", "excerpts", "message", "notice", "unknown", "pause",
+    "brief", "digest",
+]  # fmt: skip
+"""The last two are no longer written. Stored prompts hold them."""
+
+SHARES = {
+    "system": 0,
+    "standing": 1,
+    "ledger": 1,
+    "brief": 1,
+    "thread": 2,
+    "excerpts": 2,
+    "digest": 2,
+}
+"""Which of a prompt's `sizes` an entry counts towards. Any other kind counts towards the last."""
 
 
 class Mention(Struct, frozen=True, array_like=True, omit_defaults=True):
-    """What a brief, a digest or a reminder holds of an earlier message."""
+    """What turnfold's own text holds of an earlier message."""
 
     seq: int
-    how: Literal["brief", "brief-clipped", "excerpt", "line", "reminder"]
+    how: Literal[
+        "thread", "thread-clipped", "kept", "excerpt", "line", "reminder", "brief", "brief-clipped"
+    ]
     lines: tuple[int, ...] = ()
     """For excerpts: the first and last line of each, counted from 1."""
 
@@ -199,17 +227,8 @@ class Entry(Struct, frozen=True, array_like=True, omit_defaults=True):
     """Whether this notice is sent as the end of the entry before it."""
     mentions: tuple[Mention, ...] = ()
     """What this notice quotes."""
-
-
-class Lasting(Struct, frozen=True, array_like=True):
-    """A digest's first layer, which later folds may repeat so that it stays cached."""
-
-    upto: int
-    """The newest step when it was written."""
-    folds: int
-    """How many folds have sent it."""
-    mentions: int
-    """How many of the digest's mentions are its own."""
+    lasts: bool = False
+    """Whether the next fold is likely to start with all up to here, so that it is worth caching."""
 
 
 class Folded(ContextEvent, frozen=True, tag="fold.made"):
@@ -225,9 +244,12 @@ class Folded(ContextEvent, frozen=True, tag="fold.made"):
     mentions: tuple[Mention, ...] = ()
     summary: str = ""
     focus: bool = False
-    lasting: Lasting | None = None
     writer: int = 0
     """The `WRITER_VERSION` of the code that made it."""
+    story: bytes = b""
+    """What the next fold starts from. It is a cache, in a form that is the fold's own."""
+    figures: tuple[tuple[str, int], ...] = ()
+    """The numbers behind the decision, each with its label."""
 
 
 class Prompted(ContextEvent, frozen=True, tag="prompt.built"):
@@ -241,7 +263,7 @@ class Prompted(ContextEvent, frozen=True, tag="prompt.built"):
     """The size as the provider is expected to count it. The other sizes are uncorrected."""
     budget: int
     sizes: tuple[int, int, int, int]
-    """Tools and system prompt; brief; digest; newest steps."""
+    """Tools and system prompt; standing context and ledger; thread and excerpts; messages."""
     cached: int
     """The prefix shared with the prompt before."""
     full: int
@@ -249,6 +271,10 @@ class Prompted(ContextEvent, frozen=True, tag="prompt.built"):
     added: tuple[Entry, ...] = ()
     reason: str = ""
     """Why this prompt was folded, if it was."""
+    at: float = 0.0
+    """Under `auto`: when it was built, in seconds by the conversation's clock."""
+    rent: int = 0
+    """The tokens sent since the last fold, beyond what a fold would have kept."""
 
 
 class Served(Event, frozen=True, tag="request.served"):

@@ -1,4 +1,4 @@
-"""Choosing a digest's lines and excerpts, which compete by what they add for each token.
+"""Choosing steps' lines and excerpts, which compete by what they add for each token.
 
 What the prompt already holds adds nothing, so no text is quoted twice and its newest view wins.
 """
@@ -7,21 +7,12 @@ import heapq
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from turnfold.fold import wording
+from turnfold.fold import tuning, wording
 from turnfold.fold.attention import Attention, Quotable
 from turnfold.fold.passages import Passage, Reading, names_in
-from turnfold.messages import text_of
 
-STEP = 0.3  # the worth of knowing that a step was taken
-VALUE = 3.0  # of a whole path or command
-NAME = 0.5  # of a name in an excerpt, against one in a step's line
-HOT_COMPANY = 4.0  # a line among names in use is likelier to be used itself
-FRESH = 0.08  # of any name that the prompt lacks
-UNBROKEN = 1.2
-_TITLE, _GAP = 19, 10  # tokens, with a penalty that keeps excerpts from crumbling
 _LINE, _UNREAD = -1, -2
-HOPE = 12.0  # the most lines' worth that one passage is expected to bring
-_TYPICAL = 50  # tokens in a passage
+"""In a bid, in the place of a passage's number: the step's line, and a text not yet looked into."""
 
 
 @dataclass(slots=True, eq=False)
@@ -29,13 +20,15 @@ class Line:
     """Tells of a call and its result, or of something said."""
 
     text: str
+    told: str
+    """The same without a ref before it, as the thread has it."""
     names: frozenset[str]
     values: frozenset[str]
     """With what it says, so that a repeated step is told once."""
 
     @property
     def tokens(self) -> float:
-        return len(self.text) / 3.3 + 2
+        return len(self.text) / tuning.CHARACTERS_A_TOKEN + 2
 
 
 @dataclass(slots=True)
@@ -62,11 +55,11 @@ class Chooser:
             self._texts |= reading.values
             self._texts.update(*(passage.lines for passage in reading.passages))
 
-    def hold_digest(self, text: str, lines: set[str]) -> None:
-        self._names |= names_in(text)
+    def hold_text(self, names: set[str], lines: set[str]) -> None:
+        self._names |= names
         self._texts |= lines
         for quotable in self._quotables:
-            if (line := line_of(quotable)).text in lines:
+            if quotable.exchange and (line := line_of(quotable)).told in lines:
                 self._texts |= line.values
 
     def choose(self, room: float) -> list[Choice]:
@@ -77,13 +70,13 @@ class Chooser:
         told: set[Line] = set()
         taken: dict[int, set[int]] = {}
         misses = 0
-        while heap and room > 10 and misses < 20:
+        while heap and room > 10 and misses < tuning.MOST_MISSES:
             _, q, p = heapq.heappop(heap)
             quotable, has = self._quotables[q], taken.get(q, ())
             if p == _UNREAD:
                 for p, passage in enumerate(quotable.reading.passages):
                     if worth := self._quoted(quotable, passage):
-                        heapq.heappush(heap, (-worth / (passage.tokens + _GAP), q, p))
+                        heapq.heappush(heap, (-worth / (passage.tokens + tuning.GAP), q, p))
                 continue
             line = line_of(quotable)
             worth, cost = (0.0, 0.0) if line in told else (self._told(quotable, line), line.tokens)
@@ -92,11 +85,11 @@ class Chooser:
                 beside = p - 1 in has or p + 1 in has
                 if not (quoted := self._quoted(quotable, passage)):
                     continue
-                worth += quoted * (UNBROKEN if beside else 1)
-                cost += passage.tokens + (0 if beside else _GAP if has else _TITLE)
+                worth += quoted * (tuning.UNBROKEN if beside else 1)
+                cost += passage.tokens + (0 if beside else tuning.GAP if has else tuning.TITLE)
             if not worth:
                 continue
-            if heap and worth / cost < -heap[0][0] * 0.98:
+            if heap and worth / cost < -heap[0][0] * tuning.NEAR_ENOUGH:
                 heapq.heappush(heap, (-worth / cost, q, p))
             elif cost > room:
                 misses += 1
@@ -119,22 +112,35 @@ class Chooser:
 
     def _bids(self) -> Iterator[tuple[float, int, int]]:
         """A bid for each line, and one guess at the best of each text, to be read if it wins."""
-        hot = {name for name, heat in self._heat.items() if heat > 0.2} - self._names
+        hot = {name for name, heat in self._heat.items() if heat > tuning.WARM} - self._names
         for q, quotable in enumerate(self._quotables):
-            if not quotable.exchange or quotable.item is quotable.exchange.caller:
+            if quotable.exchange and quotable.item is quotable.exchange.caller:
                 line = line_of(quotable)
                 yield -self._told(quotable, line) / line.tokens, q, _LINE
             if quotable.weight and (reading := quotable.reading).passages:
                 hottest = max(map(self._heat.__getitem__, hot & reading.names), default=0.0)
-                yield -(HOPE * quotable.weight + NAME * hottest) / _TYPICAL, q, _UNREAD
+                yield (
+                    -(tuning.HOPE * quotable.weight + tuning.NAME * hottest)
+                    / tuning.TYPICAL_PASSAGE,
+                    q,
+                    _UNREAD,
+                )
 
     def _told(self, quotable: Quotable, line: Line) -> float:
         values = line.values - self._texts - self._names
         if not values:
             return 0.0
-        names = sum(0.02 + min(self._heat.get(name, 0.0), 2.0) for name in line.names - self._names)
-        repeats = sum(self._values.get(value, 0.0) ** 0.7 for value in values)
-        return STEP / (1 + quotable.age / 8) + names + VALUE * repeats
+        names = sum(
+            tuning.ANY_NAME + min(self._heat.get(name, 0.0), tuning.MOST_HEAT)
+            for name in line.names - self._names
+        )
+        repeats = sum(self._values.get(value, 0.0) ** tuning.DIMINISHING for value in values)
+        return round(
+            tuning.STEP / (1 + quotable.age / tuning.STEP_HALF_LIFE)
+            + names
+            + tuning.VALUE * repeats,
+            9,
+        )
 
     def _quoted(self, quotable: Quotable, passage: Passage) -> float:
         if quotable.stale and not quotable.stale.isdisjoint(passage.lines):
@@ -144,9 +150,13 @@ class Chooser:
             warmth = heat.get(name, 0.0)
             company += warmth if warmth < 1 else 1
             if name not in held:
-                names += quotable.weight / 4 + FRESH + (warmth if warmth < 2 else 2)
+                names += quotable.weight / 4 + tuning.FRESH + (warmth if warmth < 2 else 2)
         lines = len(passage.lines - self._texts) * quotable.weight
-        return lines * (1 + HOT_COMPANY * company / (2 + len(passage.names))) + NAME * names
+        worth = (
+            lines * (1 + tuning.HOT_COMPANY * company / (2 + len(passage.names)))
+            + tuning.NAME * names
+        )
+        return round(worth, 9)  # a set's order varies between processes, and must not break a tie
 
 
 def line_of(quotable: Quotable) -> Line:
@@ -159,14 +169,10 @@ def line_of(quotable: Quotable) -> Line:
         reading, ref = item.readings[part], item.message.ref
         if exchange:
             what = wording.call_line(exchange.call.name, reading.gist)
-            outcome = wording.NO_OUTCOME
-            if result:
-                said = text_of(result.item.message.parts[result.parts[0]])
-                outcome = wording.outcome(result.item.message.ref, said, exchange.failed)
-            has_more = reading.passages or not result
-            text = f"{ref if has_more else ''} {what} → {outcome}".strip()
+            told = f"{what} → {exchange.outcome}"
+            ref = ref if reading.passages or not result else ""
         else:
-            what = wording.said_line(item.message.role, reading.text)
-            text = f"{ref} {what}".strip()
-        line = item.memo[key] = Line(text, names_in(text), reading.values | {what})
+            what = told = wording.said_line(item.message.role, reading.text)
+        text = f"{ref} {told}".strip()
+        line = item.memo[key] = Line(text, told, names_in(text), reading.values | {what})
     return line

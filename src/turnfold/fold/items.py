@@ -5,6 +5,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
+from turnfold.calls.outcomes import has_failed
 from turnfold.events.core import Edit
 from turnfold.fold.passages import Reading, read
 from turnfold.messages import (
@@ -66,6 +67,12 @@ class Item:
     @cached_property
     def readings(self) -> list[Reading]:
         return read(self.message, self.tokens)
+
+    @cached_property
+    def failures(self) -> list[bool]:
+        """For each part, whether it is the result of a call that failed."""
+        parts = self.message.parts
+        return [isinstance(p, ToolResult) and has_failed(text_of(p), p.is_error) for p in parts]
 
     @property
     def has_bound_thinking(self) -> bool:

@@ -27,6 +27,7 @@ PAUSE = Entry("pause", 12)
 OPENING = 400
 _IMAGES = 0.75
 """A clipped result keeps its images if they take no more than this share of its room."""
+OUTDATED = 'outdated by a newer result, under the rule "latest"'
 CLIPPED = "clipped, because it is too large for the budget"
 
 
@@ -57,6 +58,10 @@ def lay(step: Step, count: Count, *, room: int | None = None, moved: bool = Fals
     pieces = list(step.pieces)
     edits = [_dropped_thinking(piece) if moved else {} for piece in pieces]
     sizes = [dict.fromkeys(changes, 0) for changes in edits]
+    for place, exchange in enumerate((e for e in step.exchanges if e.result), len(step.said)):
+        piece = pieces[place]
+        if exchange.outdated and (stub := stub_for(piece.item, piece.parts[0], count)):
+            edits[place][piece.parts[0]], sizes[place][piece.parts[0]] = stub
     unknown = sum(not exchange.result for exchange in step.exchanges)
     unknown_size = MESSAGE_OVERHEAD + count(wording.UNKNOWN) if unknown else 0
     if room is not None and not _clip(pieces, edits, sizes, room - unknown * unknown_size, count):
@@ -72,6 +77,12 @@ def lay(step: Step, count: Count, *, room: int | None = None, moved: bool = Fals
     if step.kind == "turn" and not step.exchanges:
         return Laid(entries, False, True)
     return Laid(entries, not pieces[-1].item.message.sealed)
+
+
+def stub_for(item: Item, part: int, count: Count) -> tuple[str, int] | None:
+    """What stands in for an outdated result, and its size, unless the result is the shorter."""
+    text = wording.outdated(item.message.ref)
+    return (text, tokens) if (tokens := count(text)) < item.tokens[part] else None
 
 
 def system_entries(items: Iterable[Item]) -> list[Entry]:
@@ -144,7 +155,9 @@ def _dropped_thinking(piece: Piece) -> dict[int, Edit]:
 def _entry(piece: Piece, edits: dict[int, Edit], sizes: dict[int, int]) -> Entry:
     item = piece.item
     why = ""
-    if any(edits.values()):
+    if edits and wording.outdated(item.message.ref) in edits.values():
+        why = OUTDATED
+    elif any(edits.values()):
         why = CLIPPED
     elif edits:
         why = "kept, without its reasoning"
@@ -216,7 +229,7 @@ def _clipped(item: Item, index: int, room: int, count: Count) -> tuple[Edit, int
     if text is None:
         return None
     if is_ask and not _opens_alike(text, whole):
-        return None  # the brief does better
+        return None  # the thread does better
     if not keeps_images:
         return text, count(text)
     changes = [None if tokens else "" for tokens in images]

@@ -1,10 +1,11 @@
-"""Reading a message once, into the passages that a digest may quote and what each would give."""
+"""Reading a message once, into the passages that a fold may quote and what each would give."""
 
 import re
+import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from turnfold.calls.effects import effect_of, is_replaced_text
+from turnfold.calls.effects import Effect, effect_of, is_replaced_text, without_commentary
 from turnfold.messages import (
     Message,
     Reasoning,
@@ -54,6 +55,9 @@ class Reading:
     """A call's arguments, without the long text that it carries."""
     values: frozenset[str] = frozenset()
     """The paths, commands and queries among them, which a later call may repeat whole."""
+    effect: Effect | None = None
+    topic: str = ""
+    """What a call is about. A later call on the same topic gives the newer view of it."""
     writes: bool = False
     removes: frozenset[str] = frozenset()
     """The lines that it takes out of its file."""
@@ -98,14 +102,24 @@ def read(message: Message, sizes: list[int]) -> list[Reading]:
 
 def _read_call(call: ToolCall, reading: Reading) -> list[tuple[int, int]]:
     """Fills in what the call does, and gives the spans that may be quoted: never replaced text."""
-    arguments = arguments_of(call)
-    reading.writes = bool(effect_of(call.name, call.arguments).writes)
+    arguments = (given := arguments_of(call)) and without_commentary(given)
+    effect = reading.effect = effect_of(call.name, call.arguments)
+    reading.writes = bool(effect.writes)
+    about = effect.check or effect.writes or effect.arguments
+    name = "" if effect.check or effect.writes else call.name
+    reading.topic = (
+        "screen" if effect.shows_screen else f"{zlib.crc32(ascii((name, about)).encode()):x}"
+    )
     values = [("", call.arguments)] if arguments is None else list(leaves(arguments))
     whole = reading.text[:MOST_CHARACTERS]
     gist, old, new = list[str](), set[str](), set[str]()
     spans, start = list[tuple[int, int]](), whole.find("\n") + 1
     for key, value in values[:2_000]:
-        if not isinstance(value, str) or not (text := value[:MOST_CHARACTERS].strip()):
+        if not isinstance(value, str):
+            if value is not None and value is not False and key != "timeout" and len(gist) < 6:
+                gist.append(f"{key}={value}")
+            continue
+        if not (text := value[:MOST_CHARACTERS].strip()):
             continue
         if reading.writes and is_replaced_text(key):
             if (at := whole.find(f"\n{key}:", max(0, start - 1))) >= 0:

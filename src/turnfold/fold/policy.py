@@ -2,34 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
-from turnfold.events.core import Entry, Lasting, Mention
+from turnfold.events.core import Entry, Mention
 from turnfold.events.sources import Section
-from turnfold.fold.brief import write_brief
-from turnfold.fold.digest import Digest
-from turnfold.fold.laying import PAUSE, finish, lay, notice, opening_reply, size
+from turnfold.fold import tuning, wording
+from turnfold.fold.clip import shares
+from turnfold.fold.laying import PAUSE, finish, lay, notice, opening_reply, shortened, size
 from turnfold.fold.steps import Step
-from turnfold.tokens import Count
-
-LEAST_ROOM = 128
-LEAST_KEPT = 200  # in a tiny room, the first and the latest message come before a deep fold
-MOST_CANDIDATES = 600
-FEWEST_CANDIDATES = 60
-TOKENS_A_CANDIDATE = 130
-
-# Shares of the room that tools, system prompt and pins leave. A pair is for a small room and for
-# a large one: the work at hand is much the same size in both, so a small one keeps more of itself.
-SMALL, LARGE = 8_000, 32_000
-DEPTH = (0.62, 0.57)  # all that a fold keeps
-BESIDE_NEWEST = (0.5, 0.4)  # what it keeps besides a large newest step
-FULLEST = 0.95
-WHOLE_STEP = 0.6  # a step up to this size is never clipped
-CLIPPED_STEP = (0.4, 0.25)
-WHOLE_ASK = 0.85
-SECTIONS = 0.3
-ONE_SECTION = 0.2
-NOTICES = 0.25
-SUMMARY = 0.1
+from turnfold.tokens import JOIN_OVERHEAD, MESSAGE_OVERHEAD, Count
 
 
 @dataclass(slots=True)
@@ -38,7 +19,7 @@ class Layout:
     mentions: Sequence[Mention] = ()
     kept_from: int = 0
     """The `seq` of the oldest step that is kept."""
-    lasting: Lasting | None = None
+    story: bytes = b""
     summary_at: int | None = None
     """The place among the entries at which room has been left for a summary."""
     for_summary: int = 0
@@ -50,10 +31,13 @@ class Policy:
 
     room: int
     count: Count
+    work: int = tuning.WORK
 
-    def grow(self, steps: Sequence[Step], notices: Sequence[Section], used: int) -> Layout | None:
+    def grow(
+        self, steps: Sequence[Step], notices: Sequence[Section], used: int, *, moved: bool
+    ) -> Layout | None:
         """The entries that extend a prompt which takes `used` of the room, if they fit."""
-        return self._whole(steps, self.notices(notices, self.room), self.room - used, moved=False)
+        return self._whole(steps, self.notices(notices, self.room), self.room - used, moved=moved)
 
     def start(
         self,
@@ -64,39 +48,42 @@ class Policy:
         moved: bool,
     ) -> Layout | None:
         """A new prompt with every step in it, if they fit."""
-        brief = write_brief(sections, (), self.count, for_sections=int(self.room * SECTIONS)).whole
+        standing = sections_entry(
+            "standing", sections, self.count, int(self.room * tuning.SECTIONS)
+        )
         told = self.notices(notices, self.room, sections)
-        opens_in_reply = not brief and bool(steps) and steps[0].kind == "turn"
-        room = self.room - (PAUSE.tokens if opens_in_reply else size(brief))
-        rest = self._whole(steps, told, room, moved=moved or bool(brief))
+        opens_in_reply = not standing and bool(steps) and steps[0].kind == "turn"
+        room = self.room - (PAUSE.tokens if opens_in_reply else size(standing))
+        rest = self._whole(steps, told, room, moved=moved or bool(standing))
         if rest and not moved and voids_thinking(steps, rest.entries):
             return self.start(steps, sections, notices, moved=True)
-        if rest and not brief and not rest.entries:
+        if rest and not standing and not rest.entries:
             return Layout([PAUSE]) if PAUSE.tokens <= self.room else None
         if rest and opens_in_reply:
             return Layout(opening_reply(rest.entries))
-        return rest and Layout([*brief, *rest.entries])
+        return rest and Layout([*standing, *rest.entries])
 
     def allowance(self, newest: Step | None, free: int) -> int:
         """The most that a fold keeps. It depends on sizes alone, so that `fit` can foresee it."""
+        work = min(free, self.work)
+        depth = work * tuning.share(tuning.DEPTH, work)
         if newest is None:
-            return _share(DEPTH, free)
-        wanted = self.newest_room(newest, free) + _share(BESIDE_NEWEST, free)
-        return int(min(free * FULLEST, max(_share(DEPTH, free), wanted, LEAST_KEPT)))
+            return int(depth)
+        wanted = self.newest_room(newest, free) + work * tuning.share(tuning.BESIDE_NEWEST, work)
+        return int(min(free * tuning.FULLEST, max(depth, wanted, tuning.LEAST_KEPT)))
 
-    def reach(self, before: Digest, focus: bool) -> int:
-        """How many messages a fold reads back, besides those that the one `before` quoted."""
-        if focus:
-            return FEWEST_CANDIDATES
-        shallow = max(FEWEST_CANDIDATES, self.room // TOKENS_A_CANDIDATE)
-        return min(shallow, MOST_CANDIDATES) if before.may_last else MOST_CANDIDATES
+    def reach(self, deep: bool) -> int:
+        """How many messages a fold reads back, besides those that the last one quoted."""
+        shallow = min(self.room, self.work) // tuning.TOKENS_A_CANDIDATE
+        return tuning.MOST_CANDIDATES if deep else max(tuning.FEWEST_CANDIDATES, shallow)
 
     def newest_room(self, step: Step, free: int) -> int:
         laid = lay(step, self.count)
         whole = laid.size if laid else 0
         if step.kind == "user":
-            return min(whole, int(free * WHOLE_ASK))
-        return whole if whole <= free * WHOLE_STEP else _share(CLIPPED_STEP, free)
+            return min(whole, int(free * tuning.WHOLE_ASK))
+        clipped = int(free * tuning.share(tuning.CLIPPED_STEP, free))
+        return whole if whole <= free * tuning.WHOLE_STEP else clipped
 
     def _whole(
         self, steps: Sequence[Step], notices: list[Entry], room: int, *, moved: bool
@@ -116,10 +103,10 @@ class Policy:
     def notices(
         self, notices: Sequence[Section], free: int, sections: Sequence[Section] = ()
     ) -> list[Entry]:
-        """Their entries, but for those that only repeat one of the brief's `sections`."""
+        """Their entries, but for those that only repeat one of the prompt's `sections`."""
         titles = {section.title for section in sections}
         news = [section for section in notices if section.title not in titles]
-        entries, room = [], int(free * NOTICES)
+        entries, room = [], int(free * tuning.NOTICES)
         for place, section in enumerate(news):
             share = room if place == len(news) - 1 else room * 2 // 3
             if entry := notice(section, self.count, share):
@@ -128,9 +115,29 @@ class Policy:
         return entries
 
 
-def _share(pair: tuple[float, float], room: int) -> int:
-    largeness = min(1.0, max(0.0, (room - SMALL) / (LARGE - SMALL)))
-    return int(room * (pair[0] + (pair[1] - pair[0]) * largeness))
+def least_standing(sections: Sequence[Section], count: Count) -> int:
+    """The size of the sections that must be sent whole."""
+    return size(sections_entry("standing", [s for s in sections if s.required], count, 0))
+
+
+def sections_entry(
+    kind: Literal["standing", "ledger"], sections: Sequence[Section], count: Count, room: int
+) -> list[Entry]:
+    """One entry, or none. The sections that are not required share `room`."""
+    title = wording.STANDING if kind == "standing" else wording.LEDGER
+    blocks = [wording.section(section) for section in sections if section.required]
+    room -= 0 if blocks else MESSAGE_OVERHEAD + count(title)
+    optional = [section for section in sections if not section.required]
+    wanted = [count(wording.section(section)) + JOIN_OVERHEAD for section in optional]
+    notes = [section.note for section in sections if section.note]
+    for section, want, share in zip(optional, wanted, shares(wanted, room), strict=True):
+        if text := shortened(section, share - JOIN_OVERHEAD, count):
+            blocks.append(text)
+        if share < want:
+            notes.append(f"{section.title} was {'shortened' if text else 'left out'} to fit.")
+    text, lasts = "\n\n".join([title, *blocks]), kind == "standing"
+    entry = Entry(kind, MESSAGE_OVERHEAD + count(text), text=text, why=" ".join(notes), lasts=lasts)
+    return [entry] if blocks else []
 
 
 def voids_thinking(steps: Sequence[Step], entries: Sequence[Entry]) -> bool:

@@ -16,7 +16,7 @@ def show(entry: Entry, message_at: Callable[[int], Message]) -> Message:
     if entry.kind == "unknown":
         return Message("tool", (ToolResult(entry.call_id, (Text(entry.text),)),))
     if entry.kind not in ("system", "message"):
-        return Message("user", (Text(entry.text),))
+        return Message("user", (Text(entry.text),), lasts=entry.lasts)
     message, edits = message_at(entry.seq), entry.edits or {}
     if entry.parts is None:
         return edited(message, edits)

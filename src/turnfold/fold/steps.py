@@ -1,15 +1,22 @@
 """Repair: any history becomes whole steps, in which each call is followed by exactly one result."""
 
+import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from fnmatch import fnmatchcase
+from typing import Literal, cast
 
-from turnfold.calls.outcomes import has_failed
+from turnfold.calls.effects import Effect
+from turnfold.calls.outcomes import error_of, is_unknown, verdict
+from turnfold.errors import InvalidInput, check_name
+from turnfold.fold import wording
 from turnfold.fold.items import Item
 from turnfold.fold.passages import Reading
-from turnfold.messages import ToolCall, ToolResult, text_of
+from turnfold.messages import READING_TOOLS, ToolCall, ToolResult, text_of
 
+_POINTS_BACK = re.compile(r"(?i)unchanged|not (?:been )?(?:changed|modified)|same as|already read")
+_LONGEST_POINTER = 100  # tokens
 REACH = 3
 """How many turns back a result may still move to join its call."""
 
@@ -37,15 +44,69 @@ class Exchange:
     part: int
     turn: int
     result: Piece | None = None
+    rule: str = ""
+    """The rule for its result, if the program gave one."""
+    outdated: bool = False
+    """Whether a newer result under the same rule `latest` has come."""
 
     @property
     def reading(self) -> Reading:
         return self.caller.readings[self.part]
 
     @property
+    def effect(self) -> Effect:
+        return cast(Effect, self.reading.effect)
+
+    @property
+    def topic(self) -> str:
+        return self.reading.topic
+
+    @property
+    def answer(self) -> ToolResult | None:
+        piece = self.result
+        return cast(ToolResult, piece.item.message.parts[piece.parts[0]]) if piece else None
+
+    @property
+    def text(self) -> str:
+        return text_of(answer) if (answer := self.answer) else ""
+
+    @property
+    def flagged(self) -> bool:
+        return bool((answer := self.answer) and answer.is_error)
+
+    @property
     def failed(self) -> bool:
-        answer = self.result and self.result.item.message.parts[self.result.parts[0]]
-        return isinstance(answer, ToolResult) and has_failed(text_of(answer), answer.is_error)
+        return self.result is not None and self.result.item.failures[self.result.parts[0]]
+
+    @property
+    def is_known(self) -> bool:
+        return self.result is not None and not is_unknown(self.text)
+
+    @property
+    def points_back(self) -> bool:
+        """Whether its result says no more than "as before"."""
+        is_short = self.result is not None and self.result.size < _LONGEST_POINTER
+        return is_short and self.effect.looks and bool(_POINTS_BACK.search(self.text))
+
+    @property
+    def is_told_elsewhere(self) -> bool:
+        """The ledger has the to-do list, and what a search found is quoted from its source."""
+        return self.call.name in READING_TOOLS or (self.effect.keeps_list and not self.rule)
+
+    @property
+    def outcome(self) -> str:
+        """Its result in a few words."""
+        if not self.result or not self.is_known:
+            return wording.NO_OUTCOME
+        ref, text = self.result.item.message.ref, self.text
+        if self.outdated:
+            return wording.outdated(ref)
+        if self.effect.writes and not (self.effect.command or self.failed):
+            return wording.DONE
+        if self.effect.check:
+            return wording.verdict(ref, *verdict(text, self.flagged))
+        error = (error_of(text, self.flagged) or [text])[0] if self.failed else ""
+        return wording.outcome(ref, error or text, self.failed)
 
 
 @dataclass(slots=True)
@@ -101,3 +162,29 @@ def repair(items: Iterable[Item]) -> list[Step]:
                 steps.append(Step("user" if role == "user" else "aside", [Piece(item, rest)]))
         in_turn = role == "assistant"
     return steps
+
+
+def result_rules(given: object) -> dict[str, str]:
+    """The rules that a program gave as `results=`, checked."""
+    if not isinstance(given, Mapping) or any(r not in ("keep", "latest") for r in given.values()):
+        example = '{"get_policy": "keep", "browser_*": "latest"}'
+        raise InvalidInput(f"results gives tools the rule keep or latest, as in {example}.")
+    return {check_name(pattern, "A tool's name or pattern"): r for pattern, r in given.items()}
+
+
+def pattern_of(name: str, rules: Mapping[str, str]) -> str:
+    """The pattern whose rule holds for a tool: its own name, or else the first that matches."""
+    return name if name in rules else next((p for p in rules if fnmatchcase(name, p)), "")
+
+
+def apply_rules(steps: Sequence[Step], rules: Mapping[str, str]) -> set[str]:
+    """Mark each exchange with its rule. Returns the `latest` patterns that have a result."""
+    seen: set[str] = set()
+    for step in reversed(steps) if rules else ():
+        for exchange in reversed(step.exchanges):
+            pattern = pattern_of(exchange.call.name, rules)
+            exchange.rule, exchange.outdated = rules.get(pattern, ""), pattern in seen
+            # An error shows nothing newer, so the last good result stays beside it.
+            if exchange.rule == "latest" and exchange.is_known and not exchange.failed:
+                seen.add(pattern)
+    return seen

@@ -52,8 +52,8 @@ class AnthropicWriter(Writer):
         self._served: set[str] = set()
         """The server tool uses that wait for their result, which may come in a later turn."""
         self._system_blocks: list[Json] = []
-        self._preamble = 0
-        """How many blocks of turnfold's own, the brief and the digest, open the first turn."""
+        self._lasting: list[tuple[int, int]] = []
+        """The turn and block at which each prefix ends that is likely to outlast the next fold."""
 
     def request(self, tools: list[Json], cache: str | None) -> Json:
         """The request, marked for caching unless `cache` is None.
@@ -69,9 +69,10 @@ class AnthropicWriter(Writer):
             is_long = sum(len(_as_blocks(m["content"])) for m in messages[-2:]) >= _LOOK_BACK
             if is_long and messages[:-2] and isinstance(before := messages[-3]["content"], list):
                 marked.append(before[-1])
-            if self._preamble > 1:  # the second is the digest's lasting layer, which saves most
-                earlier = messages[0]["content"][: self._preamble - 1]
-                marked += [*earlier[1:2], *earlier[:1], *earlier[2:]]
+            # The longest saves most. The shortest is what is left when the thread is merged.
+            for turn, place in dict.fromkeys([*self._lasting[-1:], *self._lasting[:1]]):
+                if isinstance(content := messages[turn]["content"], list) and content[place:]:
+                    marked.append(content[place])
             for block in (request, *marked[:3]):
                 block["cache_control"] = dict(marker)
         return {key: value for key, value in request.items() if value}
@@ -86,9 +87,17 @@ class AnthropicWriter(Writer):
             self._add({"role": "user", "content": GO_ON})
 
     def _user(self, message: Message) -> None:
-        so_far = sum(len(_as_blocks(item["content"])) for item in self._items[:2])
-        self._preamble += message.format is None and so_far == self._preamble
+        if message.lasts and not self._lasting:
+            self._mark_lasting()
         self._append("user", self._content(message, message.parts, message.original), message)
+        if message.lasts:
+            self._mark_lasting()
+
+    def _mark_lasting(self) -> None:
+        if self._items and self._items[-1]["role"] == "user":
+            self._lasting.append(
+                (len(self._items) - 1, len(_as_blocks(self._items[-1]["content"])) - 1)
+            )
 
     def _turn(self, run: list[Message], following: list[Message]) -> None:
         for message in run:

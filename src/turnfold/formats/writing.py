@@ -13,7 +13,7 @@ from turnfold.formats.plain import MARKERS, safe
 from turnfold.messages import Format, Json, Media, Message, Opaque, Part, Text, document_text
 from turnfold.text import fence
 
-WRITER_VERSION = 0
+WRITER_VERSION = 1
 """Raise it when a writer makes something else of the same messages, placeholders included.
 
 Each fold stores it. Past prompts are always written by today's writers, so where the number

@@ -9,7 +9,7 @@ from typing import cast
 
 from turnfold.events.log import ContextEvent, Event, Log, Record, View
 from turnfold.events.sources import Section, Source
-from turnfold.fold.policy import ONE_SECTION
+from turnfold.fold.tuning import ONE_SECTION
 from turnfold.projects import showing
 from turnfold.projects.showing import Showing, Sized
 from turnfold.state.settings import Pins

@@ -104,7 +104,8 @@ class History(View):
         self.in_turn = message.role == "assistant"
         if message.role != "system":
             is_reply = self.in_turn and not self.calls
-            self.finished = is_reply and not provider(message.format).goes_on(message)
+            is_last_word = is_reply and not provider(message.format).goes_on(message)
+            self.finished = is_last_word and not cast(Appended, record.event).unseen
 
     def _rewind(self, upto: int, log: Log) -> None:
         hidden = list(backwards(log, self.spans, after=upto))

@@ -12,8 +12,11 @@ from turnfold.events.log import Log, Record, View
 from turnfold.events.sources import Section, Source
 from turnfold.tokens import Correction
 from turnfold.tokens.calibration import Learned, Report
+from turnfold.tokens.models import Cache, cache_of, window_of
 
 DEFAULT_BUDGET = 32_000
+USUAL_CACHE = Cache(read=0.1, write=1.25, ttl=600)
+"""For a model that is not known. A long lifetime is the cautious guess: it leads to fewer folds."""
 _BELIEVABLE = 0.8
 _NOTHING = Learned()
 
@@ -29,9 +32,14 @@ class Settings(View):
     every context on that model. Until a reply names one, it is kept under the context's `slot`.
     """
 
-    version: ClassVar[int] = 3
+    version: ClassVar[int] = 4
 
-    given_budget: int = DEFAULT_BUDGET
+    given_budget: int = 0
+    auto: bool = False
+    cache: dict[str, float] = {}
+    """Those of the cache's terms that the program gave."""
+    results: dict[str, str] = {}
+    results_changed: int = 0
     window: int = 0
     reserve: int | None = None
     given_model: str = ""
@@ -55,6 +63,8 @@ class Settings(View):
         match event := record.event:
             case Configured():
                 self._configure(event)
+                if event.results is not None:
+                    self.results, self.results_changed = event.results, record.seq
             case Measured():
                 self._measure(event, self._as_for(event))
             case Overflowed(passing=True, ceiling=0):
@@ -89,12 +99,16 @@ class Settings(View):
                 learned.watch(report, event.certain)
 
     def _configure(self, event: Configured) -> None:
-        if event.budget or event.window:
+        if event.budget or event.window or event.auto:
             self.refused, self.passing = {}, {}
             for learned in self.models.values():
                 learned.ceiling = learned.window = learned.most = 0
         if event.budget is not None:
-            self.given_budget, self.window = event.budget, 0
+            self.given_budget, self.window, self.auto = event.budget, 0, False
+        if event.auto is not None:
+            self.auto = event.auto
+        if event.cache is not None:
+            self.cache = event.cache
         if event.window is not None:
             self.window = event.window
         if event.reserve is not None:
@@ -138,7 +152,21 @@ class Settings(View):
 
     @property
     def _wanted(self) -> int:
-        return self.window - self.reserve_in(self.window) if self.window else self.given_budget
+        if self.given_budget and not (self.window or self.auto):
+            return self.given_budget
+        if not (window := self.window or window_of(self.model)):
+            return DEFAULT_BUDGET
+        most = window - min(self.reserve_in(window), window - 1)
+        return most if self.window or self.auto else min(most, DEFAULT_BUDGET)
+
+    @property
+    def lacks_window(self) -> bool:
+        return self.auto and not (self.window or window_of(self.model))
+
+    def cache_terms(self, long: bool) -> Cache:
+        """`long` is for a client that asks for the longer of a provider's two lifetimes."""
+        known = len(self.cache) < 3 and cache_of(self.model, long)
+        return replace(known or USUAL_CACHE, **self.cache)
 
     @property
     def model(self) -> str:

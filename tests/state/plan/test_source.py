@@ -82,9 +82,15 @@ def test_a_focus_prompt_is_the_brief_and_the_newest_step(conversation, plan):
     for n in range(6):
         call(conversation, "read", f"text {n}", n=n)
     messages = conversation.prompt(focus=True).to_openai()["messages"]
-    assert [message["role"] for message in messages] == ["system", "user", "assistant", "tool"]
-    assert plan.get_compact_context() in messages[1]["content"]
-    assert messages[3]["content"] == "text 5"
+    *_, state, newest, answer = messages
+    assert [message["role"] for message in messages] == [
+        "system",
+        *["user"] * 2,
+        "assistant",
+        "tool",
+    ]
+    assert plan.get_compact_context() in state["content"]
+    assert newest["tool_calls"] and answer["content"] == "text 5"
 
 
 def test_the_tool_is_offered_only_on_request(conversation):

@@ -31,8 +31,7 @@ def brief_after_folds(context):
     for n in range(12):
         context.assistant("", [{"name": "read", "arguments": {"page": n}}])
         context.tool(f"page {n} " + "filler words " * 150)
-    brief = messages(context)[0]["content"]
-    return brief if isinstance(brief, str) else brief[0]["text"]
+    return next(block.text for block in context.prompt().explain().blocks if block.kind == "ledger")
 
 
 def test_only_chosen_keys_are_shown_and_changes_extend_the_prompt(conversation):

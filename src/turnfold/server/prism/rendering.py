@@ -24,6 +24,7 @@ from starlette.responses import HTMLResponse, Response
 
 from turnfold.conversation.usage import dollars
 from turnfold.errors import TurnfoldError
+from turnfold.events.core import SHARES
 from turnfold.events.log import as_datetime
 from turnfold.server.api.routing import AFTER_DOTS
 from turnfold.server.prism.highlights import Phrase, pieces, visible
@@ -36,9 +37,7 @@ T = TypeVar("T")
 
 ASSETS = Path(__file__).with_name("assets")
 PAGE = 50
-PARTS = ("Tools and system", "Brief", "Digest", "Newest steps")
-SHARES = {"system": 0, "brief": 1, "digest": 2}
-"""Which of the `PARTS` each kind of block counts in. Any other is of the newest steps."""
+PARTS = ("Tools and system", "Context and ledger", "Thread and excerpts", "Messages")
 
 
 def segment(name: str) -> str:

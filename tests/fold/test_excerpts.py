@@ -1,6 +1,7 @@
-"""What a digest must and must not hold. Its wording and its exact picks are free to change."""
+"""What excerpts must and must not hold. Their wording and the exact picks are free to change."""
 
 import json
+import re
 
 from tests.support.histories import (
     assistant,
@@ -22,8 +23,8 @@ OLD = "def handler_7(request): return respond(request, code=7)"
 NEW = "def handler_7(request): return redirect(request, to_login_page)"
 
 
-def digests(prompt):
-    return [block.text for block in prompt.explain().blocks if block.kind == "digest"]
+def quoted(prompt):
+    return "\n".join(block.text for block in prompt.explain().blocks if not block.ref)
 
 
 def editing(**outcome):
@@ -41,14 +42,14 @@ def editing(**outcome):
 
 def test_the_file_being_edited_is_quoted_without_the_text_that_was_replaced():
     _, (fold, *_) = editing()
-    text = "\n".join(digests(fold))
+    text = quoted(fold)
     assert NEW in text and "handler_20" in text
     assert OLD not in text and "edited since" in text
 
 
 def test_a_failed_edit_replaces_nothing():
     _, (fold, *_) = editing(is_error=True)
-    text = "\n".join(digests(fold))
+    text = quoted(fold)
     assert "error: Done." in text and "handler_20" in text and "edited since" not in text
 
 
@@ -59,7 +60,7 @@ def test_an_edit_that_fails_only_in_words_replaces_nothing_either():
 
 def test_explained_excerpts_are_the_very_lines_that_recall_gives():
     conversation, (fold, *_) = editing()
-    text = "\n".join(digests(fold))
+    text = quoted(fold)
     excerpted = [outcome for outcome in fold.explain().messages if outcome.fate == "excerpted"]
     assert excerpted
     for outcome in excerpted:
@@ -77,33 +78,54 @@ def test_a_file_read_again_and_again_is_quoted_once():
     assert text_of(conversation.prompt()).count(OLD) == 1
 
 
-def test_part_of_the_digest_stays_cached_through_a_fold():
-    conversation = opened(budget=8_000)
-    conversation.user("Go.")
-    first, second, *_ = (prompt for prompt in work(conversation, 60) if prompt.fold_reason)
-    assert digests(first)[0] == digests(second)[0] and digests(first)[1] != digests(second)[1]
+def test_much_of_a_fold_stays_cached_through_the_next_and_anthropic_is_told_where():
+    conversation, folds = opened(budget=8_000), []
+    conversation.user("Read everything.")
+    conversation.plan.load_or_init("Read everything")
+    for round in range(5):
+        conversation.user(f"Keep going, round {round}.")
+        conversation.plan.add_task(f"Round {round}", ["Read"])
+        folds += [p for p in work(conversation, 12, start=12 * round) if p.fold_reason]
+    first, second = folds[:2]
     assert second.explain().cached_tokens > second.tokens / 3
-    check_anthropic(request := second.to_anthropic())
-    marked = [
-        block["text"] for block in request["messages"][0]["content"] if "cache_control" in block
-    ]
-    assert digests(second)[0] in marked
+    check_anthropic(request := first.to_anthropic())
+    marked = [b["text"] for b in request["messages"][0]["content"] if "cache_control" in b]
+    assert [block.text for block in second.explain().blocks if block.cached][-1] in marked
 
 
-def test_a_lasting_excerpt_is_dropped_once_an_edit_makes_it_false():
+def test_only_the_newest_view_of_a_thing_is_quoted():
+    conversation = opened(budget=4_000)
+    conversation.user("Watch the queue.")
+    for n in range(40):
+        rows = "\n".join(f"job_{n}_{row} is waiting in queue_main" for row in range(12))
+        conversation.extend([calling(call(f"q{n}", "queue_status")), result(f"q{n}", rows)])
+        prompt = work(conversation, 1, start=n)[0]
+        if prompt.fold_reason:
+            assert len(set(re.findall(r"job_(\d+)_5", quoted(prompt)))) <= 1
+
+
+def test_a_result_that_points_back_keeps_what_it_points_at():
+    conversation = opened(budget=6_000)
+    conversation.extend([user("Go."), calling(call("r", path="notes")), result("r", SOURCE)])
+    work(conversation, 40)
+    conversation.extend([calling(call("again", path="notes")), result("again", "File unchanged.")])
+    assert SOURCE in text_of(conversation.prompt(fold=True))
+
+
+def test_a_cached_excerpt_is_dropped_once_an_edit_makes_it_false():
     conversation = opened(budget=8_000)
     conversation.extend(
         [user("Fix app/views.py."), calling(call("r", path="app/views.py")), result("r", SOURCE)]
     )
     while not work(conversation, 1, start=conversation.prompt_count)[0].fold_reason:
         pass
-    assert OLD in digests(conversation.prompt())[0]
+    assert OLD in quoted(conversation.prompt())
     conversation.append(
         calling(call("e", "change", path="app/views.py", old_text=OLD, new_text=NEW))
     )
     conversation.append(result("e", "Done."))
     fold = next(prompt for prompt in work(conversation, 30, start=100) if prompt.fold_reason)
-    assert OLD not in "\n".join(digests(fold))
+    assert OLD not in quoted(fold)
 
 
 def test_a_chat_keeps_its_last_turns_whole():
@@ -120,26 +142,4 @@ def test_colour_codes_and_progress_bars_are_not_quoted():
         [user("Go."), calling(call("a", path="setup.py")), result("a", noise + SOURCE)]
     )
     sent = json.dumps(work(conversation, 12)[-1].to_openai(), ensure_ascii=False)
-    assert "digest" in sent and "\\u001b" not in sent and "━" not in sent
-
-
-def test_the_lasting_layer_stays_cached_while_the_user_speaks_and_the_plan_moves():
-    conversation = opened(budget=6_000)
-    conversation.user("Read everything.")
-    conversation.plan.load_or_init("Read everything")
-    conversation.plan.add_task("Read", ["All of it"])
-    folds = []
-    for round in range(6):
-        conversation.user(f"Keep going, round {round}.")
-        folds += [p for p in work(conversation, 12, start=12 * round) if p.fold_reason]
-    opening, lasting, rest, *_ = folds[1].explain().blocks
-    assert (opening.kind, lasting.kind, rest.kind) == ("brief", "digest", "brief")
-    assert lasting.cached and not rest.cached
-    assert "Read everything." in opening.text and "Keep going" in rest.text
-
-    conversation.system("Rules.")
-    many = [call(f"p{n}", n=n) for n in range(12)]
-    conversation.extend([calling(*many), *(result(f"p{n}", "ok") for n in range(12))])
-    first_turn = conversation.prompt(conversation.tools()).to_anthropic()["messages"][0]["content"]
-    (marked,) = [block["text"] for block in first_turn[:3] if "cache_control" in block]
-    assert marked.startswith("[turnfold digest]"), "with one breakpoint to spare, it gets that"
+    assert "handler_" in sent and "\\u001b" not in sent and "━" not in sent

@@ -68,6 +68,12 @@ def problem_with(work: Sequence[Message]) -> str:
     return ""
 
 
+def repeats_itself(steps: Sequence[Message]) -> bool:
+    """Whether these four messages are one call that worked and its result, twice."""
+    texts = [message.text for message in steps]
+    return texts[:2] == texts[2:] and steps[-1].role == "tool" and not steps[-1].is_error
+
+
 def code_results(work: Sequence[Message]) -> list[Message]:
     return [m for m in work if any(result.name == "run_python" for result in m.tool_results)]
 

@@ -67,7 +67,7 @@ def test_a_second_round_of_analysis_builds_on_the_first(start, sandbox, upload, 
     assert not runtime.provider.refusals
 
 
-@pytest.mark.parametrize("format", ["responses", "anthropic", "gemini"])
+@FORMATS
 def test_the_model_sees_the_plots_that_it_shows_saves_or_reads(start, sandbox, format):
     draw = "import matplotlib.pyplot as plt; plt.figure(figsize=(1, 1)); plt.plot([1, 2]); "
     calls = [python(draw + "plt.show()"), python(draw + "plt.savefig('a.png'); plt.close()")]
@@ -479,9 +479,10 @@ def test_the_plan_tool_is_offered_only_for_long_work(start):
 
 
 @pytest.mark.parametrize(("budget", "reminded"), [("4k", True), ("32k", False)])
-def test_only_a_small_model_is_reminded_to_answer(start, sandbox, budget, reminded):
-    runtime = start(
-        [python("print(7)")], turnfold.open(store=":memory:", budget=budget), sandbox=sandbox
-    )
+def test_only_a_small_model_is_brought_to_answer(start, sandbox, budget, reminded):
+    conversation = turnfold.open(store=":memory:", budget=budget)
+    runtime = start([python("print(7)")] * 2, conversation, sandbox=sandbox)
     assert runtime.run("Count")
-    assert ("answer now" in runtime.provider.requests[1].results[0]) == reminded
+    _, once, twice = runtime.provider.requests
+    assert once.tools
+    assert ("answer now" in once.results[0]) == (not twice.tools) == reminded

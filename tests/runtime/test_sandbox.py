@@ -67,6 +67,7 @@ def test_an_error_names_the_line_and_keeps_what_was_printed(box):
         ("HTML('<b>42</b>')", "<b>42</b>"),
         ("JSON({'total': 42})", '{"total": 42}'),
         ("bar = display(0, display_id=True)\nfor n in range(300): bar.update(n)", "0\n299\n"),
+        ("import numpy; numpy.int64(42)", "42\n"),
         ("len?", "number of items"),
     ],
 )

@@ -64,7 +64,8 @@ def brief(shell, kind, error, trace, tb_offset=None):
 app.shell.set_custom_exc((Exception, KeyboardInterrupt), brief)
 # A sum is shown as 117, and not as np.int64(117).
 plain = app.shell.display_formatter.formatters["text/plain"]
-plain.for_type_by_name("numpy", "number", lambda value, out, cycle: out.text(str(value)))
+for name in ("int32", "int64", "float32", "float64"):
+    plain.for_type_by_name("numpy", name, lambda value, out, cycle: out.text(str(value)))
 sys.path.append("")
 
 # The kernel chooses its own ports, so that no other program can take one in between.

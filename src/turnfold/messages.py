@@ -5,9 +5,11 @@ A part's `raw` is the block that it was read from. Only the message's own format
 
 import base64
 import json
+import re
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any, Literal, assert_never
+from urllib.parse import unquote_to_bytes
 
 from msgspec import Struct
 
@@ -55,6 +57,10 @@ class Opaque(Struct, frozen=True):
 
     kind: str
     raw: Json
+    key: str = ""
+    """What later messages name it by, in their `needs`."""
+    loads: tuple[str, ...] = ()
+    """The deferred tools that it makes the model see."""
 
 
 class ToolCall(Struct, frozen=True):
@@ -64,6 +70,8 @@ class ToolCall(Struct, frozen=True):
     name: str
     arguments: str
     raw: Json | None = None
+    answered_later: bool = False
+    """Whether the conversation may go on before its result comes."""
 
     def __repr__(self) -> str:
         return f"ToolCall(id={self.id!r}, name={self.name!r}, arguments={self.arguments!r})"
@@ -103,6 +111,12 @@ class Message(Struct, frozen=True):
     """Whether it sets up the work, as tools or a subagent's task do, and so outlasts every fold."""
     sealed: bool = False
     """Whether no text can be added to it, so that a notice must be a message of its own."""
+    needs: tuple[str, ...] = ()
+    """The keys of earlier parts that it is not valid without, such as the code behind a call."""
+    declared: bool = False
+    """Whether its format is certain, so that its caller also chose its place in the history."""
+    stands_for: "Message | None" = None
+    """For a notice: the message that it quotes, which that one's own format may send as it came."""
 
     @property
     def content(self) -> str:
@@ -163,9 +177,12 @@ def document_text(part: Part) -> str:
     """What a plain text document says. Empty for anything else."""
     if not (isinstance(part, Media) and part.kind == "document" and part.url[:10] == "data:text/"):
         return ""
+    header, _, body = part.url.partition(",")
+    charset = re.search(r';\s*charset="?([\w.-]+)', header, re.IGNORECASE)
     try:
-        return base64.b64decode(part.url.partition(",")[2]).decode("utf-8", "replace")
-    except ValueError:
+        data = base64.b64decode(body) if header.endswith(";base64") else unquote_to_bytes(body)
+        return data.decode(charset[1] if charset else "utf-8", "replace")
+    except (ValueError, LookupError):
         return ""
 
 
@@ -184,6 +201,21 @@ def _call_text(call: ToolCall) -> str:
         text = value if isinstance(value, str) else json.dumps(value)
         lines.append(f"{key}:\n{text}" if "\n" in text else f"{key}: {text}")
     return "\n".join([*lines, ")"])
+
+
+def gist_of(message: Message) -> str:
+    """All that a system message says or sets, however its text is spelled."""
+    return repr(message.original) if message.stands else message.text
+
+
+def blocks_of(parts: Iterable[Part]) -> Iterator[Part]:
+    """The parts, with each result's content in its place."""
+    for part in parts:
+        yield from part.content if isinstance(part, ToolResult) else (part,)
+
+
+def loaded_by(parts: Iterable[Part]) -> list[str]:
+    return [name for part in blocks_of(parts) if isinstance(part, Opaque) for name in part.loads]
 
 
 def has_compaction(message: Message) -> bool:

@@ -11,7 +11,7 @@ from pathlib import Path
 import turnfold
 from tests.support.histories import assistant, call, calling, filler, png, result, user
 from turnfold.conversation.prompt import messages_of
-from turnfold.messages import Media, Opaque, ToolCall, ToolResult
+from turnfold.messages import Media, Opaque, Reasoning, ToolCall, ToolResult
 from turnfold.store import schema, upkeep
 from turnfold.store.database import connect
 
@@ -166,10 +166,11 @@ def content(prompt):
             return ["opaque", part.raw]
         return ["media", part.url] if isinstance(part, Media) else [type(part).__name__, part.text]
 
-    return " ".join(
-        f"{message.ref or 'own'}:{digest([described(part) for part in message.parts])}"
-        for message in messages_of(prompt)
-    )
+    def told(message):
+        parts = (p for p in message.parts if not isinstance(p, Reasoning) or p.text)
+        return f"{message.ref or 'own'}:{digest(list(map(described, parts)))}"
+
+    return " ".join(map(told, messages_of(prompt)))
 
 
 def requests(prompt):

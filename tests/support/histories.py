@@ -83,7 +83,7 @@ def words(marker):
 
 TOOL_MARK = "TOOLSAID"
 _said, _output = words("said"), words(TOOL_MARK)
-_ids = st.sampled_from(["a", "b", "c", "functions.read:0", "x" * 70, ""])
+_ids = st.sampled_from(["a", "b", "c", "functions.read:0", "x__thought__" + "x" * 70, ""])
 _names = st.sampled_from(["read", "edit", "", "a b"])
 _inputs = st.dictionaries(st.sampled_from(["path", "old", "new"]), _said, max_size=3)
 _arguments = st.one_of(_inputs.map(json.dumps), _said, st.just("[1]"))

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 
 from tests.support.validators import THINKING, blocks, gemini_body, require, without_markers
 
@@ -188,9 +189,11 @@ def check_signatures(request):
 
 def check_bound_thinking(request):
     """Thinking is valid only after the tools, system prompt and messages that it was made after."""
+    if re.match(r"claude-[a-z]+-4", request.get("model", "")):
+        return  # only later models bind it
     for at, signed in enumerate(_chain(request)):
         turn = request["messages"][at : at + 1]
-        for block in blocks(turn[0]["content"]) if turn else []:
+        for block in blocks(turn[0].get("content", [])) if turn else []:
             if block["type"] == "thinking":
                 prefix, earlier = signed
                 own, _, follows = block["signature"].partition(".")
@@ -211,7 +214,7 @@ def _chain(request):
     prefix, earlier = _digest([request.get("tools") or [], blocks(request.get("system") or [])]), ""
     yield prefix, earlier
     for turn in request["messages"]:
-        for block in blocks(turn["content"]):
+        for block in blocks(turn.get("content", [])):
             if block["type"] in THINKING:
                 earlier = block.get("signature", earlier).partition(".")[0]
             else:

@@ -47,7 +47,7 @@ def calling(*calls):
 )
 def test_a_broken_rule_is_named(format, turns, rule):
     with pytest.raises(AssertionError, match=rule):
-        CHECKS[format]({"input" if format == "responses" else "messages": turns})
+        CHECKS[format]({"input" if format == "responses" else "messages": turns, "model": "qwen"})
 
 
 def test_only_a_longer_request_with_the_same_start_extends_another():

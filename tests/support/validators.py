@@ -10,6 +10,7 @@ import re
 import toktok
 
 SAFE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+MEANINGFUL_ID = re.compile(r"functions\.|\w+__thought__")  # Kimi's and LiteLLM's
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,128}")
 THINKING = ("thinking", "redacted_thinking")
 CACHE_MARKERS = ("cache_control", "prompt_cache_breakpoint")
@@ -37,7 +38,10 @@ def check_openai(request):
     for at, message in enumerate(messages):
         role, content = message.get("role"), message.get("content")
         require(role in _CHAT_PARTS, "Unknown role", message)
-        require(at == 0 or role not in ("system", "developer"), "One system message, first", at)
+        may_instruct = at == 0 or "qwen" not in request.get("model", "")
+        require(
+            may_instruct or role not in ("system", "developer"), "One system message, first", at
+        )
         require(message.get("type") is None, "A chat message has no type", message)
         if role == "tool":
             id = message.get("tool_call_id")
@@ -109,8 +113,18 @@ def check_anthropic(request):
     for block in blocks(request.get("system") or []):
         require(block.get("type") == "text", "system holds only text", block)
         _check_block(block)
+    for message, after in zip(messages, [*messages[1:], {}], strict=True):
+        if message.get("role") == "system":
+            require(message.get("content") or message.get("output_config"), "An empty system turn")
+            is_last = not message.get("content") or after.get("role") != "user"
+            require(is_last, "The user's turn must not follow a system turn", message)
+    messages = [message for message in messages if message.get("role") != "system"]
     require(messages[0].get("role") == "user", "The first turn is the user's")
-    require(messages[-1].get("role") == "user", "A prompt must not end with an assistant turn")
+    is_paused = any(
+        b.get("type") == "server_tool_use" for b in blocks(messages[-1]["content"])[-1:]
+    )
+    ends_well = messages[-1].get("role") == "user" or is_paused
+    require(ends_well, "A prompt must not end with an assistant turn")
     ids, waiting, served, before = set(), set(), set(), None
     for message in messages:
         role = message.get("role")
@@ -127,6 +141,9 @@ def check_anthropic(request):
                 require(role == "user", "Results are in a user turn", block)
                 require(id in waiting, "A result must directly follow its call, once", id)
                 waiting.remove(id)
+                kinds = {inner.get("type") for inner in blocks(block.get("content") or [])}
+                is_mixed = "text" in kinds and kinds & {"tool_reference", "search_result"}
+                require(not is_mixed, "No text joins references or search results", block)
                 for inner in blocks(block.get("content") or []):
                     _check_block(inner)
             elif role == "user":
@@ -136,6 +153,8 @@ def check_anthropic(request):
                 require(block.get("name"), "A call needs a name", block)
                 require(isinstance(block.get("input"), dict), "A call's input is an object", block)
                 _check_id(block.get("id"), ids)
+                source = block.get("caller") if isinstance(block.get("caller"), dict) else {}
+                require(source.get("tool_id") in (None, *served), "A call needs its source", block)
                 (waiting if kind == "tool_use" else served).add(block["id"])
             elif kind.endswith("_tool_result"):
                 require(block.get("tool_use_id") in served, "A server result needs its use", block)
@@ -307,7 +326,8 @@ def _from_model(item):
 
 
 def _check_id(id, taken):
-    require(isinstance(id, str) and SAFE_ID.fullmatch(id), "An id is 1 to 40 safe characters", id)
+    is_safe = isinstance(id, str) and SAFE_ID.fullmatch(id)
+    require(is_safe or MEANINGFUL_ID.match(str(id)), "An id is 1 to 40 safe characters", id)
     require(id not in taken, "Ids are unique", id)
     taken.add(id)
 

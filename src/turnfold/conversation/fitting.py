@@ -13,11 +13,10 @@ from turnfold.fold.policy import Policy
 from turnfold.fold.showing import show_all
 from turnfold.fold.steps import Step, apply_rules, repair, result_rules
 from turnfold.formats.naming import name_parts, with_ids
-from turnfold.formats.parsing import parse
 from turnfold.formats.plain import MARKERS, safe
-from turnfold.formats.reading import check_format, detect, format_of, read, read_all
+from turnfold.formats.reading import check_format, format_of, read, read_all, settled
 from turnfold.formats.registry import provider
-from turnfold.formats.tools import read_tools, tools_text
+from turnfold.formats.tools import deferred_tools, read_tools, tools_text
 from turnfold.messages import Format, Json, Message
 from turnfold.tokens import as_count, parse_amount
 
@@ -41,22 +40,23 @@ def fit(
     """
     budget, count = parse_amount(budget), as_count(counter)
     given = read_all(messages, check_format(format))
-    format = format or format_of(given)
-    settled = (m if detect(m.original) else parse(m.original, format) for m in given)
-    items = [Item(seq, m, count) for seq, m in enumerate(_named(settled), 1)]
+    format, schemas = format or format_of(given), read_tools(tools)
+    whole, deferred = list(_named(settled(given, format))), deferred_tools(schemas)
+    items = [Item(seq, m, count, deferred=deferred) for seq, m in enumerate(whole, 1)]
     start = next((i for i, item in enumerate(items) if item.message.role != "system"), len(items))
     beside = read(provider(format).system_message(system), "system") if system else []
     entries = system_entries(items[:start])
-    fixed = size(entries) + count(tools_text(read_tools(tools)))
+    fixed = size(entries) + count(tools_text(schemas))
     fixed += sum(Item(0, message, count).size for message in beside)
-    markers = sum(_markers(item.message) for item in items)
+    markers = sum(map(_markers, whole))
     writer = provider(format).writer(markers=markers <= _MOST_MARKERS)
     policy = Policy(budget - fixed, count, work=budget)  # so that a fold's size can be foreseen
     rules = result_rules({} if results is None else results)
     for batch in (entries, *_batches(repair(items[start:]), items, policy, budget, rules)):
-        writer.write(show_all(batch, lambda seq: items[seq - 1].message))
+        writer.write(show_all(batch, lambda seq: whole[seq - 1]))
     if writer.system_apart:
-        return [safe(items[entry.seq - 1].message.original) for entry in entries] + writer.items()
+        system_prompt = (whole[entry.seq - 1] for entry in entries)
+        return [safe(m.original) for m in system_prompt if not m.stands] + writer.items()
     return writer.items()
 
 

@@ -16,7 +16,7 @@ from turnfold.formats.gemini import sdk_arguments
 from turnfold.formats.registry import provider
 from turnfold.formats.tools import write_tools
 from turnfold.formats.writing import WRITER_VERSION, Writer
-from turnfold.messages import Format, Json, Message
+from turnfold.messages import Format, Json, Message, loaded_by
 from turnfold.state.history import message_of
 
 
@@ -86,6 +86,9 @@ class Frame:
                 writer, done, tools = kind(), 1, write_tools(self.tools, format)
             for start, end in pairwise(self._ends[done - 1 : batches]):
                 writer.write(self.messages[start:end])
+                if any(message.stands for message in self.messages[start:end]):
+                    loaded = loaded_by(part for m in self.messages[:end] for part in m.parts)
+                    tools = write_tools(self.tools, format, loaded)
             self._writers[format] = writer, batches, tools
             return writer.request(msgspec.to_builtins(tools), cache)
 

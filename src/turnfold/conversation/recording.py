@@ -22,7 +22,7 @@ from turnfold.formats.naming import name_parts
 from turnfold.formats.overflow import Overflow
 from turnfold.formats.reading import read
 from turnfold.formats.registry import DEFAULT, model_of, provider, usage_of
-from turnfold.messages import Format, Message, Opaque, Text, ToolCall, ToolResult
+from turnfold.messages import Format, Message, Opaque, Text, ToolCall, ToolResult, gist_of
 from turnfold.state.history import History, backwards, between, message_of
 from turnfold.state.loops import Watched
 from turnfold.state.sent import Sent
@@ -72,8 +72,8 @@ class Recorder:
         with self._log.writing():
             system = self._log.view(History, self._context).system
             system = system[: len(messages)] if additions_stay else system
-            current = [message_of(self._log.get(seq)).text for seq in system]
-            if current != [message.text for message in messages]:
+            current = [gist_of(message_of(self._log.get(seq))) for seq in system]
+            if current != list(map(gist_of, messages)):
                 for place, message in enumerate(messages):
                     self._emit(message, self._counted(message), system=True, replaces=not place)
 
@@ -157,8 +157,8 @@ class Recorder:
         format = message.format or DEFAULT
         fields = (self._context, format, message.original, counted, self._core.counter, ids)
         if system or (message.role == "system" and not history.spans):
-            return message_of(self._log.emit(SystemSet(*fields, replaces=replaces)))
-        return message_of(self._log.emit(Appended(*fields, message.response, unseen)))
+            return message_of(self._log.emit(SystemSet(*fields, None, message.declared, replaces)))
+        return message_of(self._log.emit(Appended(*fields, message.response, message.declared, unseen)))
 
     def _last_prompt(self) -> Prompted | None:
         seq = self._log.view(Sent, self._context).last

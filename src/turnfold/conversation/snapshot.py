@@ -21,7 +21,7 @@ from turnfold.fold.laying import size, system_entries
 from turnfold.fold.layout import Material, Story
 from turnfold.fold.policy import Policy
 from turnfold.fold.steps import Step, apply_rules, repair
-from turnfold.formats.tools import tools_text
+from turnfold.formats.tools import deferred_tools, tools_text
 from turnfold.formats.writing import WRITER_VERSION
 from turnfold.messages import OWN_TOOLS, Json, words_of
 from turnfold.state.history import History, backwards, forwards, message_of
@@ -46,13 +46,14 @@ class Items:
         self._model = ""
         self._rewriters: list[Callable[[str], str]] = []
         self._rollbacks = 0
+        self._deferred: dict[str, Json] = {}
 
-    def refresh(self) -> None:
+    def refresh(self, tools: list[Json]) -> None:
         """Forget the items if they would now come out differently."""
         rewriters = [found for source in self.core.sources() if (found := source.rewriter())]
-        now = self.core.settings.model, rewriters, self._log.rollbacks
-        if now != (self._model, self._rewriters, self._rollbacks):
-            self._model, self._rewriters, self._rollbacks = now
+        now = self.core.settings.model, rewriters, self._log.rollbacks, deferred_tools(tools)
+        if now != (self._model, self._rewriters, self._rollbacks, self._deferred):
+            self._model, self._rewriters, self._rollbacks, self._deferred = now
             self._items = {}
 
     def at(self, seqs: Iterable[int]) -> list[Item]:
@@ -84,6 +85,7 @@ class Items:
             counted=said.tokens if said.counter == self.core.counter else None,
             model=self._model,
             rewrite=self.rewrite if self._rewriters else None,
+            deferred=self._deferred,
         )
 
 
@@ -101,7 +103,7 @@ class LogSnapshot:
     """The fold's `Snapshot`, read from the log. Make and use it inside one block of the log."""
 
     def __init__(self, items: Items, frame: Frame | None, request: Request) -> None:
-        items.refresh()
+        items.refresh(request.tools)
         core, context, log = items.core, items.context, items.core.log
         self._core, self._context, self._log, self._items = core, context, log, items
         self._history, self._sent = log.view(History, context), log.view(Sent, context)

@@ -94,6 +94,7 @@ class Said(ContextEvent, frozen=True):
     ids: tuple[str, ...] = ()
     """The ids of its calls and results, in order, when some came without."""
     response: Json | None = None
+    declared: bool = False
 
 
 class Appended(Said, frozen=True, tag="message.appended"):
@@ -217,7 +218,10 @@ class Entry(Struct, frozen=True, array_like=True, omit_defaults=True):
     tokens: int
     seq: int = 0
     parts: tuple[int, ...] | None = None
-    """Which of the message's parts are shown here; None for all."""
+    """Which of the message's parts are shown here; None for all.
+
+    A system message, or a notice that quotes a message, names them if it may go as it came.
+    """
     edits: dict[int, Edit] | None = None
     why: str = ""
     """Why it was edited or moved."""

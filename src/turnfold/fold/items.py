@@ -1,14 +1,18 @@
 """A message as the fold sees it: measured, and with any rewriting done."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from turnfold.calls.outcomes import has_failed
 from turnfold.events.core import Edit
 from turnfold.fold.passages import Reading, read
+from turnfold.formats.models import takes_one_system_message, with_thinking_rules
 from turnfold.messages import (
+    Json,
     Media,
     Message,
     Opaque,
@@ -17,13 +21,23 @@ from turnfold.messages import (
     Text,
     ToolCall,
     ToolResult,
+    blocks_of,
+    document_text,
+    loaded_by,
     text_of,
 )
 from turnfold.tokens import JOIN_OVERHEAD, MESSAGE_OVERHEAD, Count, image_tokens, text_tokens
+from turnfold.tokens.sizes import pixels_of
+
+P = TypeVar("P", bound=Part)
 
 
 class Item:
-    """`tokens` has each part's size. `edits` are the changes that `message` already shows."""
+    """`tokens` has each part's size. `edits` are the changes that `message` already shows.
+
+    Items outlive their place in the prompt, so `message` is without the bytes of its attachments,
+    and is not for sending. `deferred` has the schemas of the tools that a message may load.
+    """
 
     def __init__(
         self,
@@ -34,15 +48,28 @@ class Item:
         counted: Sequence[int] | None = None,
         model: str = "",
         rewrite: Callable[[str], str] | None = None,
+        deferred: Mapping[str, Json] | None = None,
     ) -> None:
         self.seq = seq
         self.model = model
         self.edits = _rewritten(message, rewrite) if rewrite else {}
-        self.message = edited(message, self.edits)
-        parts = self.message.parts
-        if counted is None or self.edits:
+        self.as_given = message.declared and not takes_one_system_message(model)
+        """Whether it may stay where its caller put it, though not every provider would take it."""
+        message = with_thinking_rules(edited(message, self.edits), model)
+        parts = message.parts
+        if counted is None or self.edits or len(counted) != len(parts):
             counted = [text_tokens(part, count) for part in parts]
-        self.tokens = [n + image_tokens(p, model) for n, p in zip(counted, parts, strict=True)]
+        self.pixels = [[image_tokens(b, model) for b in blocks_of([part])] for part in parts]
+        """For each part, what each of its blocks costs as an image."""
+        self.tokens = [n + sum(images) for n, images in zip(counted, self.pixels, strict=True)]
+        for index, part in enumerate(parts if message.stands and deferred else ()):
+            schemas = map((deferred or {}).get, loaded_by([part]))
+            self.tokens[index] += sum(count(json.dumps(schema)) for schema in schemas if schema)
+        media = [block for block in blocks_of(parts) if isinstance(block, Media)]
+        self.image_sides = [max(pixels_of(each)) for each in media if each.kind == "image"]
+        if media:
+            message = replace(message, parts=tuple(map(_without_bytes, parts)), original={})
+        self.message = message
         self.memo: dict[object, object] = {}
         """What a fold has worked out about this message, for the next one."""
         self.size = self.size_of(range(len(parts)))
@@ -79,6 +106,14 @@ class Item:
         return any(isinstance(part, Reasoning) and part.bound for part in self.message.parts)
 
 
+def _without_bytes(part: P) -> P:
+    if isinstance(part, ToolResult):
+        return replace(part, content=tuple(map(_without_bytes, part.content)), raw=None)
+    if isinstance(part, Media) and part.url.startswith("data:") and not document_text(part):
+        return replace(part, url="data:", raw=None)
+    return part
+
+
 def edited(message: Message, edits: Mapping[int, Edit]) -> Message:
     if not edits:
         return message
@@ -96,7 +131,7 @@ def edited_part(part: Part, text: Edit) -> Part:
             # Citations and the like describe the text as it was.
             return Text(text)
         case Reasoning():
-            return Reasoning(text)
+            return Reasoning(text, signed=part.signed)
         case ToolCall():
             return replace(part, arguments=text)
         case ToolResult():

@@ -21,7 +21,7 @@ from turnfold.messages import (
     text_of_all,
     words_of,
 )
-from turnfold.tokens import JOIN_OVERHEAD, MESSAGE_OVERHEAD, Count, image_tokens
+from turnfold.tokens import JOIN_OVERHEAD, MESSAGE_OVERHEAD, Count
 
 PAUSE = Entry("pause", 12)
 OPENING = 400
@@ -53,8 +53,7 @@ def lay(step: Step, count: Count, *, room: int | None = None, moved: bool = Fals
     A step is `moved` when what stood before it has changed, which voids its signed thinking.
     """
     if step.kind == "aside":
-        entry = notice(_aside(step.said[0]), count, room, step.said[0].item.message.ref)
-        return Laid([replace(entry, seq=step.seq, why=_why_aside(step))], True) if entry else None
+        return _lay_aside(step, count, room)
     pieces = list(step.pieces)
     edits = [_dropped_thinking(piece) if moved else {} for piece in pieces]
     sizes = [dict.fromkeys(changes, 0) for changes in edits]
@@ -68,15 +67,39 @@ def lay(step: Step, count: Count, *, room: int | None = None, moved: bool = Fals
         return None
     made = iter(map(_entry, pieces, edits, sizes))
     entries = [next(made) for _ in step.said]
-    for exchange in step.exchanges:
-        missing = Entry("unknown", unknown_size, text=wording.UNKNOWN, call_id=exchange.call.id)
-        entries.append(next(made) if exchange.result else missing)
+    results = [
+        next(made)
+        if each.result
+        else Entry("unknown", unknown_size, text=wording.UNKNOWN, call_id=each.call.id)
+        for each in step.exchanges
+    ]
+    last = pieces[-1]
+    waits = sum(each.call.answered_later and not each.result for each in step.exchanges)
+    # Some servers pair by position alone, so results go in their calls' order by default.
+    if results and unknown == waits and all(p.item.as_given for p in pieces[len(step.said) :]):
+        results.sort(key=lambda entry: (entry.seq, entry.parts or ()))
+        last = max(pieces, key=lambda piece: piece.item.seq)
+    entries += results
     if step.kind == "user" and not words_of(pieces[0].item.message.parts).strip():
         # Anthropic refuses a blank turn, so it is sent as a pause.
         entries = [replace(entries[0], tokens=max(entries[0].tokens, PAUSE.tokens))]
     if step.kind == "turn" and not step.exchanges:
         return Laid(entries, False, True)
-    return Laid(entries, not pieces[-1].item.message.sealed)
+    return Laid(entries, not (last.item.message.sealed or waits))
+
+
+def _lay_aside(step: Step, count: Count, room: int | None) -> Laid | None:
+    """A notice, which names the message's parts if its own format may send those instead."""
+    (piece,), why = step.said, _why_aside(step)
+    item, whole = piece.item, notice(_aside(piece), count)
+    assert whole
+    tokens = max(whole.tokens, piece.size)
+    if item.as_given and not item.edits and (room is None or tokens <= room):
+        return Laid(
+            [replace(whole, tokens=tokens, seq=step.seq, parts=piece.parts, why=why)], False
+        )
+    entry = notice(_aside(piece), count, room, item.message.ref)
+    return Laid([replace(entry, seq=step.seq, why=why)], True) if entry else None
 
 
 def stub_for(item: Item, part: int, count: Count) -> tuple[str, int] | None:
@@ -86,11 +109,15 @@ def stub_for(item: Item, part: int, count: Count) -> tuple[str, int] | None:
 
 
 def system_entries(items: Iterable[Item]) -> list[Entry]:
-    """The system prompt, with a message that only repeats an earlier one left out."""
-    distinct: dict[str, Item] = {}
+    """The system prompt. A message that only repeats another is left out, unless it is meant."""
+    entries: list[Entry] = []
+    seen: set[str] = set()
     for item in items:
-        distinct.setdefault(item.message.text, item)
-    return [Entry("system", i.size, i.seq, edits=i.edits or None) for i in distinct.values()]
+        parts = tuple(range(len(item.tokens))) if item.as_given else None
+        if item.as_given or item.message.text not in seen:
+            entries.append(Entry("system", item.size, item.seq, parts, item.edits or None))
+        seen.add(item.message.text)
+    return entries
 
 
 def notice(section: Section, count: Count, room: int | None = None, ref: str = "") -> Entry | None:
@@ -122,8 +149,9 @@ def finish(laid: Sequence[Laid], notices: Iterable[Entry] = ()) -> list[Entry]:
     entries: list[Entry] = []
     open_ended, ends_in_reply = False, False
     for step in (*laid, *(Laid([entry], True) for entry in notices)):
-        joins = open_ended and step.entries[0].kind == "notice"
-        entries += [replace(step.entries[0], joins=True)] if joins else step.entries
+        first = step.entries[0]
+        joins = open_ended and first.kind == "notice" and first.parts is None
+        entries += [replace(first, joins=True)] if joins else step.entries
         open_ended, ends_in_reply = step.open_ended, step.ends_in_reply
     return [*entries, PAUSE] if ends_in_reply else entries
 
@@ -137,7 +165,7 @@ def _aside(piece: Piece) -> Section:
     message = piece.item.message
     parts = [message.parts[index] for index in piece.parts]
     if message.role == "system":
-        return Section(wording.SYSTEM, words_of(parts), quoted=False)
+        return Section(wording.SYSTEM, words_of(parts) or text_of_all(parts), quoted=False)
     return Section(wording.stray_title(message.ref), text_of_all(parts))
 
 
@@ -214,7 +242,7 @@ def _clipped(item: Item, index: int, room: int, count: Count) -> tuple[Edit, int
         quoted = shortened(Section(wording.DOCUMENT, text_of(part)), room, count, ref)
         return None if quoted is None else (quoted, count(quoted))
     blocks = part.content if isinstance(part, ToolResult) else (part,)
-    images = [image_tokens(block, item.model) for block in blocks]
+    images = item.pixels[index]
     pixels = sum(tokens + JOIN_OVERHEAD for tokens in images if tokens)
     keeps_images = isinstance(part, ToolResult) and 0 < pixels <= room * _IMAGES and not all(images)
     pixels *= keeps_images

@@ -147,5 +147,6 @@ def voids_thinking(steps: Sequence[Step], entries: Sequence[Entry]) -> bool:
     for entry in entries:
         if changed and entry.seq in bound:
             return True
-        changed = changed or entry.kind != "message" or bool(entry.edits)
+        is_as_given = entry.kind == "message" or entry.parts is not None
+        changed = changed or not is_as_given or bool(entry.edits)
     return False

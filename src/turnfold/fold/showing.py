@@ -15,9 +15,18 @@ def show(entry: Entry, message_at: Callable[[int], Message]) -> Message:
         return PAUSE
     if entry.kind == "unknown":
         return Message("tool", (ToolResult(entry.call_id, (Text(entry.text),)),))
-    if entry.kind not in ("system", "message"):
-        return Message("user", (Text(entry.text),), lasts=entry.lasts)
-    message, edits = message_at(entry.seq), entry.edits or {}
+    if entry.kind in ("system", "message"):
+        return _recorded(entry, message_at(entry.seq))
+    given = None if entry.parts is None else _recorded(entry, message_at(entry.seq))
+    return Message("user", (Text(entry.text),), lasts=entry.lasts, stands_for=given)
+
+
+def _recorded(entry: Entry, message: Message) -> Message:
+    edits = entry.edits or {}
+    if entry.kind == "system":
+        return replace(edited(message, edits), declared=entry.parts is not None)
+    if entry.kind == "message" and message.role == "system":  # an item that sets up the work
+        message = replace(message, role="user")
     if entry.parts is None:
         return edited(message, edits)
     chosen = ((index, message.parts[index]) for index in entry.parts)

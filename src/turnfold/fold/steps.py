@@ -153,7 +153,7 @@ def repair(items: Iterable[Item]) -> list[Step]:
             for index, part in enumerate(parts):
                 if isinstance(part, ToolResult):
                     asked = waiting.get(part.call_id)
-                    if asked and turns - asked[0].turn < REACH:
+                    if asked and _may_join(asked[0], turns, steps):
                         asked.popleft().result = Piece(item, (index,))
                     else:
                         steps.append(Step("aside", [Piece(item, (index,))]))
@@ -162,6 +162,13 @@ def repair(items: Iterable[Item]) -> list[Step]:
                 steps.append(Step("user" if role == "user" else "aside", [Piece(item, rest)]))
         in_turn = role == "assistant"
     return steps
+
+
+def _may_join(exchange: Exchange, turns: int, steps: list[Step]) -> bool:
+    """Whether a result may move up to its call. One that is meant to be late stays where it is."""
+    if exchange.call.answered_later:
+        return steps[-1].kind == "turn" and exchange.turn == turns
+    return turns - exchange.turn < REACH
 
 
 def result_rules(given: object) -> dict[str, str]:

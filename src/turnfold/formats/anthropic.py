@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from turnfold.formats.blocks import OWN_BLOCKS, block_types, blocks_in, read_message
 from turnfold.formats.plain import field_of, optional, safe, sendable
 from turnfold.formats.provider import (
@@ -30,11 +32,17 @@ from turnfold.messages import (
     ToolCall,
     arguments_of,
     document_text,
+    loaded_by,
 )
 
 _BLOCKS = (OWN_BLOCKS["anthropic"] - {"text"}) | {
-    *("server_tool_use", "mcp_tool_use", "search_result", "compaction", "container_upload")
+    *("server_tool_use", "mcp_tool_use", "search_result", "compaction", "container_upload"),
+    *("tool_addition", "tool_removal", "mcp_tool_listing", "fallback"),
 }
+_CHANGE_TOOLS = {"tool_addition", "tool_removal", "mcp_tool_listing"}
+_UNMIXED = ("tool_reference", "search_result")
+"""No text may join a result that holds one of these."""
+_GIVEN_UP = "[not run]"
 _LOOK_BACK = 20
 _UNSENDABLE = (
     *("id", "type", "model", "usage", "stop_reason", "stop_sequence", "content", "role"),
@@ -51,6 +59,10 @@ class AnthropicWriter(Writer):
         super().__init__(markers=markers)
         self._served: set[str] = set()
         """The server tool uses that wait for their result, which may come in a later turn."""
+        self._running: set[str] = set()
+        """The calls whose result said that another would follow."""
+        self._toolsets: dict[str, Json] = {}
+        self._is_paused = False
         self._system_blocks: list[Json] = []
         self._lasting: list[tuple[int, int]] = []
         """The turn and block at which each prefix ends that is likely to outlast the next fold."""
@@ -66,8 +78,8 @@ class AnthropicWriter(Writer):
         if cache:
             marker = {"type": "ephemeral"} | ({} if cache == "5m" else {"ttl": cache})
             marked = (system or [tool for tool in tools if not tool.get("defer_loading")])[-1:]
-            is_long = sum(len(_as_blocks(m["content"])) for m in messages[-2:]) >= _LOOK_BACK
-            if is_long and messages[:-2] and isinstance(before := messages[-3]["content"], list):
+            is_long = sum(len(blocks_in(m)) or 1 for m in messages[-2:]) >= _LOOK_BACK
+            if is_long and messages[:-2] and (before := blocks_in(messages[-3])):
                 marked.append(before[-1])
             # The longest saves most. The shortest is what is left when the thread is merged.
             for turn, place in dict.fromkeys([*self._lasting[-1:], *self._lasting[:1]]):
@@ -79,14 +91,41 @@ class AnthropicWriter(Writer):
 
     def _system(self, run: list[Message]) -> None:
         for message in run:
-            parts = [p if isinstance(p, Text) else Text(stand_in(p)) for p in message.parts]
-            self._system_blocks += self._blocks(message, parts)
+            if not (message.stands and self._put_back(message)):
+                parts = [p if isinstance(p, Text) else Text(stand_in(p)) for p in message.parts]
+                self._system_blocks += self._blocks(message, parts)
+
+    def _put_back(self, message: Message) -> bool:
+        own, last = self._own(message), self._items[-1] if self._items else {}
+        if message.role == "system":
+            follows_user = last.get("role") in ("user", "system") or self._is_paused
+            if not own or not (message.stands or follows_user):
+                return False
+            content = self._content(message, message.parts, own)
+            if not content and not message.stands:
+                return False
+            self._add(sendable(own, NATIVE) | ({"content": content} if content else {}))
+            return True
+        result = next(iter(message.tool_results), None)
+        said = _as_blocks(last["content"]) if last.get("role") == "user" else []
+        if (
+            not result
+            or result.call_id not in self._running
+            or block_types({"content": said}) - {"tool_result"}
+        ):
+            return False
+        self._answer(message, result.call_id)
+        return True
 
     def _pause(self) -> None:
-        if not self._items or self._items[-1]["role"] != "user":
+        """A turn that the provider paused goes back as it is, for the model to go on with."""
+        said = next((item for item in reversed(self._items) if item["role"] != "system"), {})
+        if said.get("role") != "user" and not self._is_paused:
             self._add({"role": "user", "content": GO_ON})
 
     def _user(self, message: Message) -> None:
+        if self._is_paused and self._items[-1]["role"] == "assistant":
+            self._give_up(self._items[-1])
         if message.lasts and not self._lasting:
             self._mark_lasting()
         self._append("user", self._content(message, message.parts, message.original), message)
@@ -103,12 +142,26 @@ class AnthropicWriter(Writer):
         for message in run:
             content = self._content(message, message.parts, message.original)
             self._append("assistant", content, message)
+        last = self._items[-1] if self._items else {}
+        waits = any(block.get("id") in self._served for block in blocks_in(last))
+        self._is_paused = last.get("role") == "assistant" and (waits or _is_paused(run[-1]))
+
+    def _give_up(self, turn: Json) -> None:
+        """Only results may follow a server tool's use that is still open, so it is taken out."""
+        for place, block in enumerate(blocks_in(turn)):
+            if block.get("id") in self._served:
+                self._served.remove(block["id"])
+                turn["content"][place] = {"type": "text", "text": _GIVEN_UP}
 
     def _result(self, message: Message) -> None:
+        self._answer(message, self._result_id(message.tool_results[0].call_id))
+
+    def _answer(self, message: Message, call_id: str) -> None:
         (result,) = message.tool_results
         raw = self._raw(message, result)
-        block = sendable(raw, "content") | {"type": "tool_result"}
-        block["tool_use_id"] = self._result_id(result.call_id)
+        block = sendable(raw, "content") | {"type": "tool_result", "tool_use_id": call_id}
+        block |= self._toolsets.get(call_id, {})
+        (self._running.add if raw.get("status") == "running" else self._running.discard)(call_id)
         content = self._content(message, result.content, raw)
         if result.is_error:
             block["is_error"], content = True, content or "(no output)"
@@ -117,11 +170,16 @@ class AnthropicWriter(Writer):
         self._append("user", [block], message)
 
     def _append(self, role: str, content: str | list[Json], message: Message) -> None:
+        self._is_paused &= role != "user"
         if not content:
             if role == "user":
                 self._pause()
             return
-        if not self._items and role == "assistant":
+        # The user's turn may not follow a system turn that says something, so it goes ahead of it.
+        later: list[Json] = []
+        while role == "user" and self._items and _is_instruction(self._items[-1]):
+            later.insert(0, self._items.pop())
+        if role == "assistant" and all(item["role"] == "system" for item in self._items):
             self._pause()
         if self._items and (last := self._items[-1])["role"] == role:
             last["content"] = _as_blocks(last["content"])
@@ -129,6 +187,7 @@ class AnthropicWriter(Writer):
         else:
             fields = sendable(self._own(message), *_UNSENDABLE)
             self._add({"role": role, "content": content, **fields})
+        self._items += later
 
     def _content(self, message: Message, parts: Sequence[Part], came: Json) -> str | list[Json]:
         if not isinstance(came.get("content"), list) and all(isinstance(p, Text) for p in parts):
@@ -143,6 +202,8 @@ class AnthropicWriter(Writer):
             block = self._block(message, part)
             if block and isinstance(part, Opaque) and not self._is_paired(block, lost):
                 block = {"type": "text", "text": stand_in(part)}
+            if block and self._has_gaps and _caller(block) not in (None, *self._served):
+                del block["caller"]  # the code that made the call has been folded
             if block and lost:
                 block.pop("citations", None)
             if block and (block["type"] != "text" or block["text"].strip()):
@@ -155,7 +216,7 @@ class AnthropicWriter(Writer):
             if str(block.get("id")) in lost:
                 return False
             self._served.add(str(block.get("id")))
-        elif "tool_use_id" in block:
+        elif block["type"].endswith("_tool_result") and "tool_use_id" in block:
             if str(block["tool_use_id"]) not in self._served:
                 return False
             self._served.remove(str(block["tool_use_id"]))
@@ -167,10 +228,12 @@ class AnthropicWriter(Writer):
             signed = raw.get("signature") or raw.get("data")
             return sendable(raw) if signed and safe(raw) == raw else None
         if isinstance(part, ToolCall):
-            arguments = arguments_of(part)
+            arguments, call_id = arguments_of(part), self._call_id(message, part)
+            if raw.get("toolset_name"):
+                self._toolsets[call_id] = {"toolset_name": raw["toolset_name"]}
             return sendable(raw if raw.get("type") == "tool_use" else {}) | {
                 "type": "tool_use",
-                "id": self._call_id(part.id),
+                "id": call_id,
                 "name": part.name,
                 "input": {"input": part.arguments} if arguments is None else arguments,
             }
@@ -182,6 +245,18 @@ class AnthropicWriter(Writer):
             title = {"title": part.name} if part.name and part.kind == "document" else {}
             return {"type": part.kind, "source": source, **title}
         return {"type": "text", "text": stand_in(part)}
+
+
+def _caller(block: Json) -> Any:
+    return field_of(block.get("caller"), "tool_id")
+
+
+def _is_paused(reply: Message) -> bool:
+    return (reply.response or {}).get("stop_reason") in ("pause_turn", "compaction")
+
+
+def _is_instruction(turn: Json) -> bool:
+    return turn["role"] == "system" and bool(turn.get("content"))
 
 
 def _lost_results(message: Message) -> set[str]:
@@ -264,10 +339,19 @@ class Anthropic(Provider):
         return "role" in message and (
             any(kind in _BLOCKS or kind.endswith("_tool_result") for kind in block_types(message))
             or any("citations" in block for block in blocks_in(message))
+            or bool(message.keys() & {"output_config", "clear_at"})
         )
 
     def parse(self, message: Json, field: str) -> Message:
-        return read_message(message, self.name, field)
+        read, blocks = read_message(message, self.name, field), blocks_in(message)
+        inner = (part for result in read.tool_results for part in result.content)
+        sealed = any(isinstance(part, Opaque) and part.kind in _UNMIXED for part in inner)
+        sets = message.get("output_config") or block_types(message) & _CHANGE_TOOLS
+        answered = (b.get("tool_use_id") for b in blocks if b.get("type") != "tool_result")
+        named = {key for key in (*map(_caller, blocks), *answered) if isinstance(key, str)}
+        needs = named - {part.key for part in read.parts if isinstance(part, Opaque)}
+        stands = bool(sets or loaded_by(read.parts))
+        return replace(read, sealed=sealed, stands=stands, needs=tuple(sorted(needs)))
 
     def unpack(self, data: Json, field: str) -> Unpacked | None:
         if (
@@ -291,7 +375,7 @@ class Anthropic(Provider):
         return not field_of(field_of(reply.response, "context_management"), "applied_edits")
 
     def goes_on(self, reply: Message) -> bool:
-        return (reply.response or {}).get("stop_reason") in ("pause_turn", "compaction")
+        return _is_paused(reply)
 
     def claims_tool(self, schema: Json) -> bool:
         is_built_in = re.search(r"_\d{8}$|_toolset$", str(schema.get("type")))

@@ -36,8 +36,12 @@ OWN_BLOCKS: dict[Format, set[str]] = {
     },
     "ollama": set(),
 }
+THOUGHTS = ("reasoning_content", "reasoning", "thinking")
+"""The fields in which servers put a reply's thinking as plain text."""
+DETAILS = ("reasoning_details", "thinking_blocks")
+"""Those in which OpenRouter and LiteLLM carry it with its signature."""
 _IMAGE_TYPES = {"iVBOR": "png", "/9j/": "jpeg", "R0lG": "gif", "UklG": "webp"}
-_ROLES: dict[str, Role] = {
+ROLES: dict[str, Role] = {
     "system": "system",
     "developer": "system",
     "user": "user",
@@ -49,12 +53,13 @@ _ROLES: dict[str, Role] = {
 
 def read_message(data: Json, format: Format, field: str) -> Message:
     name = expect(data.get("role"), str, f"{field}.role").strip().lower()
-    if name not in _ROLES:
+    if name not in ROLES:
         raise InvalidMessage(f"{field}.role", f"is {name!r}; use system, user, assistant or tool")
-    role = _ROLES[name]
+    role = ROLES[name]
     if role == "tool":
         return Message(role, (_result(data, format, field),), format, data)
-    if role != "assistant" and data.get("content") is None and not data.get("images"):
+    has_other = data.get("images") or (role == "system" and data.get("output_config"))
+    if role != "assistant" and data.get("content") is None and not has_other:
         raise InvalidMessage(f"{field}.content", "must be text or a list of blocks, but is missing")
     parts = [*read_content(data.get("content"), format, f"{field}.content"), *_images(data, field)]
     if role == "assistant":
@@ -85,10 +90,17 @@ def _result(data: Json, format: Format, field: str) -> ToolResult:
 
 def _with_assistant_fields(content: list[Part], data: Json, field: str) -> list[Part]:
     parts = list(content)
-    thoughts = (data.get(key) for key in ("reasoning_content", "reasoning", "thinking"))
+    details = [d for key in DETAILS if isinstance(data.get(key), list) for d in data[key]]
+    details = [detail for detail in details if isinstance(detail, dict)]
+    is_claudes = data.get("thinking_blocks") or any(
+        "anthropic" in str(d.get("format")) for d in details
+    )
+    bound = bool(details and is_claudes)
+    # DeepSeek and Gemini want it back on turns with calls.
+    needed = bool(data.get("tool_calls")) and not bound
+    thoughts = (data.get(key) for key in THOUGHTS)
     if thought := next((text for text in thoughts if isinstance(text, str) and text), None):
-        # DeepSeek wants it back on turns with calls.
-        parts.insert(0, Reasoning(thought, needed=bool(data.get("tool_calls"))))
+        parts.insert(0, Reasoning(thought, bound=bound, needed=needed))
     if not content and (refusal := optional(data, "refusal", str, field)):
         parts.append(Text(refusal))
     for i, call in enumerate(optional(data, "tool_calls", list, field)):
@@ -101,7 +113,15 @@ def _with_assistant_fields(content: list[Part], data: Json, field: str) -> list[
         parts.append(
             ToolCall("", read_name(legacy, f"{field}.function_call"), read_arguments(legacy))
         )
+    if details:  # last, since stored prompts from before it was read name the others by position
+        words = "" if thought else _gathered(details, "text", "thinking", "summary")
+        hidden = {"thinking": words, "data": _gathered(details, "data")}
+        parts.append(Reasoning("", hidden, signed=True, bound=bound, needed=needed))
     return parts
+
+
+def _gathered(details: list[Json], *keys: str) -> str:
+    return "".join(str(detail.get(key) or "") for detail in details for key in keys)
 
 
 def read_arguments(body: Json) -> str:
@@ -164,9 +184,18 @@ def _read_block(block: Any, format: Format, field: str) -> Part:
     kind = expect(expect(block, dict, field).get("type"), str, f"{field}.type")
     part = _known_block(kind, block, format, field)
     if part is None:
-        return Opaque(kind, block)
+        key = str(block.get("id") or "") if kind.endswith("_tool_use") else ""
+        return Opaque(kind, block, key, () if kind == "tool_removal" else _references(block))
     is_own = kind in OWN_BLOCKS[format] and "mimeType" not in block
     return replace(part, raw=block) if is_own else part
+
+
+def _references(value: Any) -> tuple[str, ...]:
+    """The deferred tools that a block loads, however deep in it they are named."""
+    if isinstance(value, dict) and value.get("type") == "tool_reference":
+        return (str(value.get("tool_name") or value.get("name")),)
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return tuple(name for each in inner for name in _references(each))
 
 
 def _known_block(kind: str, block: Json, format: Format, field: str) -> Part | None:
@@ -178,7 +207,7 @@ def _known_block(kind: str, block: Json, format: Format, field: str) -> Part | N
         case "image_url" | "input_image":
             url = block.get("image_url")
             url = url.get("url") if isinstance(url, dict) else url
-            url = "" if url is None and block.get("file_id") else url
+            url = "" if url is None and kind == "input_image" else url
             return Media("image", expect(url, str, f"{field}.image_url"))
         case "file" | "input_file":
             file = expect(block.get("file"), dict, f"{field}.file") if kind == "file" else block

@@ -3,7 +3,14 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-from turnfold.formats.blocks import OWN_BLOCKS, block_types, read_message
+from turnfold.formats.blocks import (
+    DETAILS,
+    OWN_BLOCKS,
+    THOUGHTS,
+    block_types,
+    blocks_in,
+    read_message,
+)
 from turnfold.formats.plain import expect, field_of, optional, sendable
 from turnfold.formats.provider import (
     Provider,
@@ -22,7 +29,6 @@ from turnfold.messages import (
     Json,
     Media,
     Message,
-    Opaque,
     Part,
     Reasoning,
     Text,
@@ -30,35 +36,65 @@ from turnfold.messages import (
 )
 
 _UNSENDABLE = (
-    *("annotations", "function_call", "parsed", "is_error", "images", "tool_calls", "refusal"),
+    *("annotations", "function_call", "parsed", "is_error", "images", "tool_calls"),
     *("type", "id", "status", "usage", "index", "tool_call_id", NATIVE),
 )
-_OWN_FIELDS = {"tool_calls", "tool_call_id", "function_call", "reasoning_content", "name"}
+_OWN_FIELDS = {"tool_calls", "tool_call_id", "function_call", "reasoning_content", "name", *DETAILS}
 _OTHERS_BLOCKS = (OWN_BLOCKS["anthropic"] | OWN_BLOCKS["responses"]) - OWN_BLOCKS["openai"]
-_REASONING = ("reasoning_content", "reasoning", "thinking")
+_IMAGES_FOLLOW = "[turnfold] The images in the tool results above:"
 
 
 class ChatWriter(Writer):
     format: ClassVar[Format] = "openai"
 
+    def __init__(self, *, markers: bool = False) -> None:
+        super().__init__(markers=markers)
+        self._is_legacy = False
+        """Whether this turn's call is a `function_call`, as they were before `tool_calls`."""
+
     def _system(self, run: list[Message]) -> None:
-        if len(run) == 1:
-            role = "developer" if self._own(run[0]).get("role") == "developer" else "system"
-            self._add(self._message(role, run[0], run[0].parts))
-        else:
+        # Some servers' templates allow only one, so several stay apart only at the caller's word.
+        if len(run) > 1 and not all(message.declared and self._own(message) for message in run):
             self._add({"role": "system", "content": joined([p for m in run for p in m.parts])})
+            return
+        for message in run:
+            role = "developer" if self._own(message).get("role") == "developer" else "system"
+            self._add(self._message(role, message, message.parts))
+
+    def _put_back(self, message: Message) -> bool:
+        if is_own := message.role == "system" and bool(self._own(message)):
+            self._system([message])
+        return is_own
 
     def _user(self, message: Message) -> None:
         self._add(self._message("user", message, message.parts))
 
-    def _result(self, message: Message) -> None:
-        (result,) = message.tool_results
-        call_id = self._result_id(result.call_id)
-        self._add({**self._message("tool", message, result.content), "tool_call_id": call_id})
+    def _results(self, run: list[Message]) -> None:
+        """A tool's message cannot hold images, so they follow in one of the user's."""
+        images: list[Json] = []
+        for message in run:
+            (result,) = message.tool_results
+            shown = [
+                p for p in result.content if isinstance(p, Media) and p.kind == "image" and p.url
+            ]
+            images += ({"type": "image_url", "image_url": {"url": image.url}} for image in shown)
+            content = [Text("[image]") if part in shown else part for part in result.content]
+            item = self._message("function" if self._is_legacy else "tool", message, content)
+            call_id = self._result_id(result.call_id)
+            self._add(item if self._is_legacy else item | {"tool_call_id": call_id})
+        if images:
+            self._add(
+                {"role": "user", "content": [{"type": "text", "text": _IMAGES_FOLLOW}, *images]}
+            )
 
     def _turn(self, run: list[Message], following: list[Message]) -> None:
         self._ids.clear()  # Chat pairs by position, so an id may return in a later turn.
+        answers = [self._own(message).get("role") for message in following]
+        self._is_legacy = answers == ["function"] and bool(self._own(run[-1]).get("function_call"))
         items = [self._assistant(message) for message in run]
+        self._is_legacy &= all(map(self._own, run))
+        if self._is_legacy:
+            items[-1]["function_call"] = items[-1].pop("tool_calls")[0]["function"]
         if all(map(self._own, run)) and not any("tool_calls" in item for item in items[:-1]):
             for item in items:
                 self._add(item)
@@ -73,20 +109,23 @@ class ChatWriter(Writer):
     def _assistant(self, message: Message) -> Json:
         item = self._message("assistant", message, _content(message))
         own = self._own(message)
+        if own.get("refusal") and not own.get("content"):  # it was read as the message's text
+            item["refusal"] = item.pop("content")
+            item |= {"content": own["content"]} if "content" in own else {}
         for part in message.parts:
-            if isinstance(part, Reasoning):
-                for key in (key for key in _REASONING if isinstance(own.get(key), str)):
-                    item[key] = part.text
-                    if not part.text:
-                        del item[key]
+            if isinstance(part, Reasoning) and part.signed and not part.raw:
+                item = without(item, *DETAILS)
+            elif isinstance(part, Reasoning) and not part.signed:
+                keys = [key for key in THOUGHTS if isinstance(own.get(key), str)]
+                item = item | dict.fromkeys(keys, part.text) if part.text else without(item, *keys)
         if isinstance(audio := item.get("audio"), dict):
-            item["audio"] = {"id": audio.get("id")}
+            item["audio"] = without(audio, "data", "expires_at", "transcript")
         if calls := message.tool_calls:
             item["tool_calls"] = [self._call(message, call) for call in calls]
-            if not item["content"] and own.get("content") != "":
-                item["content"] = None
-                if own and "content" not in own:
-                    del item["content"]
+        if (calls or "audio" in item) and not item.get("content") and own.get("content") != "":
+            item["content"] = None
+            if own and "content" not in own:
+                del item["content"]
         return item
 
     def _call(self, message: Message, call: ToolCall) -> Json:
@@ -96,7 +135,7 @@ class ChatWriter(Writer):
         )
         body = sendable(raw.get(kind, {}), "parsed_arguments", "index", "input", "arguments")
         body |= {"name": call.name, key: call.arguments}
-        return {**raw, "id": self._call_id(call.id), "type": kind, kind: body}
+        return {**raw, "id": self._call_id(message, call), "type": kind, kind: body}
 
     def _message(self, role: str, message: Message, parts: Sequence[Part]) -> Json:
         own = self._own(message)
@@ -110,7 +149,7 @@ class ChatWriter(Writer):
         raw = sendable(self._raw(message, part))
         if isinstance(part, Text) and raw.get("type") == "text":
             return {**raw, "text": part.text}
-        if raw and role == "user" and isinstance(part, Media | Opaque):
+        if raw and (role == "user" or not isinstance(part, Media)):
             return raw
         if role == "user" and isinstance(part, Media):
             if part.kind == "image" and part.url:
@@ -133,6 +172,7 @@ class ChatStream(Stream):
         self._head: Json = {}
         self._message: Json = {}
         self._calls: dict[tuple[str, str], Json] = {}
+        self._details: dict[str, list[Json]] = {}
         self._finish = ""
 
     def feed(self, chunk: Json) -> None:
@@ -143,7 +183,10 @@ class ChatStream(Stream):
             delta = optional(choice, "delta", dict, "chunk.choices")
             for call in optional(delta, "tool_calls", list, "chunk.choices.delta"):
                 self._call(dict(expect(call, dict, "chunk.choices.delta.tool_calls")))
-            merge(self._message, without(delta, "tool_calls"))
+            for key in DETAILS:
+                for piece in optional(delta, key, list, "chunk.choices.delta"):
+                    self._detail(self._details.setdefault(key, []), expect(piece, dict, key))
+            merge(self._message, without(delta, "tool_calls", *DETAILS))
             self.said.append(delta.get("content"))
             self.has_output |= any(without(delta, "role").values())
             if choice.get("finish_reason"):
@@ -158,8 +201,17 @@ class ChatStream(Stream):
             open_key = (index, call_id)
         merge(self._calls.setdefault(open_key, {}), call)
 
+    def _detail(self, blocks: list[Json], piece: Json) -> None:
+        """A block of thinking comes in fragments, and ends with its signature or hidden data."""
+        last = blocks[-1] if blocks else {}
+        is_same = all(last.get(key) == piece.get(key) for key in ("type", "index"))
+        if not (blocks and is_same) or any(last.get("signature") or ()) or "data" in last:
+            blocks.append({})
+        merge(blocks[-1], piece)
+
     def response(self) -> Json:
         message = {"role": "assistant", "content": None} | merged(self._message)
+        message |= {key: list(map(merged, blocks)) for key, blocks in self._details.items()}
         if self._calls:
             message["tool_calls"] = [merged(call) for call in self._calls.values()]
         choice = {"index": 0, "message": message, "finish_reason": self._finish}
@@ -178,7 +230,8 @@ class Chat(Provider):
         if message.keys() & _OWN_FIELDS or str(message["role"]).lower() in ("tool", "function"):
             return True
         kinds = block_types(message)
-        return bool(kinds & {"image_url", "file", "input_audio"}) and not kinds & _OTHERS_BLOCKS
+        has_sound = any("input_audio" in block for block in blocks_in(message))
+        return bool(has_sound or kinds & {"image_url", "file"}) and not kinds & _OTHERS_BLOCKS
 
     def parse(self, message: Json, field: str) -> Message:
         return read_message(message, self.name, field)

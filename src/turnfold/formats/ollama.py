@@ -69,7 +69,7 @@ class Ollama(Chat):
         first = calls[0] if isinstance(calls, list) and calls else None
         arguments = field_of(field_of(first, "function"), "arguments")
         return "role" in message and bool(
-            message.get("images")
+            (isinstance(message.get("images"), list) and str in map(type, message["images"]))
             or message.get("tool_name")
             or isinstance(message.get("thinking"), str)
             or (isinstance(arguments, dict) and not field_of(first, "type"))

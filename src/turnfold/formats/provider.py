@@ -1,5 +1,6 @@
 """What turnfold needs to know of a provider's API. A provider's module fills it in."""
 
+import re
 from abc import ABC, abstractmethod
 from itertools import takewhile
 from typing import Any, ClassVar, NamedTuple
@@ -73,6 +74,9 @@ class Provider(ABC):
         Stored prompts name parts by position, so a change may add parts at the end only.
         """
 
+    def check(self, message: Json, field: str) -> None:  # noqa: B027
+        """Refuses what is more likely a mistake than something new, unless the format is given."""
+
     @abstractmethod
     def unpack(self, data: Json, field: str) -> Unpacked | None:
         """None unless `data` is a whole response of this provider's."""
@@ -124,7 +128,9 @@ def tokens_at(value: Any, *path: str) -> int:
     """The number at a path into a report of usage; 0 if there is none that can be true."""
     for key in path:
         value = field_of(value, key)
-    return value if isinstance(value, int) and 0 < value < 10**12 else 0
+    # Logs and gateways also write a number as 1684.0 or "1684".
+    whole = re.fullmatch(r"([0-9]{1,12})(?:\.0)?", str(value))
+    return int(whole[1]) if whole else 0
 
 
 def without(data: Json, *keys: str) -> Json:

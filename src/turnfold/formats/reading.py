@@ -17,14 +17,20 @@ def read(value: Any, field: str = "message", format: Format | None = None) -> li
     check_format(format)
     if isinstance(value, list | tuple) and field == "message":
         raise InvalidMessage(field, "must be one message, but is a list; record it with extend()")
+    declared = format is not None
     if isinstance(value, Message):
-        value, format = value.original, value.format
+        value, format, declared = value.original, value.format, value.declared
     data = expect(plain(value, field), dict, field)
     for each in PROVIDERS.values():
         if whole := each.unpack(data, field):
             messages = [each.parse(message, path) for path, message in whole.messages.items()]
             return [*messages[:-1], *(replace(m, response=whole.rest) for m in messages[-1:])]
-    return [provider(detect(data) or format or likely(data)).parse(data, field)]
+    speaker = provider(detect(data, format) or format or likely(data))
+    if not (declared and speaker.name == format):
+        speaker.check(data, field)
+    message = speaker.parse(data, field)
+    is_certain = message.format != DEFAULT or (declared and format == DEFAULT)
+    return [replace(message, declared=True) if is_certain else message]
 
 
 def check_format(format: Format | None) -> Format | None:
@@ -45,8 +51,10 @@ def require_list(values: Iterable[Any]) -> Iterable[Any]:
     return values
 
 
-def detect(data: Json) -> Format | None:
+def detect(data: Json, preferred: Format | None = None) -> Format | None:
     """A message's format, or None when it is written the same in several."""
+    if preferred and provider(preferred).claims(data):
+        return preferred
     return next((each.name for each in PROVIDERS.values() if each.claims(data)), None)
 
 
@@ -60,6 +68,16 @@ def format_of(messages: list[Message]) -> Format:
     found = next(filter(None, (detect(message.original) for message in messages)), None)
     hinted = (likely(message.original) for message in messages if message.role != "system")
     return found or next((format for format in hinted if format != DEFAULT), DEFAULT)
+
+
+def settled(messages: list[Message], format: Format) -> list[Message]:
+    """A list with its plain messages taken to be in `format`, which may be only the target."""
+    found = [detect(message.original, format) for message in messages]
+    is_own = set(found) <= {None, format}
+    return [
+        replace(m if known else provider(format).parse(m.original, "message"), declared=is_own)
+        for m, known in zip(messages, found, strict=True)
+    ]
 
 
 def chat_calls(calls: Iterable[Any]) -> list[Json]:

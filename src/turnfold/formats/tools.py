@@ -1,13 +1,13 @@
 """Tool schemas, from any provider's shape to any other."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import groupby
 from typing import Any
 
 from turnfold.errors import InvalidMessage
 from turnfold.formats.blocks import read_name
-from turnfold.formats.plain import expect, optional, plain, safe, sendable
+from turnfold.formats.plain import expect, field_of, optional, plain, safe, sendable
 from turnfold.formats.registry import DEFAULT, provider, tool_format
 from turnfold.messages import Format, Json
 
@@ -31,24 +31,48 @@ def read_tools(tools: Iterable[Any] | None) -> list[Json]:
     return schemas
 
 
-def write_tools(schemas: list[Json], format: Format) -> list[Json]:
-    """The schemas in `format`. A provider's built-in tool is offered to that provider only."""
+def write_tools(schemas: list[Json], format: Format, loaded: Collection[str] = ()) -> list[Json]:
+    """The schemas in `format`.
+
+    A provider's built-in tool is offered to that provider only, and so is one that waits for its
+    search to load it, until it is `loaded`.
+    """
     written: list[Json] = []
     for is_own, run in groupby(schemas, lambda schema: tool_format(schema) == format):
         if is_own:
             written += run
         else:
-            written += provider(format).tools([f for each in run for f in _functions(each, "tool")])
+            shown = (each for each in run if not _is_deferred(each) or each.get("name") in loaded)
+            written += provider(format).tools([f for s in shown for f in _functions(s, "tool")])
     return [safe(schema) for schema in written]
 
 
 def tools_text(schemas: list[Json]) -> str:
-    """The schemas as text to count: each in the longer of its own shape and OpenAI Chat's."""
+    """The schemas as text to count: each in the longer of its own shape and OpenAI Chat's.
+
+    A deferred tool takes no room here. It is counted with the message that loads it.
+    """
+    schemas = [_undeferred(schema) for schema in schemas if not _is_deferred(schema)]
     shapes = (([schema], write_tools([schema], DEFAULT)) for schema in schemas)
     longest = (
         max((json.dumps(s, ensure_ascii=False)[1:-1] for s in two), key=len) for two in shapes
     )
     return f"[{', '.join(longest)}]" if schemas else ""
+
+
+def deferred_tools(schemas: list[Json]) -> dict[str, Json]:
+    return {str(schema.get("name")): schema for schema in schemas if _is_deferred(schema)}
+
+
+def _is_deferred(schema: Any) -> bool:
+    return field_of(schema, "defer_loading") is True
+
+
+def _undeferred(schema: Json) -> Json:
+    """A namespace without its deferred tools."""
+    if not isinstance(inner := schema.get("tools"), list):
+        return schema
+    return schema | {"tools": [tool for tool in inner if not _is_deferred(tool)]}
 
 
 def _functions(schema: Json, field: str) -> list[Json]:

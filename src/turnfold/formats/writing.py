@@ -1,4 +1,8 @@
-"""What the providers' writers share."""
+"""What the providers' writers share.
+
+A fold's entries are valid for every provider: a late result or a system turn in mid-history is a
+notice. A writer sends what is of its own format as it came, and so puts such messages back.
+"""
 
 import hashlib
 import re
@@ -9,8 +13,19 @@ from typing import ClassVar
 
 import msgspec
 
+from turnfold.formats.naming import given_id
 from turnfold.formats.plain import MARKERS, safe
-from turnfold.messages import Format, Json, Media, Message, Opaque, Part, Text, document_text
+from turnfold.messages import (
+    Format,
+    Json,
+    Media,
+    Message,
+    Opaque,
+    Part,
+    Text,
+    ToolCall,
+    document_text,
+)
 from turnfold.text import fence
 
 WRITER_VERSION = 1
@@ -43,6 +58,8 @@ class Writer:
         self._items: list[Json] = []
         self._ids: set[str] = set()
         self._waiting: dict[str, deque[str]] = {}
+        self._has_gaps = False
+        """Whether turnfold's own text has come, and so something earlier may have been folded."""
 
     def write(self, messages: Sequence[Message]) -> None:
         runs = [(role, list(run)) for role, run in groupby(messages, lambda m: m.role)]
@@ -57,7 +74,8 @@ class Writer:
                 for message in run:
                     if message is PAUSE:
                         self._pause()
-                    else:
+                    elif not (message.stands_for and self._put_back(message.stands_for)):
+                        self._has_gaps |= message.format is None
                         self._user(message)
 
     def items(self) -> list[Json]:
@@ -72,6 +90,10 @@ class Writer:
     def _pause(self) -> None:
         if not self._items:
             self._add({"role": "user", "content": GO_ON})
+
+    def _put_back(self, message: Message) -> bool:
+        """Writes a system turn or a late result as it came in place of its notice, if it can."""
+        return False
 
     def _system(self, run: list[Message]) -> None:
         raise NotImplementedError
@@ -104,10 +126,14 @@ class Writer:
             return data
         return {key: value for key, value in data.items() if key not in MARKERS}
 
-    def _call_id(self, given: str) -> str:
-        """An id that is safe everywhere and new to this request."""
-        chosen, attempt = given, len(self._ids)
-        if not _SAFE_ID.fullmatch(chosen):
+    def _call_id(self, message: Message, call: ToolCall) -> str:
+        """An id that is new to this request. It is safe everywhere, or else is this provider's own.
+
+        Some ids carry meaning: Kimi's names the function, and LiteLLM's holds a signature.
+        """
+        given = chosen = call.id
+        attempt, is_own = len(self._ids), self._raw(message, call) and given_id(given) == given
+        if not (is_own or _SAFE_ID.fullmatch(given)):
             chosen = _hashed(given)
         while chosen in self._ids:
             chosen, attempt = _hashed(f"{given}#{attempt}"), attempt + 1

@@ -227,6 +227,7 @@ class Records:
             context=event.context,
             timestamp=as_datetime(time),
             response=event.response,
+            declared=event.declared,
         )
         return Record(seq, time, event, message)
 

@@ -31,6 +31,7 @@ JOIN_OVERHEAD = 2
 PLACEHOLDER = 24
 PAGE = 2_000  # a PDF page goes to the model as text and as an image
 UNSEEN_IMAGE = (1_568, 1_568)
+_UNKNOWN_MARGIN = 1.2  # for a block whose provider may show the model more than its JSON
 _NO_OUTPUT = 6  # Anthropic refuses a blank error, so a few words stand in
 _ENCRYPTED, _RECORDED = 5, 400  # base64 characters to a token, of text and of sound or pictures
 
@@ -45,8 +46,11 @@ def text_tokens(part: Part, count: Count) -> int:
         case Text():
             return count(part.text)
         case Reasoning():
-            hidden = part.raw and (part.raw.get("encrypted_content") or part.raw.get("data"))
-            return max(count(part.text), len(str(hidden or "")) // _ENCRYPTED)
+            raw = part.raw or {}
+            hidden = str(raw.get("encrypted_content") or raw.get("data") or "")
+            return max(
+                count(part.text or str(raw.get("thinking") or "")), len(hidden) // _ENCRYPTED
+            )
         case ToolCall():
             is_object = arguments_of(part) is not None  # or else Anthropic gets it wrapped in one
             sent = (
@@ -62,7 +66,7 @@ def text_tokens(part: Part, count: Count) -> int:
         case Media():
             return _document_tokens(part, count) if part.kind == "document" else 0
         case Opaque():
-            return max(PLACEHOLDER, _opaque_tokens(part, count))
+            return max(PLACEHOLDER, math.ceil(_opaque_tokens(part, count) * _UNKNOWN_MARGIN))
         case _:
             assert_never(part)
 
@@ -73,20 +77,39 @@ def image_tokens(part: Part, model: str) -> int:
         return sum(image_tokens(item, model) for item in part.content)
     if not isinstance(part, Media) or part.kind != "image":
         return 0
-    width, height = _pixels(_decoded(part.url, 1 << 20)) or UNSEEN_IMAGE
+    width, height = pixels_of(part)
     squares = math.ceil(width / 28) * math.ceil(height / 28)
     shrink = min(1, 2048 / max(width, height), 768 / min(width, height))
-    tiles = 85 + 170 * math.ceil(width * shrink / 512) * math.ceil(height * shrink / 512)
-    patches = math.ceil(1.2 * min(2_500, math.ceil(width / 32) * math.ceil(height / 32)))
+    tiles = math.ceil(width * shrink / 512) * math.ceil(height * shrink / 512)
     if "claude" in model:
         cost = min(squares, 1_568 if is_early_claude(model) else 4_784)
     elif "gemini" in model:
         cost = max(1_120, 258 * math.ceil(width / 768) * math.ceil(height / 768))
-    elif is_openai(model):
-        cost = tiles if re.search(r"gpt-4|\bo[13]\b", model) else patches
+    elif not is_openai(model):
+        cost = max(min(squares, 1_568), 85 + 170 * tiles)
+    elif "gpt-4o-mini" in model:
+        cost = 2_833 + 5_667 * tiles
+    elif re.search(r"gpt-4|\bo[13]\b", model):
+        cost = 85 + 170 * tiles
     else:
-        cost = max(min(squares, 1_568), tiles)
+        patches = math.ceil(width / 32) * math.ceil(height / 32)
+        cost = math.ceil(1.2 * min(patches, _most_patches(part, model)))
     return max(PLACEHOLDER, cost)
+
+
+def pixels_of(image: Media) -> tuple[int, int]:
+    return _pixels(_decoded(image.url, 1 << 20)) or UNSEEN_IMAGE
+
+
+def _most_patches(image: Media, model: str) -> float:
+    """OpenAI's newer models take an image at its full size, unless its `detail` says otherwise."""
+    raw = image.raw or {}
+    detail = (raw["image_url"] if isinstance(raw.get("image_url"), dict) else raw).get("detail")
+    found = re.search(r"gpt-(\d+(?:\.\d)?)", model)
+    version = float(found[1]) if found else 0
+    if detail in ("low", "high") or (version < 5.5 and detail != "original"):
+        return 2_500
+    return 10_000 if version < 5.6 else math.inf
 
 
 def _opaque_tokens(block: Opaque, count: Count) -> int:

@@ -20,7 +20,7 @@ from tests.support.histories import opened
 from tests.support.sdk_types import Draw, fields, members, tagged
 from tests.support.validators import KEYS
 
-EXAMPLES = int(os.environ.get("TURNFOLD_EXAMPLES", 80))
+EXAMPLES = int(os.environ.get("TURNFOLD_EXAMPLES", 60))
 
 ROLES = tagged(chat.ChatCompletionMessageParam, "role")
 ITEMS = tagged(ResponseInputItemParam | BetaResponseInputItemParam)

@@ -7,7 +7,17 @@ import tracemalloc
 import pytest
 
 import turnfold
-from tests.support.histories import assistant, call, calling, filler, opened, png, result, user
+from tests.support.histories import (
+    assistant,
+    call,
+    calling,
+    filler,
+    opened,
+    png,
+    result,
+    user,
+    work,
+)
 from tests.support.validators import CHECKS
 
 
@@ -137,6 +147,66 @@ def test_a_paused_turn_ends_the_prompt_unless_the_user_has_spoken_since():
     assert "server_tool_use" not in json.dumps(valid(conversation.prompt(), "anthropic"))
 
 
+TOOL = {"type": "function", "name": "deploy", "defer_loading": True}
+SETTING_UP = {
+    "responses": [
+        {"type": "configuration_update", "reasoning": {"effort": "high"}},
+        {"type": "additional_tools", "role": "developer", "tools": [TOOL]},
+        {"type": "agent_message", "author": "a", "recipient": "b", "content": []},
+        {"type": "tool_search_call", "id": "ts", "arguments": {}},
+        {"type": "tool_search_output", "id": "tso", "tools": [TOOL]},
+        {"type": "function_call", "call_id": "big", "name": "read", "arguments": "{}"},
+        {"type": "function_call_output", "call_id": "big", "output": filler("big", 150)},
+    ],
+    "anthropic": [
+        assistant([use("find"), use("big")]),
+        user([*LOADING[1]["content"], answer("big", filler("big", 150))]),
+        {"role": "system", "output_config": {"effort": "low"}},
+        {"role": "system", "content": [{"type": "tool_removal", "tool": {"name": "rm"}}]},
+    ],
+}
+
+
+@pytest.mark.parametrize("format", SETTING_UP)
+def test_what_sets_up_the_work_outlasts_every_fold_without_the_work_beside_it(format):
+    conversation = started()
+    conversation.extend([assistant("Ready."), user("Go."), *SETTING_UP[format]], format=format)
+    prompts = work(conversation, 25)
+    assert sum(bool(prompt.fold_reason) for prompt in prompts) > 2
+    for prompt in prompts:
+        sent = json.dumps(valid(prompt, format))
+        if format == "responses":
+            assert all(json.dumps(item) in sent for item in SETTING_UP[format][:5])
+        else:
+            assert all(kind in sent for kind in ('"tool_reference"', '"effort"', '"tool_removal"'))
+    assert "row 99 of big" not in sent
+
+
+def called_by_code(format, n):
+    if format == "anthropic":
+        code = {"type": "server_tool_use", "id": "code", "name": "code_execution", "input": {}}
+        asks = use(f"c{n}", caller={"type": "code_execution_20260120", "tool_id": "code"})
+        return [assistant([asks] if n else [code, asks]), user([answer(f"c{n}", filler(n, 30))])]
+    code = {"type": "program", "id": "p", "call_id": "code", "code": "read()", "fingerprint": "f"}
+    both = {"call_id": f"c{n}", "caller": {"type": "program", "caller_id": "code"}}
+    asks = {"type": "function_call", "name": "read", "arguments": "{}", **both}
+    output = {"type": "function_call_output", "output": filler(n, 30), **both}
+    return [asks, output] if n else [code, asks, output]
+
+
+@pytest.mark.parametrize("format", SETTING_UP)
+def test_code_that_makes_calls_stays_for_as_long_as_it_runs(format):
+    conversation = started()
+    for n in range(20):
+        conversation.extend(called_by_code(format, n))
+        sent = json.dumps(valid(conversation.prompt(), format))
+        assert '"caller"' in sent
+        assert sent.count('"id": "code"') + sent.count('"fingerprint"') == 1
+    conversation.extend([assistant("Done."), user("Thanks.")])
+    sent = json.dumps(valid(conversation.prompt(fold=True), format))
+    assert not any(word in sent for word in ('"caller"', '"fingerprint"', '"server_tool_use"'))
+
+
 SIGNED = {
     "reasoning_details": {"type": "reasoning.text", "format": "anthropic-claude-v1", "index": 0},
     "thinking_blocks": {"type": "thinking"},
@@ -221,6 +291,17 @@ def test_an_image_costs_what_its_model_charges(model, detail, least, most):
     block["image_url"]["detail"] = detail
     conversation.user([block])
     assert least <= conversation.prompt().explain().blocks[0].tokens <= most
+
+
+@pytest.mark.parametrize(("side", "most"), [(100, 100), (2_400, 20)])
+def test_claude_is_sent_no_more_images_than_it_takes(side, most):
+    conversation, counts = started(model="claude-opus-5-5", budget=900_000), []
+    for n in range(most // 2 + 5):
+        conversation.append(calling(call(f"c{n}")))
+        conversation.tool([image(side, 50 + n), image(50 + n, side)])
+        counts.append(json.dumps(conversation.prompt().to_anthropic()).count('"type": "image"'))
+    assert max(counts) == most
+    assert conversation.prompt_at(most // 2 + 2).fold_reason == "the model takes no more images"
 
 
 def test_images_that_left_the_prompt_leave_memory(tmp_path, monkeypatch):

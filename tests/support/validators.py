@@ -76,6 +76,9 @@ def check_responses(request):
     waiting, answering, ids = set(), False, set()
     for item, after in zip(items, [*items[1:], {}], strict=True):
         kind = item.get("type") or "message"
+        source = (item.get("caller") or {}).get("caller_id")
+        programs = (each.get("call_id") for each in items if each.get("type") == "program")
+        require(not source or source in programs, "A call needs its program", item)
         if item.get("id"):
             require(item["id"] not in ids, "An item's id is sent once", item["id"])
             ids.add(item["id"])

@@ -158,7 +158,9 @@ class Recorder:
         fields = (self._context, format, message.original, counted, self._core.counter, ids)
         if system or (message.role == "system" and not history.spans):
             return message_of(self._log.emit(SystemSet(*fields, None, message.declared, replaces)))
-        return message_of(self._log.emit(Appended(*fields, message.response, message.declared, unseen)))
+        return message_of(
+            self._log.emit(Appended(*fields, message.response, message.declared, unseen))
+        )
 
     def _last_prompt(self) -> Prompted | None:
         seq = self._log.view(Sent, self._context).last

@@ -159,6 +159,7 @@ class Reason(StrEnum):
     """Why a prompt was folded. A source that withdraws something gives its own words instead."""
 
     FULL = "the prompt would not fit"
+    IMAGES = "the model takes no more images"
     REWOUND = "the history was rewound"
     SYSTEM = "the system prompt changed"
     TOOLS = "the tools changed"

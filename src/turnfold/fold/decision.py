@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from turnfold.events.core import Entry, Reason
 from turnfold.events.sources import Section
 from turnfold.fold import tuning
-from turnfold.fold.items import Item
+from turnfold.fold.items import Item, has_too_many_images
 from turnfold.fold.laying import OUTDATED, size, stub_for
 from turnfold.fold.layout import Material, fold
 from turnfold.fold.policy import Layout, Policy, least_standing
@@ -120,7 +120,8 @@ def decide(now: Snapshot) -> Grown | Rebuilt | NoRoom:
             return grown
         reason = grown
     must_shrink = reason in (Reason.FULL, Reason.PAYS, Reason.COLD, Reason.ASKED) or now.focus
-    if not must_shrink and (items := now.whole()) is not None:
+    items = None if must_shrink else now.whole()
+    if items is not None and not has_too_many_images(items):
         apply_rules(steps := repair(items), now.rules)
         whole = policy.start(steps, now.sections(), now.notices(), moved=now.moved)
         # A new prompt is written in full in any case, as when the cache has expired.
@@ -146,6 +147,10 @@ def _grow(now: Snapshot, last: Sequence[Entry], policy: Policy, figures: Figures
         new = sum(item.size for item in unsent or ())
         figures |= {"last prompt": used} | ({"new messages": new} if unsent else {})
         return Reason.FULL
+    if any(item.image_sides for item in unsent or ()):
+        sent = (e for e in (*(amended or last), *grown.entries) if e.seq and e.why != OUTDATED)
+        if has_too_many_images(now.item(entry.seq) for entry in sent):
+            return Reason.IMAGES
     if any(piece.item.has_bound_thinking for step in steps[1:] for piece in step.said):
         return Reason.THINKING
     added = grown.entries + now.reminder(last, grown.entries, now.has_folded)

@@ -1,7 +1,7 @@
 """A message as the fold sees it: measured, and with any rewriting done."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TypeVar
 
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from turnfold.calls.outcomes import has_failed
 from turnfold.events.core import Edit
 from turnfold.fold.passages import Reading, read
-from turnfold.formats.models import takes_one_system_message, with_thinking_rules
+from turnfold.formats.models import takes_one_system_message, too_many_images, with_thinking_rules
 from turnfold.messages import (
     Json,
     Media,
@@ -104,6 +104,13 @@ class Item:
     @property
     def has_bound_thinking(self) -> bool:
         return any(isinstance(part, Reasoning) and part.bound for part in self.message.parts)
+
+
+def has_too_many_images(items: Iterable[Item], times: int = 1) -> bool:
+    """Whether their model would refuse a prompt with these images, taken so many `times`."""
+    shown = [item for item in dict.fromkeys(items) if item.image_sides]
+    sides = [side for item in shown for side in item.image_sides] * times
+    return bool(shown) and too_many_images(sides, shown[0].model)
 
 
 def _without_bytes(part: P) -> P:

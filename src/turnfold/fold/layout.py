@@ -14,14 +14,14 @@ from turnfold.events.sources import Section
 from turnfold.fold import thread, tuning, wording
 from turnfold.fold.clip import shares, shrink
 from turnfold.fold.excerpts import Excerpts, Lasting, Past, choose_excerpts
-from turnfold.fold.items import Item
+from turnfold.fold.items import Item, has_too_many_images
 from turnfold.fold.laying import CLIPPED, PAUSE, Laid, finish, lay, opening_reply, size
 from turnfold.fold.ledger import Ledger
 from turnfold.fold.notes import Note, is_wrapped, notes_of
 from turnfold.fold.policy import Layout, Policy, least_standing, sections_entry
 from turnfold.fold.steps import Piece, Step, repair
 from turnfold.fold.thread import Place, Segment
-from turnfold.messages import Media, Text, has_compaction, words_of
+from turnfold.messages import Media, Opaque, Text, has_compaction, words_of
 from turnfold.tokens import MESSAGE_OVERHEAD
 
 _VERSION = 1
@@ -47,6 +47,8 @@ class Story(Struct):
     thread: list[Segment] = []
     ledger: Ledger = msgspec.field(default_factory=Ledger)
     lasting: Lasting | None = None
+    sources: list[tuple[str, list[int]]] = []
+    """Steps that later ones may need, such as code that is still making calls, by their keys."""
     quoted: list[int] = []
     """The messages that excerpts were taken from."""
 
@@ -150,6 +152,9 @@ class _Fold:
         leaving, ahead = self._condense()
         compaction = [story.compaction] if story.compaction else []
         lead = self._whole(compaction, tuning.COMPACTION, for_task)
+        needs = {key for s in self.steps[-1:] for p in s.pieces for key in p.item.message.needs}
+        needed = {seqs[0]: seqs for key, seqs in story.sources if key in needs and self.kept}
+        sources = self._whole(list(needed.values()), tuning.RULES, for_task)
         setup = self._whole(story.standing, tuning.RULES, for_task)
         replied = story.replied or any(note.kind == "reply" for note in ahead)
         said_later = story.end.asks > len(self.opening) or any(n.kind == "user" for n in ahead)
@@ -171,7 +176,7 @@ class _Fold:
         entries = [*lead, *standing, *segments, *pictures]
         summary_at = len(entries) if for_summary else None
         entries += (*ledger, *excerpts.fresh)
-        steps = finish(self.kept, told)
+        steps = [*sources, *finish(self.kept, told)]
         if not entries and self.kept and self.steps[self.first].kind == "turn":
             steps = opening_reply(steps)
         if not steps and not segments:
@@ -213,7 +218,9 @@ class _Fold:
                 return
             room -= laid.size
             for_work -= laid.size if step.exchanges else 0
-            if room < 0 or for_work < 0:
+            # Half of a model's images are left for the steps to come.
+            items = (p.item for each in self.steps[self.first - 1 :] for p in each.pieces)
+            if room < 0 or for_work < 0 or has_too_many_images(items, times=2):
                 return
             self._keep(laid)
 
@@ -221,7 +228,7 @@ class _Fold:
         """Folded steps that only their provider understands: as many as fit, the newest first."""
         room, entries = min(self.free * share, self.left + self.spare - spared), list[Entry]()
         for seqs in reversed(steps):
-            step = repair(map(self.material.item, seqs))[0]
+            step = repair(map(self.material.item, seqs))[0].without_work()
             if (laid := lay(step, self.count, moved=True)) and laid.size + size(entries) <= room:
                 entries[:0] = laid.entries
         self._take(size(entries), size(entries))
@@ -234,6 +241,10 @@ class _Fold:
             self.story.compaction = seqs
         elif any(item.message.stands for item in items):
             self.story.standing = [*self.story.standing[-tuning.MOST_STANDING :], seqs]
+        else:
+            parts = (part for item in items for part in item.message.parts)
+            found = [(part.key, seqs) for part in parts if isinstance(part, Opaque) and part.key]
+            self.story.sources = [*self.story.sources, *found][-tuning.MOST_STANDING :]
 
     def _condense(self) -> tuple[Segment, list[Note]]:
         """Take the steps that leave into the story. Returns their notes, and those of the rest."""

@@ -129,6 +129,16 @@ class Step:
     def seq(self) -> int:
         return self.said[0].item.seq
 
+    def without_work(self) -> "Step":
+        """The step without its calls and their results, but for those that set up the work."""
+        kept = [each for each in self.exchanges if each.result and each.result.item.message.stands]
+        gone = {(each.caller, each.part) for each in self.exchanges if each not in kept}
+        left = ([i for i in p.parts if (p.item, i) not in gone] for p in self.said)
+        said = [
+            Piece(p.item, tuple(parts)) for p, parts in zip(self.said, left, strict=True) if parts
+        ]
+        return Step(self.kind, said, kept) if gone else self
+
 
 def repair(items: Iterable[Item]) -> list[Step]:
     steps: list[Step] = []

@@ -177,7 +177,9 @@ class AnthropicWriter(Writer):
             return
         # The user's turn may not follow a system turn that says something, so it goes ahead of it.
         later: list[Json] = []
-        while role == "user" and self._items and _is_instruction(self._items[-1]):
+        while role == "user" and self._items and self._items[-1]["role"] == "system":
+            if message.format and not self._items[-1].get("content"):
+                break
             later.insert(0, self._items.pop())
         if role == "assistant" and all(item["role"] == "system" for item in self._items):
             self._pause()
@@ -253,10 +255,6 @@ def _caller(block: Json) -> Any:
 
 def _is_paused(reply: Message) -> bool:
     return (reply.response or {}).get("stop_reason") in ("pause_turn", "compaction")
-
-
-def _is_instruction(turn: Json) -> bool:
-    return turn["role"] == "system" and bool(turn.get("content"))
 
 
 def _lost_results(message: Message) -> set[str]:

@@ -70,6 +70,18 @@ def test_the_cheaper_a_cached_token_the_less_a_fold_saves(tmp_path):
     assert bill(1) < 100 < bill(0)
 
 
+def test_rules_for_results_reach_the_replay(tmp_path):
+    path = saved(tmp_path, chat_run(30))
+    plain, ruled = (
+        command("replay", path, "--json", *more).json for more in ([], ["--results", "read=latest"])
+    )
+    assert plain["budget"] == "auto"
+    assert (
+        ruled["policies"]["turnfold"]["peak_tokens"]
+        < plain["policies"]["turnfold"]["peak_tokens"] / 2
+    )
+
+
 def test_history_that_forks_share_is_counted_once(tmp_path):
     def session(*turns):
         said = [(role, f"{role} {turn}") for turn in turns for role in ("user", "assistant")]

@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.runs import chat_run, listing, step
 from tests.support.validators import count_text
+from turnfold.events.core import Reason
 from turnfold.messages import ToolCall
 from turnfold.replay.files import decode
 from turnfold.replay.measures import POLICIES, Call, Options, Replay, Score, figures
@@ -106,7 +107,7 @@ def test_without_usage_the_times_say_when_the_cache_expired(pause, is_warm):
         {k: v for k, v in m.items() if k != "usage"}
         for m in billed(chat_run(2), pause=pause, model="")
     ]
-    assert [bool(score.cached) for score in calls_of(run)[1].scores.values()] == [is_warm] * 6
+    assert [bool(score.cached) for score in calls_of(run)[1].scores.values()] == [is_warm] * 7
 
 
 def test_a_client_that_summarised_pays_for_it_and_goes_on_from_less():
@@ -145,6 +146,16 @@ def test_a_call_is_starved_when_its_prompt_lacks_what_it_copied(source, starved)
     assert (last.needs, last.lines) == (2, 1)
     assert last.scores["trimming"].starved == starved
     assert last.scores["trimming"].lines_missing == starved
+
+
+def test_auto_folds_by_the_runs_own_clock():
+    def cold_folds(pause):
+        replay = replay_of(billed(chat_run(140), pause=pause), "auto")
+        calls = replay.calls(set(), lambda done: None)
+        reasons = (replay.conversation.prompt_at(n + 1).fold_reason for n in range(len(calls)))
+        return sum(reason == Reason.COLD for reason in reasons)
+
+    assert cold_folds(10) == 0 < cold_folds(1_000)
 
 
 def test_tools_take_room_in_every_policy():

@@ -207,6 +207,8 @@ def _method(totals: Json, runs: Sequence[Run]) -> str:
             f"Each prompt carries {'up to ' if runs[1:] else ''}{unrecorded:,} tokens of system "
             "prompt and tools, which were billed but not recorded, on top of the budget."
         )
+    if not all(run.terms.is_billed for run in runs):
+        said.append("Where no usage was recorded, only what the file holds is counted.")
     if any(run.terms.start is None for run in runs):
         said.append("Where no times were recorded, the cache is taken never to expire.")
     needy = counted(totals["calls_with_needs"], "call")

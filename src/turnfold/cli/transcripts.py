@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from turnfold.cli.app import AsJson, Budget, Open, Store, app
+from turnfold.cli.app import AsJson, Budget, Open, Results, Store, app, rules_in
 from turnfold.cli.serve import open_inspector, require_inspector
 from turnfold.cli.terminal import complain, print_json
 from turnfold.errors import InvalidInput
@@ -18,7 +18,10 @@ def replay(
         list[str],
         typer.Argument(metavar="PATH...", help="Transcripts or folders; - is standard input."),
     ],
-    budget: Budget = "32k",
+    budget: Annotated[
+        str, typer.Option(metavar="TOKENS", help="auto, or input tokens, as in 32k.")
+    ] = "auto",
+    results: Results = None,
     cache_read: Annotated[
         float | None,
         typer.Option(metavar="FACTOR", help="A cached token's price. Default: the model's."),
@@ -49,7 +52,8 @@ def replay(
         raise InvalidInput("A price must be a factor from 0 to 1000, as in 0.1.")
     if open_:
         require_inspector()
-    options = Options(parse_amount(budget, "--budget"), cache_read, cache_write)
+    tokens = None if budget.strip().lower() == "auto" else parse_amount(budget, "--budget")
+    options = Options(tokens or "auto", cache_read, cache_write, rules_in(results))
     replayer = Replayer(options, save=save or open_ or name is not None, store=store, name=name)
     runs = replayer.replay_all(paths)
     tell_left_out(replayer.left_out)

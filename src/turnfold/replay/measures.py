@@ -14,6 +14,8 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby, takewhile
 from typing import Literal
 
+from msgspec.structs import asdict
+
 from turnfold.conversation.conversation import Conversation, open
 from turnfold.conversation.usage import CLIENT_WINDOW, HIT, SUMMARISED_AT, SUMMARY_TOKENS, cost_of
 from turnfold.errors import BudgetTooSmall
@@ -33,7 +35,7 @@ from turnfold.tokens.models import Cache, cache_of, prices_of, window_of
 Budget = int | Literal["auto"]
 
 POLICIES = ("client", "trimming", "turnfold")
-TRIED: tuple[Budget, ...] = (16_000, 32_000, 64_000)
+TRIED: tuple[Budget, ...] = ("auto", 16_000, 32_000, 64_000)
 """The budgets among which the best is looked for, beside the one that was asked for."""
 MOST_STARVED = 5.0
 """The percentage of starved calls above which a cheaper budget is not the better one."""
@@ -49,6 +51,7 @@ class Options:
     budget: Budget
     cache_read: float | None = None
     cache_write: float | None = None
+    results: Json | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +103,7 @@ class Terms:
         self.scale = margin(self.model.lower()) if billed else 1.0
         """The model's tokens for one of ours, as first guessed. Only `tools` is in ours."""
         self.tools = o200k(tools_text(transcript.tools))
+        self.is_billed = bool(billed)
         self.unrecorded = 0
         """The system prompt and tools that the first billed call had, and the file lacks."""
         if billed and not transcript.tools:
@@ -265,13 +269,27 @@ class Replay:
             "trimming": _Trimming(self.conversation.budget - terms.tools - pinned),
             options.budget: _Folding(transcript, self.conversation),
         }
-        for budget in TRIED:
-            if budget != options.budget:
+        whole = terms.tools + sum(piece.tokens for piece in self._pieces)
+        for budget in (each for each in TRIED if each != options.budget):
+            # A budget that the run never nears sends it whole, which needs no conversation.
+            if budget != "auto" and whole < budget * 0.8 and not (options.results or pinned):
+                self._policies[budget] = _Trimming(budget)
+            else:
                 self._policies[budget] = _Folding(transcript, self._opened(budget))
         self._last_time: float | None = None
 
     def _opened(self, budget: Budget) -> Conversation:
-        conversation = open(self._transcript.name, store=MEMORY, budget=budget)
+        terms = self.terms
+        window = max(2, round((terms.window - terms.unrecorded) / terms.scale))
+        conversation = open(
+            self._transcript.name,
+            store=MEMORY,
+            budget=budget,
+            window=window if budget == "auto" else None,
+            results=self._options.results,
+            cache=asdict(terms.cache),
+            clock=lambda: self._now,
+        )
         for text in self._transcript.pins:
             conversation.pin(text)
         return conversation

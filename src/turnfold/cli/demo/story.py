@@ -5,7 +5,6 @@ import subprocess
 import sys
 import textwrap
 from bisect import bisect
-from typing import cast
 
 from rich.console import Console
 from rich.text import Text
@@ -13,12 +12,11 @@ from rich.text import Text
 from turnfold.cli.chart import Bar, chart
 from turnfold.cli.demo.agent import BUDGET, LIBRARY, MODULES, STALLED, TASK, shows
 from turnfold.cli.terminal import printable
-from turnfold.conversation.context import log_of
 from turnfold.conversation.conversation import Conversation, existing
+from turnfold.conversation.inspection import Call, Inspection
 from turnfold.errors import TurnfoldError
-from turnfold.events.core import Prompted
 from turnfold.messages import Message, arguments_of
-from turnfold.state.sent import CACHE_READ, CACHE_WRITE, Sent, price
+from turnfold.state.sent import CACHE_READ, CACHE_WRITE, price
 from turnfold.text import counted
 
 _NAME = "demo"
@@ -93,7 +91,7 @@ def _say(out: Console, label: str, style: str, text: str) -> None:
 
 class _Story:
     def __init__(self, out: Console, conversation: Conversation) -> None:
-        self._out, self._conversation, self._log = out, conversation, log_of(conversation)
+        self._out, self._conversation, self._view = out, conversation, Inspection(conversation)
         self._told = 0
 
     def tell_work(self) -> None:
@@ -112,7 +110,7 @@ class _Story:
             lines.append((loop["seq"], "loop", "red", text))
         messages = list(conversation.messages)
         answer = next((m for m in messages if m.role == "assistant" and not m.tool_calls), None)
-        until = self._log.seq_of(answer.ref) if answer else self._log.head
+        until = self._view.seq_of(answer.ref) if answer else self._view.version[1]
         if answer:
             lines.append((until, "agent", "cyan", answer.content))
         for seq, label, style, text in sorted(lines):
@@ -126,7 +124,7 @@ class _Story:
         _say(self._out, "user", "green", question.content)
         ref = (arguments_of(messages[-3].tool_calls[0]) or {}).get("ref")
         if ref and answer.content in conversation.recall(ref):
-            read, asked = (bisect(list(prompts), self._log.seq_of(r)) for r in (ref, question.ref))
+            read, asked = (bisect(list(prompts), self._view.seq_of(r)) for r in (ref, question.ref))
             is_gone = not shows(conversation.prompt_at(asked + 1), answer.content)
             fate = "is no longer in the prompt" if is_gone else "is still in the prompt"
             text = f"That line was read at call {read}, and {fate}."
@@ -135,10 +133,9 @@ class _Story:
 
     def tell_figures(self) -> None:
         out, prompts = self._out, self._prompts().values()
-        with self._log.reading():
-            sent = self._log.view(Sent, "main")
-            share, folds = sent.cached / sent.tokens, counted(sent.folds, "fold")
-            cost = price(sent.tokens, sent.cached) / price(sent.full, sent.full_cached)
+        sent = self._view.totals()["main"]
+        share, folds = sent.cached / sent.tokens, counted(sent.folds, "fold")
+        cost = price(sent.tokens, sent.cached) / price(sent.full, sent.full_cached)
         out.print("\nPrompt tokens by call", style="bold")
         out.print(
             chart([Bar(p.tokens, p.full, bool(p.reason)) for p in prompts], BUDGET, out.width)
@@ -153,10 +150,9 @@ class _Story:
         ):
             out.print(Text.assemble(f"  {label:<11} ", (f"{figure:>5}", "bold cyan"), f" {rest}"))
 
-    def _prompts(self) -> dict[int, Prompted]:
-        with self._log.reading():
-            return {r.seq: cast(Prompted, r.event) for r in self._log.read("prompt", "main")}
+    def _prompts(self) -> dict[int, Call]:
+        return {call.seq: call for call in self._view.calls("main")}
 
 
-def _fold(prompt: Prompted) -> str:
+def _fold(prompt: Call) -> str:
     return f"{prompt.full:,} tokens of history become a prompt of {prompt.tokens:,}."

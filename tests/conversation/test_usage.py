@@ -116,9 +116,12 @@ def test_the_estimate_is_near_what_the_same_calls_cost_unfolded(budget):
 
 
 def test_it_says_so_when_a_fold_cost_more_than_it_saved():
-    conversation, biller = started(20_000), Biller()
-    while not any("folded" in charge.miss for charge in conversation.usage.charges):
+    conversation, biller = started(), Biller()
+    pin = conversation.pin("Be quick.")
+    for _ in range(3):
         biller.call(conversation)
+    conversation.unpin(pin)  # the next prompt is written anew, and is hardly shorter
+    biller.call(conversation)
     assert "turnfold cost" in conversation.usage.summary()[1]
 
 

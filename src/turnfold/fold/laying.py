@@ -95,11 +95,11 @@ def _lay_aside(step: Step, count: Count, room: int | None) -> Laid | None:
     assert whole
     tokens = max(whole.tokens, piece.size)
     if item.as_given and not item.edits and (room is None or tokens <= room):
-        return Laid(
-            [replace(whole, tokens=tokens, seq=step.seq, parts=piece.parts, why=why)], False
-        )
-    entry = notice(_aside(piece), count, room, item.message.ref)
-    return Laid([replace(entry, seq=step.seq, why=why)], True) if entry else None
+        why = "as it came in its own format, and a notice in the others"
+        entry = replace(whole, tokens=tokens, seq=step.seq, parts=piece.parts, why=why)
+        return Laid([entry], False)
+    short = notice(_aside(piece), count, room, item.message.ref)
+    return Laid([replace(short, seq=step.seq, why=why)], True) if short else None
 
 
 def stub_for(item: Item, part: int, count: Count) -> tuple[str, int] | None:

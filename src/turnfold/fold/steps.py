@@ -13,7 +13,7 @@ from turnfold.errors import InvalidInput, check_name
 from turnfold.fold import wording
 from turnfold.fold.items import Item
 from turnfold.fold.passages import Reading
-from turnfold.messages import READING_TOOLS, ToolCall, ToolResult, text_of
+from turnfold.messages import READING_TOOLS, ToolCall, ToolResult, loaded_by, text_of
 
 _POINTS_BACK = re.compile(r"(?i)unchanged|not (?:been )?(?:changed|modified)|same as|already read")
 _LONGEST_POINTER = 100  # tokens
@@ -130,8 +130,8 @@ class Step:
         return self.said[0].item.seq
 
     def without_work(self) -> "Step":
-        """The step without its calls and their results, but for those that set up the work."""
-        kept = [each for each in self.exchanges if each.result and each.result.item.message.stands]
+        """The step without its calls and their results, but for those that loaded a tool."""
+        kept = [each for each in self.exchanges if each.answer and loaded_by([each.answer])]
         gone = {(each.caller, each.part) for each in self.exchanges if each not in kept}
         left = ([i for i in p.parts if (p.item, i) not in gone] for p in self.said)
         said = [

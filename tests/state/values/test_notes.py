@@ -134,9 +134,10 @@ def test_the_history_says_which_context_wrote_each_value(conversation):
     worker = conversation.contexts.get_context("worker")
     note(worker, key="rate", text="0.1")
     conversation.values.add("rate", "0.2")
+    worker.values.add("rate", "0.3")
     history = conversation.values.get_timed_history("rate")
-    assert [timed.context for timed in history] == ["worker", "main"]
-    assert [value for value, _ in history] == ["0.1", "0.2"]
+    assert [timed.context for timed in history] == ["worker", "main", "worker"]
+    assert [value for value, _ in history] == ["0.1", "0.2", "0.3"]
 
 
 def test_a_rewind_leaves_the_notes_as_they_were_before_it(conversation):

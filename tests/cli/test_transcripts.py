@@ -183,6 +183,13 @@ def test_fit_reads_standard_input_and_gives_a_list_for_a_list():
     assert short == turnfold.fit(chat_run(20), 1_000)
 
 
+def test_fit_takes_rules_for_results():
+    first = chat_run(20)[3]["content"]
+    options = ("--budget", "3k", "--results", "read=latest")
+    short = command("fit", "-", *options, stdin=json.dumps(chat_run(20))).json
+    assert sum(message["content"] in (first, chat_run(20)[-4]["content"]) for message in short) == 0
+
+
 def test_fit_counts_the_system_prompt_beside_the_messages():
     body = {"instructions": "Be careful. " * 500, "input": "Hello"}
     assert "Raise it" in command("fit", "-", "--budget", "1k", stdin=json.dumps(body)).problem

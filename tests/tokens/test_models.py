@@ -33,6 +33,13 @@ def test_the_window_is_what_may_be_input():
     assert window_of("models/gemini-2.5-pro") >= 1_000_000
 
 
+def test_a_model_newer_than_the_table_has_its_familys_window_and_no_price():
+    names = ("claude-ode-9", "gemini-9.5-pro", "gpt-9-vega", "gpt-9-chat")
+    assert list(map(window_of, names)) == [200_000, 1_048_576, 272_000, None]
+    assert not any(map(prices_of, names))
+    assert cache_of("claude-ode-9", long=True) == Cache(0.1, 2, 3_600)
+
+
 def test_a_long_prompt_pays_its_tier():
     assert prices_of("claude-sonnet-4-5", size=200_000).input == pytest.approx(3e-6)
     assert prices_of("claude-sonnet-4-5", size=200_001).input == pytest.approx(6e-6)

@@ -46,21 +46,14 @@ def stats(
         return dict(sorted(total.by(lambda charge: names[id(charge)]).items()))
 
     if as_json:
-        groups = {f"by_{kind}": {n: bill_json(b) for n, b in bills(kind).items()} for kind in By}
-        print_json(bill_json(total) | groups)
+        groups = {f"by_{kind}": {n: _as_json(b) for n, b in bills(kind).items()} for kind in By}
+        print_json(_as_json(total) | groups)
     elif total.calls:
         header = (by, "calls", "input", "cached", "output", "spent", "without (estimate)")
         print_table(header, [(name or "(none)", *_cells(b)) for name, b in bills(by).items()])
         print("", *total.summary(), sep="\n")
     else:
         complain("No model calls are recorded here.")
-
-
-def bill_since(store: str | None, since: float, prefix: str = "") -> "Bill":
-    """The bill of a store's calls from a time on, in conversations whose names start so."""
-    from turnfold.conversation.usage import Bill
-
-    return Bill.of(charge for charge, _ in _labelled_charges(store, since, prefix))
 
 
 def _labelled_charges(
@@ -93,20 +86,11 @@ def _labelled_charges(
                 yield charge, dict(zip(By, labels, strict=True))
 
 
-def bill_json(bill: "Bill") -> "Json":
+def _as_json(bill: "Bill") -> "Json":
     is_priced = bill.unpriced_calls < bill.calls
-    return {
-        "calls": bill.calls,
-        "input_tokens": bill.input_tokens,
-        "output_tokens": bill.output_tokens,
-        "cache_read_tokens": bill.cache_read_tokens,
-        "cache_write_tokens": bill.cache_write_tokens,
-        "cached_share": bill.cached_share,
-        "cost": bill.cost,
-        "unpriced_calls": bill.unpriced_calls,
-        "known_cost": bill.known_cost if is_priced else None,
-        "estimate_without": bill.estimate_without if is_priced else None,
-    }
+    figures = {name: value for name, value in vars(bill).items() if name != "charges"}
+    unknown = {} if is_priced else {"known_cost": None, "estimate_without": None}
+    return figures | {"cached_share": bill.cached_share, "cost": bill.cost} | unknown
 
 
 def _cells(bill: "Bill") -> tuple[int | str, ...]:

@@ -73,6 +73,7 @@ def fit(
         str, typer.Argument(metavar="FILE", help="Messages or a request; - is standard input.")
     ],
     budget: Budget = "32k",
+    results: Results = None,
 ) -> None:
     """Fit messages to a budget, and print them in their own format."""
     from turnfold.replay.transcripts import fitted, read_transcript
@@ -80,7 +81,7 @@ def fit(
 
     tokens = parse_amount(budget, "--budget")
     transcript = read_transcript(file)
-    print_json(fitted(transcript, tokens))
+    print_json(fitted(transcript, tokens, rules_in(results)))
     tell_left_out(transcript.left_out | {"pin": len(transcript.pins)})
 
 

@@ -82,10 +82,10 @@ def transcripts_in(values: list[Node]) -> list[Transcript]:
     return [_checked(run, f"{source}, run {n}", f"{stem(source)}-{n}") for n, run in numbered]
 
 
-def fitted(transcript: Transcript, budget: int) -> Json | list[Json]:
+def fitted(transcript: Transcript, budget: int, results: Json | None = None) -> Json | list[Json]:
     """A request body for a request body, with its other fields as they were; else a list."""
     request, messages = transcript.request, transcript.messages
-    sent = fit(messages, budget, tools=transcript.tools, format=transcript.format)
+    sent = fit(messages, budget, tools=transcript.tools, format=transcript.format, results=results)
     if not request or not (speaker := _speaker(request)):
         return sent
     # A system prompt that stood beside the messages is counted, and stays where it was.

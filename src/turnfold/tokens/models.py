@@ -14,11 +14,15 @@ from msgspec import Struct
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
 
-_SHORTEST_LIFE = 300
 _OPENAI_OUTPUT = 128_000
 """What OpenAI's windows of these sizes set aside for output. The table gives only the total."""
 _OPENAI_TOTALS = (400_000, 1_050_000)
-_GEMINI_PRO_WINDOW = 1_048_576
+_FAMILY_WINDOWS = {
+    r"claude-.+": 200_000,
+    r"gemini-[\d.]+-(pro|flash)(-lite)?(-preview)?": 1_048_576,
+    r"gpt-[5-9](?!.*(chat|audio|realtime|image|search)).*": 272_000,
+}
+"""The table lags behind the newest models. One that it lacks gets its family's least window."""
 
 
 class Cache(Struct, frozen=True):
@@ -27,6 +31,9 @@ class Cache(Struct, frozen=True):
     read: float
     write: float
     ttl: float
+
+
+_CLAUDE_CACHE = {False: Cache(0.1, 1.25, 300), True: Cache(0.1, 2.0, 3_600)}
 
 
 class Prices(Struct, frozen=True):
@@ -41,14 +48,11 @@ class Prices(Struct, frozen=True):
 
 def window_of(model: str) -> int | None:
     """The most tokens that the model takes as input."""
-    if (found := _look_up(model)) is None:
-        return None
-    maker, info = found
-    if maker == "openai" and info.context_window in _OPENAI_TOTALS:
-        return info.context_window - _OPENAI_OUTPUT
-    if info.context_window is None and re.fullmatch(r"gemini-[\d.]+-pro(-preview)?", info.id):
-        return _GEMINI_PRO_WINDOW
-    return info.context_window
+    if (found := _look_up(model)) and (window := found[1].context_window):
+        is_total = found[0] == "openai" and window in _OPENAI_TOTALS
+        return window - _OPENAI_OUTPUT if is_total else window
+    name = _bare(model)
+    return next((size for kin, size in _FAMILY_WINDOWS.items() if re.fullmatch(kin, name)), None)
 
 
 def prices_of(model: str, size: int = 0, at: float | None = None) -> Prices | None:
@@ -77,25 +81,30 @@ def prices_of(model: str, size: int = 0, at: float | None = None) -> Prices | No
 def cache_of(model: str, long: bool = False) -> Cache | None:
     """The terms of the model's cache. `long` is for a request that asks for the longer lifetime."""
     if (found := _look_up(model)) is None or (prices := prices_of(model)) is None:
-        return None
+        return _CLAUDE_CACHE[long] if _bare(model).startswith("claude-") else None
     # The table has no lifetimes. Makers that charge for a write promise one, and others do not.
     if found[0] == "anthropic":
-        ttl = 3_600 if long else _SHORTEST_LIFE
+        ttl = _CLAUDE_CACHE[long].ttl
     elif found[0] == "openai" and prices.cache_write > prices.input:
         ttl = 43_200 if long else 1_800
     else:
-        ttl = 2 * _SHORTEST_LIFE
+        ttl = 600
     write = prices.long_cache_write if long else prices.cache_write
     return Cache(round(prices.cache_read / prices.input, 4), round(write / prices.input, 4), ttl)
 
 
-@lru_cache(maxsize=256)
-def _look_up(model: str) -> "tuple[str, ModelInfo] | None":
-    """The maker and its entry for a model, also under the name that a gateway or cloud gives it."""
+def _bare(model: str) -> str:
+    """A model's name without what a gateway or cloud adds to it."""
     name = model.lower().rpartition("/")[2]
     name = re.sub(r"^(\w+\.)?anthropic\.|-v\d+:\d+$|@\w+$|\[1m\]$", "", name)
     # A tag, as in deepseek-r1:7b, marks a local or special copy, with other prices and windows.
-    if not name or ":" in name or len(name) > 100:
+    return "" if ":" in name or len(name) > 100 else name
+
+
+@lru_cache(maxsize=256)
+def _look_up(model: str) -> "tuple[str, ModelInfo] | None":
+    """A model's maker, and its entry in the table."""
+    if not (name := _bare(model)):
         return None
     from genai_prices.data_snapshot import get_snapshot
 

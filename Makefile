@@ -1,15 +1,25 @@
 # Each target sets up what it needs in .venv. Only Python 3.11+ and make must be there.
 PYTHON ?= python3
 BIN := .venv/bin
+OLDEST := .venv/oldest
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 
-.PHONY: demo test lint bench lock
+.PHONY: demo test oldest lint bench lock
 
 demo: .venv/.core
 	$(BIN)/turnfold demo
 
 test: .venv/.all
 	$(BIN)/pytest --numprocesses 2 --quiet $(ARGS)
+
+# The tests again, with each dependency at the lower bound that pyproject.toml gives it.
+oldest: $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(OLDEST)
+	grep -oE '"[a-z0-9-]+(\[[a-z]+\])?>=[0-9.]+' pyproject.toml \
+		| sed -E 's/"//; s/\[.*\]//; s/>=/==/' > $(OLDEST)/bounds.txt
+	$(BIN)/uv pip install --quiet --python $(OLDEST)/bin/python \
+		--constraint $(OLDEST)/bounds.txt --group dev --editable '.[all]'
+	$(OLDEST)/bin/pytest --quiet $(or $(ARGS),--numprocesses 2)
 
 lint: .venv/.all
 	$(BIN)/ruff check .

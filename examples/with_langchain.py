@@ -1,6 +1,6 @@
 """A LangChain agent that reads Python's manual, and remembers between runs.
 
-    pip install 'turnfold[langchain]' langchain-openai
+    pip install '.[langchain]' langchain-openai
     python examples/with_langchain.py "How does the with statement work?"
     python examples/with_langchain.py "And its async form?"
 

@@ -1,6 +1,6 @@
 """The official MCP client, using `turnfold mcp` as a memory. It needs no model.
 
-pip install 'turnfold[mcp]'
+pip install '.[mcp]'
 python examples/with_mcp.py
 """
 

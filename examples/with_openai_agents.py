@@ -1,6 +1,6 @@
 """An OpenAI Agents SDK agent that reads Python's manual, and remembers between runs.
 
-    pip install 'turnfold[openai-agents]'
+    pip install '.[openai-agents]'
     python examples/with_openai_agents.py "How does the with statement work?"
     python examples/with_openai_agents.py "And its async form?"
 

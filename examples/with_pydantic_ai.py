@@ -1,6 +1,6 @@
 """A Pydantic AI agent that reads Python's manual, and remembers between runs.
 
-    pip install 'turnfold[pydantic-ai]' openai
+    pip install '.[pydantic-ai]' openai
     python examples/with_pydantic_ai.py "How does the with statement work?"
     python examples/with_pydantic_ai.py "And its async form?"
 

@@ -2,6 +2,8 @@ import pytest
 
 from tests.support.frameworks import QUIET, Book
 
+pytest.register_assert_rewrite("tests.support.differential")
+
 
 @pytest.fixture(autouse=True)
 def _no_tracing(monkeypatch):

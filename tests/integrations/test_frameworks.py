@@ -3,15 +3,20 @@
 import asyncio
 import importlib
 import sys
+import threading
 from itertools import count, pairwise
 
 import pytest
 
 import turnfold
-from tests.support import frameworks
+from tests.support import frameworks, standin
 from tests.support.frameworks import FACT, RULES, run, run_example
 from tests.support.standin import PLAIN_TEXT, Call, Failure, Reply, StandIn
 from tests.support.validators import extends
+from turnfold.errors import WrongUser
+from turnfold.formats.provider import Usage
+from turnfold.formats.registry import usage_of
+from turnfold.integrations.mirror import Run
 from turnfold.state.history import recorded
 from turnfold.store.journal import Journal
 
@@ -97,6 +102,58 @@ def test_each_message_is_recorded_once_and_off_the_event_loop(framework, stream,
     assert sorted(said) == sorted([RULES, "Go.", "Read.", "Go.", "Again."])
     assert [m.content[:6] for m in messages if m.role == "tool"] == ["Page 1", "Saved.", "Page 3"]
     assert sum(len(message.tool_calls) for message in messages) == 3
+
+
+@each
+def test_its_own_tools_take_effect_in_the_order_of_the_reply(framework, book, monkeypatch):
+    steps, answer = ["pack", "label", "weigh", "send"], Run.answer
+    marks = [Call("turnfold_plan", {"action": "done", "note": step}) for step in steps]
+    last_is_answered = threading.Event()
+
+    def last_first(run, call_id, name, arguments):
+        if arguments.get("note") in steps[:-1]:
+            assert last_is_answered.wait(30)
+        try:
+            return answer(run, call_id, name, arguments)
+        finally:
+            if arguments.get("note") == steps[-1]:
+                last_is_answered.set()
+
+    monkeypatch.setattr(Run, "answer", last_first)
+    plan = Call("turnfold_plan", {"action": "add", "task": "Ship", "subtasks": steps})
+    with StandIn([plan, marks]) as provider:
+        run(framework, provider, book.tool, "Ship it.", "c", plan=True)
+    assert [each.outcome for each in turnfold.open("c").plan.goal.tasks[0].subtasks] == steps
+
+
+@each
+def test_usage_is_recorded_by_its_kinds(framework, book, monkeypatch):
+    def reporting(write):
+        def written(*given):
+            body, events = write(*given)
+            for details in ("prompt_tokens_details", "input_tokens_details"):
+                body["usage"][details] = {"cached_tokens": 100}
+            return body, events
+
+        return written
+
+    for name in ("openai", "responses"):
+        monkeypatch.setitem(standin._WRITERS, name, reporting(standin._WRITERS[name]))
+    with StandIn(["Done."]) as provider:
+        run(framework, provider, book.tool, "Go.", "c")
+    used = usage_of(turnfold.open("c").messages[-1])
+    assert used == Usage(provider.requests[0].tokens, 2, 100)
+
+
+@each
+def test_a_conversation_is_one_users_and_starts_afresh_once_erased(framework, book):
+    with StandIn() as provider:
+        run(framework, provider, book.tool, "Mine.", "c", user="ann", project="shop")
+        with pytest.raises(WrongUser):
+            run(framework, provider, book.tool, "Yours?", "c", user="bob", project="shop")
+        assert turnfold.delete_user("ann") == 1
+        run(framework, provider, book.tool, "Hello.", "c", user="bob", project="shop")
+    assert len(provider.requests) == 2 and "Mine." not in provider.requests[1].text
 
 
 @each

@@ -1,15 +1,27 @@
+from itertools import groupby
+
 import pytest
-from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
+    after_agent,
+    after_model,
+    before_model,
+    wrap_model_call,
+)
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command
 
 import turnfold
 from tests.support.frameworks import RULES, langchain_agent
 from tests.support.standin import PLAIN_TEXT, Call, Reply, StandIn
+from turnfold.errors import WrongUser
 from turnfold.integrations.langchain import TurnfoldMiddleware
 from turnfold.integrations.langchain_messages import recorded, restored
+from turnfold.integrations.mirror import Shown
 
 
 def page(number):
@@ -69,7 +81,107 @@ def test_an_agent_inside_a_tool_does_not_disturb_the_threads_conversation():
         langchain_agent(provider, [TurnfoldMiddleware()], ask).invoke(says("Go."), thread("a"))
     assert "Go." not in provider.requests[1].text
     assert contents("a") == [RULES, "Go.", "", "Because.", "Done."]
-    assert len(turnfold.conversations(prefix="a/")) == 1
+    assert turnfold.conversations() == ["a"]
+
+
+def test_a_subagent_has_its_own_budget_and_none_of_its_parents_pins(book):
+    def ask(question: str) -> str:
+        """Ask a colleague."""
+        return inner.invoke(says(question))["messages"][-1].text
+
+    turnfold.open("a").pin("Never restock item 9.")
+    with StandIn([Call("ask", {"question": "Why?"}, "c1"), *map(page, range(9))]) as provider:
+        inner = langchain_agent(provider, [TurnfoldMiddleware(budget=2_000)], book.tool)
+        langchain_agent(provider, [TurnfoldMiddleware()], ask).invoke(says("Go."), thread("a"))
+    first, *inside, last = provider.requests
+    assert all(r.tokens <= 2_000 and "restock" not in r.text for r in inside)
+    assert "restock" in first.text and "restock" in last.text
+    timeline = turnfold.open("a").contexts.get_full_context()
+    assert [name for name, _ in groupby(m.context for m in timeline)] == ["main", "ask c1", "main"]
+
+
+@pytest.mark.parametrize("saves", [False, True])
+def test_the_nodes_of_a_graph_keep_one_conversation_across_turns(saves):
+    with StandIn(["One.", "Two.", "Three.", "Four."]) as provider:
+        graph = StateGraph(MessagesState).add_edge(START, "first").add_edge("first", "second")
+        for name in ("first", "second"):
+            graph.add_node(name, langchain_agent(provider, [TurnfoldMiddleware()]))
+        team = graph.compile(InMemorySaver() if saves else None)
+        team.invoke(says("Go."), thread("a"))
+        turnfold.open("a").pin("Never restock item 9.")
+        team.invoke(says("More."), thread("a"))
+    assert turnfold.conversations() == ["a"]
+    assert turnfold.open("a").contexts.get_context_names() == ["main", "agent second"]
+    assert "One." in provider.requests[2].text
+    assert all("restock" in request.text for request in provider.requests[2:])
+
+
+def test_a_caller_who_passes_the_history_back_keeps_one_conversation():
+    with StandIn() as provider:
+        agent, messages = langchain_agent(provider, [TurnfoldMiddleware()]), []
+        for text in ("First.", "Second.", "Third."):
+            messages = agent.invoke({"messages": [*messages, ("user", text)]})["messages"]
+    assert len(turnfold.conversations()) == 1
+
+
+@pytest.mark.parametrize("is_first", [False, True])
+@pytest.mark.parametrize("hook", [after_model, after_agent])
+def test_a_run_with_only_new_input_follows_the_reply_as_middleware_left_it(hook, is_first):
+    @hook
+    def hide(state, runtime):
+        return {"messages": [AIMessage("[hidden]", id=state["messages"][-1].id)]}
+
+    ours = TurnfoldMiddleware()
+    with StandIn(["The code is 7391."]) as provider:
+        agent = langchain_agent(provider, [hide, ours] if is_first else [ours, hide])
+        agent.invoke(says("Go."), thread("a"))
+        agent.invoke(says("More."), thread("a"))
+    assert [t["content"] for t in provider.requests[1].turns[1:]] == ["Go.", "[hidden]", "More."]
+
+
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_a_line_that_middleware_adds_takes_room_and_lifts_no_block(is_kept, book):
+    line = "These files are open: " + "a.py " * 200
+
+    @wrap_model_call
+    def add(request, handler):
+        return handler(request.override(messages=[*request.messages, HumanMessage(line)]))
+
+    @before_model
+    def keep(state, runtime):
+        return {"messages": [HumanMessage(line)]}
+
+    with StandIn([page(min(n, 6)) for n in range(14)], window=3_000) as provider:
+        middleware = [keep if is_kept else add, TurnfoldMiddleware("c", budget=3_000)]
+        langchain_agent(provider, middleware, book.tool).invoke(says("Go."))
+    assert not provider.refusals and book.read.count(6) < 5
+    assert (line in contents("c")) == is_kept
+
+
+def test_the_user_and_the_project_are_chosen_for_each_run():
+    chosen = {"user": lambda run: run.context["user"], "project": lambda run: "shop"}
+    with StandIn() as provider:
+        agent = langchain_agent(provider, [TurnfoldMiddleware(**chosen, memory=True)])
+        for name, user in [("a", "ann"), ("b", "bob"), ("c", None)]:
+            agent.invoke(says("Go."), thread(name), context={"user": user})
+        for user in ("bob", None):
+            with pytest.raises(WrongUser):
+                agent.invoke(says("Go."), thread("a"), context={"user": user})
+        turnfold.delete_user("ann")
+        agent.invoke(says("Again."), thread("a"), context={"user": "bob"})
+    assert turnfold.conversations(user="bob", project="shop") == ["a", "b"]
+    assert "Go." not in provider.requests[-1].text
+
+
+def test_a_name_is_its_first_threads_and_an_open_conversation_refuses_a_second():
+    with StandIn(["One.", "Two.", "Three."]) as provider:
+        for name in "aba":
+            langchain_agent(provider, [TurnfoldMiddleware("c")]).invoke(says(name), thread(name))
+        agent = langchain_agent(provider, [TurnfoldMiddleware(turnfold.open("c"))])
+        with pytest.raises(turnfold.InvalidInput, match="another thread"):
+            agent.invoke(says("Go."), thread("b"))
+    assert contents("c") == [RULES, "a", "One.", "a", "Three."]
+    assert contents("c/b") == [RULES, "b", "Two."]
 
 
 def test_a_caller_may_send_the_whole_history_again_as_plain_data():
@@ -119,5 +231,5 @@ def test_a_result_that_ends_the_run_is_recorded(book):
 )
 def test_a_message_comes_back_as_it_went_in(message):
     conversation = turnfold.open(store=":memory:")
-    assert restored(*conversation.extend(recorded(message))) == message
+    assert restored(Shown(None, conversation.append(recorded(message)), [])) == message
     assert "turnfold_native" not in str(conversation.prompt().to_anthropic())

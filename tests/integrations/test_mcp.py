@@ -1,6 +1,7 @@
 import asyncio
 
-from mcp import Client
+import pytest
+from mcp import Client, MCPError, types
 
 import turnfold
 from tests.support.frameworks import run_example
@@ -55,6 +56,28 @@ def test_project_items_are_added_listed_searched_and_recalled():
     assert drive(conversation, ("recall", {"ref": ref}))[1] == [("Refund within 30 days.", False)]
 
 
+def test_search_finds_a_saved_note():
+    _, (*_, found, missed) = drive(
+        turnfold.open("c"),
+        ("notes", {"key": "owner", "text": "Kim"}),
+        ("notes", {"key": "branch", "text": "Releases ship from stable-4."}),
+        ("search", {"query": "shipping release"}),
+        ("search", {"query": "kettle"}),
+    )
+    assert found[0].endswith("(note, line 2): branch: Releases ship from stable-4.")
+    assert missed[0].startswith("Nothing matches")
+
+
+def test_an_unknown_tool_is_an_error_of_the_protocol():
+    async def call():
+        async with Client(create_server(turnfold.open("c"))) as client:
+            with pytest.raises(MCPError, match="Unknown tool: nothing") as raised:
+                await client.call_tool("nothing", {})
+        return raised.value.code
+
+    assert asyncio.run(call()) == types.INVALID_PARAMS
+
+
 def test_a_bad_call_is_an_error_result_and_no_ref_reaches_another_conversation():
     theirs = turnfold.open("other").user("A secret.").ref
     conversation = turnfold.open("c", project="shop")
@@ -67,7 +90,6 @@ def test_a_bad_call_is_an_error_result_and_no_ref_reaches_another_conversation()
         ("plan", {"action": 5}),
         ("project", {"action": "add"}),
         ("project", {"action": "burn"}),
-        ("nothing", {}),
     )
     assert recalled == ("a\ufffdb\ufffd", False)
     assert all(failed and "secret" not in text for text, failed in refused)

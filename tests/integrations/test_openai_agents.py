@@ -165,6 +165,38 @@ def test_a_run_paused_for_approval_resumes_with_another_session_object(book):
     assert kinds == ["user", "function_call", "function_call_output", "assistant"]
 
 
+def test_an_agent_as_a_tool_is_a_context_whose_overflow_stays_its_own(book, run):
+    session = TurnfoldSession("c", budget=100_000)
+    outer = StandIn([Call("ask", {"input": "Read."}, "c1")])
+    with outer, StandIn([page(n) for n in range(9)], window=2_500) as inner:
+        clerk = agents_agent(inner, book.tool, chat=True, name="clerk")
+        run(**session.attach(agents_agent(outer, clerk.as_tool("ask", "Ask."))), input="Go.")
+    assert (len(inner.refusals), book.read) == (1, list(range(9)))
+    assert "turnfold_recall" in inner.requests[-1].tools
+    assert session.conversation.budget == 100_000
+    assert session.conversation.contexts.get_context("ask c1").messages[-1].content == PLAIN_TEXT
+
+
+def test_a_filtered_request_is_folded_and_has_the_pins(book, run):
+    session = TurnfoldSession("c", budget=2_500)
+    session.conversation.pin("Never restock item 9.")
+    config = RunConfig(session_settings=agents.SessionSettings(limit=0))
+    with StandIn(["Hello.", *map(page, range(9))], window=2_500) as provider:
+        for text in ("The code is 7391.", "Go."):
+            run(**session.attach(agents_agent(provider, book.tool), config), input=text)
+    last = provider.requests[-1].text
+    assert not provider.refusals and "restock" in last and "7391" not in last
+    assert session.conversation.contexts.get_context("filtered").prompt_count == 10
+
+
+def test_too_long_is_tried_again_beside_the_agents_own_retries(book, run):
+    settings = agents.ModelSettings(retry=agents.ModelRetrySettings(max_retries=1))
+    with StandIn([page(n) for n in range(9)], window=2_500) as provider:
+        agent = agents_agent(provider, book.tool, model_settings=settings)
+        assert run(**TurnfoldSession().attach(agent), input="Go.").final_output == PLAIN_TEXT
+    assert len(provider.refusals) == 1
+
+
 def test_a_reply_that_a_guardrail_blocks_is_not_recorded(run):
     @agents.output_guardrail
     def nothing_passes(context, agent, output):

@@ -9,13 +9,17 @@ import turnfold
 from tests.support.frameworks import RULES, pydantic_agent
 from tests.support.standin import Call, Reply, StandIn
 from tests.support.validators import extends
-from turnfold.integrations.mirror import Mirror
+from turnfold.integrations.mirror import Mirror, Run
 from turnfold.integrations.pydantic_ai import TurnfoldCapability
-from turnfold.integrations.pydantic_ai_messages import recorded, restored
+from turnfold.integrations.pydantic_ai_messages import pieces, recorded, restored
 
 
 def page(number):
     return Call("read_page", {"number": number})
+
+
+def fitted(run, history):
+    return restored(run.fitted("", pieces(history), pieces(history), [])[1], history)
 
 
 def contents(name):
@@ -61,6 +65,31 @@ def test_without_a_name_each_conversation_id_has_its_own_history():
     assert len(provider.requests[-1].turns) == 2
 
 
+def test_the_user_is_chosen_for_each_run_and_a_delegate_is_a_context():
+    async def ask(question: str) -> str:
+        return (await inner.run(question)).output
+
+    with StandIn([Call("ask", {"question": "Why?"}, "c1"), "Because."]) as provider:
+        inner = pydantic_agent(provider, [TurnfoldCapability()])
+        agent = pydantic_agent(provider, [TurnfoldCapability(user=lambda ctx: ctx.deps)], ask)
+        asyncio.run(agent.run("Go.", deps="ann", conversation_id="a"))
+    assert turnfold.conversations() == turnfold.conversations(user="ann") == ["a"]
+    delegate = turnfold.open("a").contexts.get_context("ask c1")
+    assert [message.content for message in delegate.messages] == [RULES, "Why?", "Because."]
+
+
+def test_a_screenshot_is_not_the_user_speaking():
+    shots = []
+
+    def shoot():
+        shots.append(ai.ImageUrl("https://example.com/a.png"))
+        return ai.ToolReturn("Taken.", content=shots[-1:])
+
+    with StandIn([Call("shoot")] * 8) as provider:
+        asyncio.run(pydantic_agent(provider, [TurnfoldCapability()], shoot).run("Look."))
+    assert len(shots) < 5
+
+
 def test_retries_and_structured_output_work_and_are_recorded():
     class Stock(BaseModel):
         items: int
@@ -80,11 +109,11 @@ def test_retries_and_structured_output_work_and_are_recorded():
 def test_a_notice_that_joins_a_question_leaves_its_attachments_as_they_are():
     asked = ["Watch.", ai.VideoUrl("https://example.com/v.mp4")]
     history = [ai.ModelRequest([ai.UserPromptPart("Hello.")])]
-    mirror = Mirror(turnfold.open(store=":memory:"), recorded)
-    mirror.prompt([], history, None)
-    mirror.conversation.pin("Be brief.")
+    run = Run(Mirror(turnfold.open(store=":memory:")), recorded)
+    fitted(run, history)
+    run.mirror.context.pin("Be brief.")
     history += [ai.ModelResponse([ai.TextPart("Hi.")]), ai.ModelRequest([ai.UserPromptPart(asked)])]
-    *same, notice = restored(mirror.prompt([], history, None), history)[-1].parts[0].content
+    *same, notice = fitted(run, history)[-1].parts[0].content
     assert same == asked and "Be brief." in notice
 
 
@@ -96,10 +125,10 @@ def test_media_and_steering_parts_come_back_in_place_and_steering_outlives_a_fol
         ai.ModelResponse([ai.ToolCallPart("f", {"a": 1}, "c1", provider_details={"sign": "s"})]),
         ai.ModelRequest([ai.ToolReturnPart("f", {"rows": [1]}, "c1"), reveal]),
     ]
-    mirror = Mirror(turnfold.open(store=":memory:", budget=6_000), recorded)
-    assert restored(mirror.prompt([], history, None), history) == history
+    run = Run(Mirror(turnfold.open(store=":memory:", budget=6_000)), recorded)
+    assert fitted(run, history) == history
     for n in range(20):
         history.append(ai.ModelResponse([ai.TextPart(f"word{n} " * 300)]))
         history.append(ai.ModelRequest([ai.UserPromptPart("More.\ud800")]))
-    folded = restored(mirror.prompt([], history, None), history)
-    assert len(folded) < len(history) and folded[0].parts[0] == reveal
+    folded = fitted(run, history)
+    assert len(folded) < len(history) and reveal in pieces(folded)

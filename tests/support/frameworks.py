@@ -34,9 +34,13 @@ class Book:
 
 
 def client(provider):
-    from openai import AsyncOpenAI
+    """The stand-in speaks plain HTTP, and loading certificates would take most of a test's time."""
+    from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 
-    return AsyncOpenAI(base_url=provider.openai_url, api_key="scripted", max_retries=0)
+    http = DefaultAsyncHttpxClient(verify=False)
+    return AsyncOpenAI(
+        base_url=provider.openai_url, api_key="scripted", max_retries=0, http_client=http
+    )
 
 
 def agents_agent(provider, *tools, chat=False, **options):
@@ -50,17 +54,26 @@ def agents_agent(provider, *tools, chat=False, **options):
     return Agent(**{"name": "Reader", "instructions": RULES, **options}, model=model, tools=tools)
 
 
-def langchain_agent(provider, middleware, *tools, **options):
-    from langchain.agents import create_agent
+def chat_model(provider, name="gpt-5", responses=False):
     from langchain_openai import ChatOpenAI
+    from openai import DefaultAsyncHttpxClient, DefaultHttpxClient
 
-    model = ChatOpenAI(
-        model="gpt-5",
+    return ChatOpenAI(
+        model=name,
         base_url=provider.openai_url,
         api_key="scripted",
         max_retries=0,
-        use_responses_api=options.pop("responses", False),
+        use_responses_api=responses,
+        stream_usage=True,
+        http_client=DefaultHttpxClient(verify=False),
+        http_async_client=DefaultAsyncHttpxClient(verify=False),
     )
+
+
+def langchain_agent(provider, middleware, *tools, responses=False, **options):
+    from langchain.agents import create_agent
+
+    model = chat_model(provider, responses=responses)
     return create_agent(model, tools, system_prompt=RULES, middleware=middleware, **options)
 
 

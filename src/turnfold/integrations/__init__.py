@@ -1,5 +1,6 @@
 """Ways in for agent frameworks. Each public module needs its own extra, and imports only that.
 
-`link` is what they share: a conversation whose loop belongs to someone else. `mirror` keeps a
-framework's own messages in it, and gives prompts back in the same types.
+The framework decides what the history is, and turnfold decides what fits. `setup` finds the context
+that a run belongs to. `mirror` makes that context match each request, and gives the prompt back as
+the framework's own objects. The other modules only translate.
 """

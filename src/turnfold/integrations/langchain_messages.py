@@ -18,7 +18,8 @@ from pydantic_core import to_jsonable_python
 
 from turnfold.formats.blocks import as_text
 from turnfold.formats.writing import joined, stand_in
-from turnfold.integrations import mirror
+from turnfold.integrations import native
+from turnfold.integrations.mirror import Shown
 from turnfold.messages import Json, Media, Message, Part, Reasoning, ToolCall, arguments_of
 from turnfold.text import safe_text as safe
 
@@ -27,11 +28,11 @@ _CALLS = ("tool_call", "invalid_tool_call", "tool_call_chunk")
 _SIGNED = ("thinking", "redacted_thinking")
 
 
-def recorded(message: BaseMessage) -> list[Json]:
+def recorded(message: BaseMessage) -> Json:
     message = message_chunk_to_message(message)
     blocks = cast(list[Json], message.content_blocks)
     said = [_block(block) for block in blocks if block["type"] not in ("reasoning", *_CALLS)]
-    data: Json = {"role": _role(message), "content": mirror.content(said)}
+    data: Json = {"role": _role(message), "content": native.content(said)}
     if isinstance(message, AIMessage):
         calls = [
             ToolCall(call["id"] or "", call["name"] or "", as_text(_plain(call["args"] or {})))
@@ -42,28 +43,38 @@ def recorded(message: BaseMessage) -> list[Json]:
         )
         raw = [block for block in message.content if isinstance(block, dict)]
         signed = any(b.get("type") in _SIGNED or "signature" in b.get("extras", ()) for b in raw)
-        data = mirror.reply(said, calls, thinking, signed=signed)
+        data = native.reply(said, calls, thinking, signed=signed)
     elif isinstance(message, ToolMessage):
         fields = {"name": message.name, "is_error": message.status == "error"}
         data |= {"tool_call_id": message.tool_call_id, **{k: v for k, v in fields.items() if v}}
     # An artifact is not for the model, and may be any object. Plain text is not kept twice.
     left_out = {"artifact", *(["content"] if message.content == data["content"] else [])}
     form = _plain({name: value for name, value in message if name not in left_out})
-    return [data | mirror.native(FRAMEWORK, message.id or "", form)]
+    return data | native.field(FRAMEWORK, message.id or "", form)
 
 
-def restored(message: Message) -> AnyMessage:
-    form, notices = mirror.form_of(message, FRAMEWORK), mirror.additions(message)
-    if form is None or notices is None:
+def restored(shown: Shown) -> AnyMessage:
+    given, message, notices = shown
+    if message and notices is not None and given is None:
+        given = _from_form(message)
+    if message and (given is None or notices is None):
         return _rebuilt(message)
-    content = form["content"] if "content" in form else message.original["content"]
+    if not notices:
+        return cast(AnyMessage, given)
+    content = given.content
     if isinstance(content, str):
-        content = safe("\n\n".join(filter(None, [content, *notices])))
+        content = "\n\n".join(filter(None, [content, *notices]))
     else:
         content = [*content, *({"type": "text", "text": notice} for notice in notices)]
+    return cast(AnyMessage, given.model_copy(update={"content": content}))
+
+
+def _from_form(message: Message) -> BaseMessage | None:
+    if not (form := native.form_of(message, FRAMEWORK)):
+        return None
     # The copy keeps a model's changes to its input out of the recorded form.
-    data = _plain({**form, "content": content})
-    return cast(AnyMessage, messages_from_dict([{"type": form["type"], "data": data}])[0])
+    data = _plain({"content": message.original["content"], **form})
+    return messages_from_dict([{"type": form["type"], "data": data}])[0]
 
 
 def _rebuilt(message: Message) -> AnyMessage:
@@ -82,7 +93,7 @@ def _rebuilt(message: Message) -> AnyMessage:
             for call in message.tool_calls
         ]
         thinking = "".join(part.text for part in message.parts if isinstance(part, Reasoning))
-        told = (mirror.form_of(message, FRAMEWORK) or {}).get("additional_kwargs", {})
+        told = (native.form_of(message, FRAMEWORK) or {}).get("additional_kwargs", {})
         extras = {"reasoning_content": thinking} if "reasoning_content" in told else {}
         return AIMessage(safe(joined(said)), tool_calls=calls, additional_kwargs=extras)
     return (SystemMessage if message.role == "system" else HumanMessage)(_content(said))
@@ -114,7 +125,7 @@ def _block(block: Json) -> Json:
         return {"type": "image_url", "image_url": {"url": url}}
     if kind in ("image", "file", "audio", "video"):
         return {"type": "file", "file": {"file_data" if "base64" in block else "file_url": url}}
-    return mirror.unreadable(kind, _plain(block))
+    return native.unreadable(kind, _plain(block))
 
 
 def _plain(value: Any) -> Any:

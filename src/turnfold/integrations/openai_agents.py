@@ -2,15 +2,20 @@
 
 import asyncio
 import copy
+import functools
 import inspect
-from dataclasses import replace
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
 from typing import Any, cast
+from weakref import WeakKeyDictionary
 
 from turnfold.conversation.context import Context
 from turnfold.errors import needs_extra
-from turnfold.integrations import link
-from turnfold.integrations.response_items import Items
-from turnfold.messages import OWN_TOOLS, Json, ToolCall, arguments_of
+from turnfold.formats.provider import Usage
+from turnfold.integrations.mirror import ATTEMPTS, response_of
+from turnfold.integrations.response_items import Items, Stream
+from turnfold.integrations.setup import Caller, Setup, caller, new_name
+from turnfold.messages import OWN_TOOLS, READING_TOOLS, Json, ToolCall, arguments_of
 
 with needs_extra("openai-agents"):
     import agents
@@ -20,165 +25,252 @@ with needs_extra("openai-agents"):
 
 __all__ = ["TurnfoldSession"]
 
+_ANY_NUMBER = 1_000
+
+# The SDK's hooks share nothing but the wrapper of the run's context, so runs are known by that.
+_attached = WeakKeyDictionary[Any, "TurnfoldSession"]()
+_turns = WeakKeyDictionary[Any, "_Turn"]()
+_turn = ContextVar["_Turn | None"]("turnfold_turn", default=None)
+"""The model call that was last filtered here. The filter is not given the wrapper."""
+
 
 class TurnfoldSession(agents.SessionABC):
     """A conversation as the SDK's session. It serves one run at a time.
 
-    `conversation` is a name or an open conversation. `settings` are those of `turnfold.open`.
+    `conversation` is a name or an open conversation. Without one, it is a new conversation.
+    `settings` are those of `turnfold.open`.
     """
 
     def __init__(
         self,
-        conversation: Context | str = "default",
+        conversation: Context | str | None = None,
         *,
         plan: bool = False,
         notes: bool = False,
         **settings: Any,
     ) -> None:
-        self._setup = link.Setup(conversation, plan, notes, settings)
-        self._items = Items(self._setup)
-        self.session_id = self._setup.name or "default"
+        setup = Setup(new_name() if conversation is None else conversation, plan, notes, settings)
+        self._items = Items(setup)
+        self._is_attached = False
+        self.session_id = setup.name
 
     @property
     def conversation(self) -> Context:
-        return self._items.conversation
+        return self._items.main.place.mirror.context
 
     def attach(self, agent: Agent[Any], run_config: RunConfig | None = None) -> Json:
         """Everything at once: `Runner.run(**session.attach(agent), input=...)`.
 
-        These arguments are the session, `run_config` with the filter, and a copy of the agent that
-        has turnfold's tools and refuses blocked calls.
+        These arguments are the agent itself, the session, and `run_config` with the filter. In such
+        a run, each agent has turnfold's tools and refuses blocked calls.
         """
+        _offer_tools_in_attached_runs()
+        self._is_attached = True
         config = run_config or RunConfig()
-        fitting = _Fitting(self, config.call_model_input_filter)
         settings = config.model_settings or agents.ModelSettings()
-        if not (settings.retry or agent.model_settings.retry):
-            retry = ModelRetrySettings(max_retries=link.ATTEMPTS - 1, policy=fitting.retry)
-            settings = replace(settings, retry=retry)
-        config = replace(config, call_model_input_filter=fitting.filter, model_settings=settings)
-        return {"starting_agent": self._equipped(agent, {}), "session": self, "run_config": config}
+        fitting = config.call_model_input_filter
+        if not isinstance(fitting, _Filter):
+            fitting = _Filter(self, None if fitting == self.filter else fitting, settings.retry)
+        fitting = replace(fitting, session=self)
+        # A limit of 0 also turns the client's own retries off, which must not be undone.
+        if fitting.their_retries(agent).max_retries != 0:
+            retry = replace(settings.retry or ModelRetrySettings(), max_retries=_ANY_NUMBER)
+            settings = replace(settings, retry=replace(retry, policy=fitting.retry))
+        config = replace(config, call_model_input_filter=fitting, model_settings=settings)
+        return {"starting_agent": agent, "session": self, "run_config": config}
 
     async def filter(self, data: CallModelData[Any]) -> ModelInputData:
         """A `call_model_input_filter` that gives the model the fitted prompt."""
-        given, tools = data.model_data, await _schemas(data)
-        items, instructions = await asyncio.to_thread(
-            self._items.fitted, given.input, given.instructions, tools
-        )
-        return ModelInputData(input=cast(Any, items), instructions=instructions)
+        return await _Filter(self, None, None)(data)
 
-    async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
+    async def get_items(
+        self, limit: int | None = None, *, wrapper: Any = None
+    ) -> list[TResponseInputItem]:
+        self._serves(wrapper)
         if limit is None and self.session_settings:
             limit = self.session_settings.limit
         return cast(list[TResponseInputItem], await asyncio.to_thread(self._items.get, limit))
 
-    async def add_items(self, items: list[TResponseInputItem]) -> None:
+    async def add_items(self, items: list[TResponseInputItem], *, wrapper: Any = None) -> None:
+        self._serves(wrapper)
         await asyncio.to_thread(self._items.add, items)
 
-    async def pop_item(self) -> TResponseInputItem | None:
+    async def pop_item(self, *, wrapper: Any = None) -> TResponseInputItem | None:
         return cast(TResponseInputItem | None, await asyncio.to_thread(self._items.pop))
 
-    async def clear_session(self) -> None:
-        """Hide every item. Only `conversation.delete()` erases."""
+    async def clear_session(self, *, wrapper: Any = None) -> None:
+        """Take every item back from the model. Only `conversation.delete()` erases."""
         await asyncio.to_thread(self._items.clear)
 
-    def _equipped(self, agent: Agent[Any], done: dict[int, Agent[Any]]) -> Agent[Any]:
-        """A copy, as are those it hands off to. What an earlier copy added is replaced."""
-        if id(agent) not in done:
-            theirs = agent.hooks.theirs if isinstance(agent.hooks, _Hooks) else agent.hooks
-            tools = [tool for tool in agent.tools if tool.name not in OWN_TOOLS]
-            tools += map(self._tool, self._setup.functions)
-            made = agent.clone(
-                tools=[*map(self._guarded, tools)], hooks=_Hooks(self._items, theirs)
-            )
-            done[id(agent)] = done[id(made)] = made
-            made.handoffs = [self._handoff(target, done) for target in agent.handoffs]
-            self._guard_mcp_tools(made)
-        return done[id(agent)]
-
-    def _guard_mcp_tools(self, agent: Agent[Any]) -> None:
-        """They are listed anew at each step, from servers that other agents may share."""
-        listed = agent.get_mcp_tools
-
-        async def guarded(run_context: Any) -> list[Any]:
-            return list(map(self._guarded, await listed(run_context)))
-
-        agent.get_mcp_tools = guarded  # type: ignore[method-assign]
-
-    def _handoff(self, target: Any, done: dict[int, Agent[Any]]) -> Any:
-        if not isinstance(target, Handoff):
-            return self._equipped(target, done)
-
-        async def invoke(context: Any, arguments: str) -> Agent[Any]:
-            return self._equipped(await target.on_invoke_handoff(context, arguments), done)
-
-        handoff = copy.copy(target)
-        handoff.on_invoke_handoff = invoke
-        return handoff
-
-    def _tool(self, function: Json) -> FunctionTool:
-        name = function["name"]
-
-        def answer(arguments: str) -> str:
-            given = arguments_of(ToolCall("", name, arguments)) or {}
-            return link.answer(self.conversation, name, given)[0]
-
-        async def invoke(context: Any, arguments: str) -> str:
-            return await asyncio.to_thread(answer, arguments)
-
-        about, schema = function["description"], function["parameters"]
-        return FunctionTool(name, about, schema, invoke, strict_json_schema=False)
-
-    def _guarded(self, tool: Any) -> Any:
-        if not isinstance(tool, FunctionTool):
-            return tool
-        guarded = copy.copy(tool)
-        theirs = (each for each in tool.tool_input_guardrails or () if each.name != "turnfold")
-        guard = agents.ToolInputGuardrail[Any](self._guard, "turnfold")
-        guarded.tool_input_guardrails = [guard, *theirs]
-        return guarded
-
-    async def _guard(self, data: agents.ToolInputGuardrailData) -> Any:
-        call, output = data.context, agents.ToolGuardrailFunctionOutput
-        text = await asyncio.to_thread(self._items.refusal, call.tool_name, call.tool_arguments)
-        return output.reject_content(text) if text else output.allow()
+    def _serves(self, wrapper: Any) -> None:
+        if wrapper is not None and self._is_attached:
+            _attached[wrapper] = self
 
 
-class _Fitting:
-    """One run's filter, after the caller's own, and its retries of a prompt that is too long."""
+@dataclass(eq=False)
+class _Turn:
+    """One model call, and the tool calls of its reply."""
 
-    def __init__(self, session: TurnfoldSession, theirs: Any) -> None:
-        self._session = session
-        self._theirs = None if theirs == session.filter else theirs
+    fitting: "_Filter"
+    history: list[Any]
+    asked: CallModelData[Any]
+    stream: Stream | None = None
+    sent: ModelInputData | None = None
+    has_started: bool = False
+    refusals: int = 0
 
-    async def filter(self, data: CallModelData[Any]) -> ModelInputData:
-        if self._theirs:
-            given = self._theirs(data)
+    async def fit(self) -> ModelInputData:
+        given, items = self.asked.model_data, self.fitting.items
+        tools = await _schemas(self.asked) + self.fitting.own_tools()
+        self.stream, fitted, instructions = await asyncio.to_thread(
+            items.fitted, given.instructions or "", self.history, given.input, tools
+        )
+        # The SDK does not filter again for a retry, but it reads the filter's result anew.
+        self.sent = self.sent or ModelInputData([], instructions or given.instructions)
+        self.sent.input = cast(Any, fitted)
+        return self.sent
+
+
+@dataclass(eq=False)
+class _Filter:
+    """turnfold's filter after the caller's own, and its retries before the caller's own."""
+
+    session: TurnfoldSession
+    theirs: Any
+    retries: ModelRetrySettings | None
+
+    @property
+    def items(self) -> Items:
+        return self.session._items  # noqa: SLF001
+
+    async def __call__(self, data: CallModelData[Any]) -> ModelInputData:
+        history = list(data.model_data.input)
+        if self.theirs:
+            given = self.theirs(data)
             data = replace(data, model_data=await given if inspect.isawaitable(given) else given)
-        self._asked, self._sent = data, await self._session.filter(data)
-        return self._sent
+        if not isinstance(data.agent.hooks, _Hooks):
+            data.agent.hooks = _Hooks(data.agent.hooks)
+        _turn.set(turn := _Turn(self, history, data))
+        return await turn.fit()
 
-    async def retry(self, failure: RetryPolicyContext) -> RetryDecision:
-        if not await self._session.conversation.aio.overflowed(failure.error):
-            return RetryDecision(retry=False)
-        # The SDK does not filter again, but it reads the filter's result anew for each attempt.
-        self._sent.input = (await self._session.filter(self._asked)).input
-        return RetryDecision(retry=True, delay=0)
+    def own_tools(self) -> list[Json]:
+        offered = self.session._is_attached  # noqa: SLF001
+        return [{"type": "function", **each} for each in _functions(self.items)] if offered else []
+
+    def their_retries(self, agent: Agent[Any]) -> ModelRetrySettings:
+        settings = agent.model_settings.resolve(agents.ModelSettings(retry=self.retries))
+        return settings.retry or ModelRetrySettings()
+
+    async def retry(self, failure: RetryPolicyContext) -> Any:
+        if not ((turn := _turn.get()) and turn.stream):
+            return False
+        too_long = await asyncio.to_thread(turn.stream.run.port.refused, failure.error)
+        if too_long and turn.refusals < ATTEMPTS - 1:
+            turn.refusals += 1
+            await turn.fit()
+            return RetryDecision(retry=True, delay=0)
+        theirs, attempt = self.their_retries(turn.asked.agent), failure.attempt - turn.refusals
+        if not theirs.policy or attempt > (most := theirs.max_retries or 0):
+            return False
+        decision = theirs.policy(replace(failure, attempt=attempt, max_retries=most))
+        return await decision if inspect.isawaitable(decision) else decision
 
 
 class _Hooks(agents.AgentHooks[Any]):
-    """Hears each reply with its usage, which a session is not told."""
+    """Hears each reply with its usage, which a session is not told. In other runs it is idle."""
 
-    def __init__(self, items: Items, theirs: Any) -> None:
-        self._items, self.theirs = items, theirs
-        for name in dir(agents.AgentHooks) if theirs else ():
-            if name.startswith("on_") and name != "on_llm_end":
-                setattr(self, name, getattr(theirs, name))
+    def __init__(self, theirs: Any) -> None:
+        self._theirs = theirs or agents.AgentHooks[Any]()
+        for name in dir(agents.AgentHooks):
+            if name.startswith("on_") and not name.startswith("on_llm_"):
+                setattr(self, name, getattr(self._theirs, name))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__dict__.get("_theirs"), name)
+
+    async def on_llm_start(self, context: Any, agent: Any, *request: Any, **more: Any) -> None:
+        _turns.pop(context, None)
+        if (turn := _turn.get()) and not turn.has_started and turn.asked.agent is agent:
+            turn.has_started, _turns[context] = True, turn
+        await self._theirs.on_llm_start(context, agent, *request, **more)
 
     async def on_llm_end(self, context: Any, agent: Any, response: agents.ModelResponse) -> None:
-        used = link.usage(getattr(agent.model, "model", agent.model), response.usage.input_tokens)
-        await asyncio.to_thread(self._items.heard, response.to_input_items(), used)
-        if self.theirs:
-            await self.theirs.on_llm_end(context, agent, response)
+        if (turn := _turns.get(context)) and turn.stream:
+            used, details = response.usage, response.usage.input_tokens_details
+            written = getattr(details, "cache_write_tokens", 0) or 0
+            usage = Usage(used.input_tokens, used.output_tokens, details.cached_tokens, written)
+            reported = response_of(getattr(agent.model, "model", agent.model), usage)
+            await asyncio.to_thread(turn.stream.heard, response.to_input_items(), reported)
+        await self._theirs.on_llm_end(context, agent, response)
+
+
+@functools.cache
+def _offer_tools_in_attached_runs() -> None:
+    """Extend `Agent.get_all_tools`, once.
+
+    The SDK has no way to add a tool to one run. A copy of the agent would not do: the result and
+    the hooks would then name the copy, and `result.last_agent is agent` would be false.
+    """
+    listed = Agent.get_all_tools
+
+    @functools.wraps(listed)
+    async def get_all_tools(agent: Agent[Any], run_context: Any) -> list[Any]:
+        tools = await listed(agent, run_context)
+        # An agent that runs as a tool has no session, but inherits its caller's config.
+        fitting = getattr(getattr(run_context, "run_config", None), "call_model_input_filter", None)
+        session = fitting.session if isinstance(fitting, _Filter) else _attached.get(run_context)
+        if session is None:
+            return tools
+        items = session._items  # noqa: SLF001
+        tools = [tool for tool in tools if tool.name not in OWN_TOOLS]
+        tools += (_own_tool(each, items, run_context) for each in _functions(items))
+        return [_guarded(tool, items, run_context) for tool in tools]
+
+    Agent.get_all_tools = get_all_tools  # type: ignore[method-assign,assignment]
+
+
+def _functions(items: Items) -> list[Json]:
+    """A subagent is isolated, so it has no plan and no notes."""
+    functions = items.setup.functions
+    return [f for f in functions if f["name"] in READING_TOOLS] if items.caller else functions
+
+
+def _stream(items: Items, run_context: Any) -> Stream:
+    """A run that resumes after an approval comes to its tools before any model call."""
+    turn = _turns.get(run_context)
+    return turn.stream if turn and turn.stream else items.current()
+
+
+def _own_tool(function: Json, items: Items, run_context: Any) -> FunctionTool:
+    name = function["name"]
+
+    def answer(call_id: str, arguments: str) -> str:
+        given = arguments_of(ToolCall("", name, arguments)) or {}
+        return _stream(items, run_context).run.answer(call_id, name, given)[0]
+
+    async def invoke(context: agents.tool_context.ToolContext[Any], arguments: str) -> str:
+        return await asyncio.to_thread(answer, context.tool_call_id, arguments)
+
+    about, schema = function["description"], function["parameters"]
+    return FunctionTool(name, about, schema, invoke, strict_json_schema=False)
+
+
+def _guarded(tool: Any, items: Items, run_context: Any) -> Any:
+    if not isinstance(tool, FunctionTool):
+        return tool
+
+    async def guard(data: agents.ToolInputGuardrailData) -> Any:
+        call, output = data.context, agents.ToolGuardrailFunctionOutput
+        stream = await asyncio.to_thread(_stream, items, run_context)
+        text = await asyncio.to_thread(stream.refusal, call.tool_name, call.tool_arguments)
+        # Each call has a task of its own, in which the tool runs next.
+        caller.set(Caller(stream.place, call.tool_name, call.tool_call_id))
+        return output.reject_content(text) if text else output.allow()
+
+    guarded = copy.copy(tool)
+    ours = agents.ToolInputGuardrail[Any](guard, "turnfold")
+    guarded.tool_input_guardrails = [*(tool.tool_input_guardrails or ()), ours]
+    return guarded
 
 
 async def _schemas(data: CallModelData[Any]) -> list[Json]:

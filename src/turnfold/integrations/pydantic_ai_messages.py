@@ -9,81 +9,54 @@ from dataclasses import replace
 from typing import Any
 
 from pydantic_ai import messages as ai
-from pydantic_ai.models import ModelRequestParameters
 
 from turnfold.formats.blocks import as_text
 from turnfold.formats.plain import safe
 from turnfold.formats.writing import joined, stand_in
-from turnfold.integrations import mirror
+from turnfold.integrations import native
+from turnfold.integrations.mirror import Shown
 from turnfold.messages import NATIVE, Json, Media, Message, Part, Reasoning, ToolCall
 from turnfold.text import safe_text
 
 FRAMEWORK = "pydantic-ai"
-_INSTRUCTIONS = "instructions"
 _SAYING = (
     ai.SystemPromptPart,
     ai.UserPromptPart,
     ai.ToolReturnPart,
     ai.RetryPromptPart,
     ai.RetryFeedbackPart,
+    ai.DataCapabilityPart,
 )
 
 
-def instructions(parameters: ModelRequestParameters) -> list[Json]:
-    """They travel beside the messages, and are recorded so that they are counted."""
-    text = "\n\n".join(part.content for part in parameters.instruction_parts or ())
-    marked = mirror.native(FRAMEWORK, _INSTRUCTIONS, None)
-    return [{"role": "system", "content": text, **marked}] if text else []
+def pieces(messages: Iterable[ai.ModelMessage]) -> list[Any]:
+    return [p for m in messages for p in ([m] if isinstance(m, ai.ModelResponse) else m.parts)]
 
 
-def recorded(message: ai.ModelMessage) -> list[Json]:
-    if isinstance(message, ai.ModelResponse):
-        return [_reply(message) | _native(message, message)]
-    parts = (part for part in message.parts if isinstance(part, _SAYING))
-    return [_said(part) | _native(part, ai.ModelRequest([part])) for part in parts]
+def recorded(piece: Any) -> Json:
+    if isinstance(piece, ai.ModelResponse):
+        return _reply(piece) | _native(piece, piece)
+    if isinstance(piece, _SAYING):
+        return _said(piece) | _native(piece, ai.ModelRequest([piece]))
+    return {}
 
 
-def restored(shown: Sequence[Message], given: Sequence[ai.ModelMessage]) -> list[ai.ModelMessage]:
-    """The prompt as a history. `given` is the one that it was made from."""
-    steering = _steering(given)
-    shown = [message for message in shown if mirror.key_of(message.original) != _INSTRUCTIONS]
-    kept = {mirror.key_of(message.original) for message in shown} - {""}
-    opening = [part for key, parts in steering.items() if key not in kept for part in parts]
-    pieces: list[Any] = []
-    for message in shown:
-        if message.role != "system":
-            pieces, opening = pieces + opening if opening else pieces, []
-        pieces.append(_restored(message))
-        if key := mirror.key_of(message.original):
-            pieces += steering.pop(key, ())
+def restored(shown: Sequence[Shown], asked: Sequence[ai.ModelMessage]) -> list[ai.ModelMessage]:
+    """The prompt as a history. Each part goes back into the request in `asked` that it came in."""
+    requests = {id(p): m for m in asked if isinstance(m, ai.ModelRequest) for p in m.parts}
     history: list[ai.ModelMessage] = []
-    for piece in pieces + opening:
-        if isinstance(piece, ai.ModelResponse):
-            history.append(piece)
-        elif history and isinstance(history[-1], ai.ModelRequest):
-            history[-1].parts = [*history[-1].parts, piece]
-        else:
-            history.append(ai.ModelRequest([piece]))
-    if history and isinstance(history[-1], ai.ModelRequest) and given[-1].kind == "request":
-        history[-1] = replace(given[-1], parts=history[-1].parts)
-    return history
-
-
-def _steering(messages: Iterable[ai.ModelMessage]) -> dict[str, list[Any]]:
-    """The parts that are not recorded, by the key of the message before each."""
-    found: dict[str, list[Any]] = {}
-    before: Any = None
-    for message in messages:
-        for piece in [message] if isinstance(message, ai.ModelResponse) else message.parts:
-            if isinstance(piece, (ai.ModelResponse, *_SAYING)):
-                before = piece
+    last = None
+    for each in shown:
+        request = requests.get(id(each.given))
+        for piece in _restored(each):
+            if isinstance(piece, ai.ModelResponse):
+                history.append(piece)
+            elif history and history[-1].kind == "request" and (not request or request is last):
+                history[-1].parts = [*history[-1].parts, piece]
             else:
-                found.setdefault(_key(before) if before else "", []).append(piece)
-    return found
-
-
-def _key(piece: Any) -> str:
-    return f"{piece.timestamp.isoformat()} {getattr(piece, 'tool_call_id', '')}".strip()
+                history.append(replace(request or ai.ModelRequest([]), parts=[piece]))
+                last = request
+    return history
 
 
 def _native(piece: Any, message: ai.ModelMessage) -> Json:
@@ -91,7 +64,8 @@ def _native(piece: Any, message: ai.ModelMessage) -> Json:
         (form,) = ai.ModelMessagesTypeAdapter.dump_python([message], mode="json", fallback=str)
     except ValueError:  # such as a lone surrogate: the message is then rebuilt from its text
         form = None
-    return mirror.native(FRAMEWORK, _key(piece), form)
+    key = f"{piece.timestamp.isoformat()} {getattr(piece, 'tool_call_id', '')}".strip()
+    return native.field(FRAMEWORK, key, form)
 
 
 def _said(part: Any) -> Json:
@@ -99,10 +73,13 @@ def _said(part: Any) -> Json:
         return {"role": "system", "content": part.content}
     if isinstance(part, ai.UserPromptPart):
         items = [part.content] if isinstance(part.content, str) else part.content
-        return {"role": "user", "content": mirror.content(_blocks(items))}
+        return {"role": "user", "content": native.content(_blocks(items))}
+    if isinstance(part, ai.DataCapabilityPart):
+        items = part.content if isinstance(part.content, list | tuple) else [part.content]
+        return {"role": "user", "content": native.content(_blocks(items))}
     if isinstance(part, ai.ToolReturnPart):
         said = _blocks([part.model_response_str(wrap_if_error=False), *part.files])
-        content, failed = mirror.content(said), part.outcome != "success"
+        content, failed = native.content(said), part.outcome != "success"
     else:
         content, failed = part.model_response(), True
     if not getattr(part, "tool_name", None):
@@ -138,23 +115,25 @@ def _reply(response: ai.ModelResponse) -> Json:
             blocks += _blocks([part.content])
         else:
             said = getattr(part, "content", None) or getattr(part, "args", "")
-            blocks.append(mirror.unreadable(part.part_kind, str(said)))
+            blocks.append(native.unreadable(part.part_kind, str(said)))
     # OpenAI's encrypted reasoning also has a signature, but is not bound to the prompt.
     signed = any(t.signature and not (t.id or "").startswith("rs_") for t in thoughts)
-    return mirror.reply(blocks, calls, "\n".join(t.content for t in thoughts), signed=signed)
+    return native.reply(blocks, calls, "\n".join(t.content for t in thoughts), signed=signed)
 
 
-def _restored(message: Message) -> Any:
-    form, notices = mirror.form_of(message, FRAMEWORK), mirror.additions(message)
-    if form is None or notices is None:
-        return _rebuilt(message)
-    (native,) = ai.ModelMessagesTypeAdapter.validate_python([safe(form)])
-    if isinstance(native, ai.ModelResponse):
-        return native
-    (part,) = native.parts
-    if notices and isinstance(part, ai.UserPromptPart) and not isinstance(part.content, str):
-        return replace(part, content=[*part.content, *map(safe_text, notices)])
-    return _rebuilt(message) if notices else part
+def _restored(shown: Shown) -> list[Any]:
+    piece, message, notices = shown
+    if message is None:
+        return [piece]
+    if piece is None and (form := native.form_of(message, FRAMEWORK)):
+        (piece,) = pieces(ai.ModelMessagesTypeAdapter.validate_python([safe(form)]))
+    if piece is None or notices is None or (notices and message.role == "tool"):
+        return [_rebuilt(message)]
+    if notices and isinstance(piece, ai.UserPromptPart):
+        if isinstance(piece.content, str):
+            return [_rebuilt(message)]
+        return [replace(piece, content=[*piece.content, *notices])]
+    return [piece, *(map(ai.UserPromptPart, notices))]
 
 
 def _rebuilt(message: Message) -> Any:

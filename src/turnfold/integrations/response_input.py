@@ -1,54 +1,100 @@
-"""A fitted history as the input of any model of the OpenAI Agents SDK.
+"""Recorded messages as the items that the OpenAI Agents SDK takes, for any of its models.
 
 For Chat Completions and LiteLLM, the SDK makes up Responses items. They all have one id, which a
 Responses request may hold only once, and keep the rest of the reply under `provider_data`.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from turnfold.conversation.context import Context, log_of
-from turnfold.conversation.fitting import fit
-from turnfold.conversation.prompt import event_of, messages_of
+from turnfold.formats.naming import given_id
 from turnfold.formats.responses import ResponsesWriter
-from turnfold.messages import Json
+from turnfold.formats.writing import joined
+from turnfold.integrations.mirror import Shown
+from turnfold.messages import NATIVE, Json, Message, Reasoning, ToolCall, ToolResult
 
 _NO_ID = "__fake_id__"
 
 
-def next_input(conversation: Context, tools: list[Json]) -> list[Json]:
-    """The conversation's next prompt."""
-    prompt, messages = conversation.prompt(tools), []
-    for message in messages_of(prompt):
-        item = message.original
-        # Claude's signed thinking is valid only under the prompt that it was made with.
-        if _is_signed(item) and log_of(conversation).seq_of(message.ref) < event_of(prompt).base:
+def input_of(shown: Sequence[Shown]) -> list[Json]:
+    """A fitted request. Only a step that the prompt has changed is written anew."""
+    items: list[Json] = []
+    for step in _steps(shown):
+        is_given = [each.given is not None and each.notices == [] for each in step]
+        if all(is_given):
+            items += (each.given for each in step)
             continue
-        if item.get("id") == _NO_ID:
-            message = replace(message, original=_unnamed(item))
-        messages.append(message)
-    writer = ResponsesWriter()
-    writer.write(messages)
-    return list(map(_convertible, writer.items()))
+        writer = ResponsesWriter(markers=True)
+        writer.write([_unnamed(each.message) for each in step if each.message])
+        written = list(map(_convertible, writer.items()))
+        if len(written) == len(step) and all(map(_is_whole_or_result, step)):
+            written = [
+                each.given if given else _with_id(item, each)
+                for each, given, item in zip(step, is_given, written, strict=True)
+            ]
+        items += written
+    return items
 
 
-def cut_input(
-    given: Iterable[Json], budget: int, tools: list[Json], instructions: str | None
-) -> list[Json]:
-    """The items within the budget, with nothing recorded."""
-    cut = fit(map(_unnamed, given), budget, tools=tools, system=instructions, format="responses")
-    return list(map(_convertible, cut))
+def is_item(message: Message) -> bool:
+    """Whether the SDK saved it. Its agent's instructions are recorded too, and are no item."""
+    is_blank = message.role == "system" and not message.content
+    return message.format == "responses" and NATIVE not in message.original and not is_blank
 
 
-def _is_signed(item: Json) -> bool:
-    return item.get("type") == "reasoning" and "thinking_blocks" in (
-        item.get("provider_data") or ()
-    )
+def as_items(messages: Iterable[Message]) -> list[Json]:
+    """Items as they were added. What was recorded in another format is translated."""
+    items: list[Json] = []
+    for message in messages:
+        if is_item(message):
+            items.append(message.original)
+        elif message.role != "system":
+            items += (
+                {"type": "function_call_output", "call_id": r.call_id, "output": joined(r.content)}
+                for r in message.tool_results
+            )
+            said = [
+                p for p in message.parts if not isinstance(p, Reasoning | ToolCall | ToolResult)
+            ]
+            items += [{"role": message.role, "content": joined(said)}] if said else []
+            items += (
+                {"type": "function_call", "call_id": c.id, "name": c.name, "arguments": c.arguments}
+                for c in message.tool_calls
+            )
+    return items
 
 
-def _unnamed(item: Json) -> Json:
-    return {key: value for key, value in item.items() if (key, value) != ("id", _NO_ID)}
+def _steps(shown: Sequence[Shown]) -> Iterator[list[Shown]]:
+    """Each reply with its results, and each other item by itself."""
+    step, before = list[Shown](), ""
+    for each in shown:
+        role = each.message.role if each.message else ""
+        if step and not (role == "tool" or role == before == "assistant"):
+            yield step
+            step = []
+        step.append(each)
+        before = role
+    if step:
+        yield step
+
+
+def _is_whole_or_result(shown: Shown) -> bool:
+    if not shown.message or shown.notices == []:
+        return True
+    kind = shown.message.original.get("type", "function_call_output")
+    return shown.message.role == "tool" and kind == "function_call_output"
+
+
+def _with_id(item: Json, shown: Shown) -> Json:
+    """The writer may respell an id, which must stay that of the call as the SDK gave it."""
+    results = shown.message.tool_results if shown.message else []
+    return item | {"call_id": given_id(results[0].call_id)} if results else item
+
+
+def _unnamed(message: Message) -> Message:
+    item = {key: value for key, value in message.original.items() if (key, value) != ("id", _NO_ID)}
+    return replace(message, original=item)
 
 
 def _convertible(item: Json) -> Json:

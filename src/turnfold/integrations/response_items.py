@@ -1,224 +1,243 @@
-"""A conversation as the list of Responses items that the OpenAI Agents SDK keeps and sends.
+"""A conversation as the list of Responses items that the OpenAI Agents SDK saves and sends.
 
-The SDK tells of an item up to three times: in a reply, in a request and when it saves. Whichever
-comes first when the item is needed records it, and the others are recognised.
+The main context holds what the SDK has saved, and serves each request that continues it. A request
+that does not, because a filter, a limit or a handoff has left something out, is served by a private
+context instead, from which the saved items cannot be searched. A subagent has one of its own.
+
+An item may be needed before the SDK saves it: a call must be on record before it runs. It is then
+recorded *early*, and the next save either confirms it or takes it back.
 """
 
 import threading
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from turnfold.conversation.context import Context, engine_of, log_of
-from turnfold.conversation.matching import Point, essence
 from turnfold.errors import InvalidInput
-from turnfold.formats.reading import read, read_all
-from turnfold.formats.writing import joined
-from turnfold.integrations import link
-from turnfold.integrations.response_input import cut_input, next_input
-from turnfold.messages import Json, Message, Reasoning, ToolCall, ToolResult
+from turnfold.formats.plain import plain
+from turnfold.formats.reading import read_all
+from turnfold.integrations.mirror import Piece, Request, Run
+from turnfold.integrations.response_input import as_items, input_of, is_item
+from turnfold.integrations.setup import Caller, Place, Setup, caller
+from turnfold.messages import Json, Message
 
-Mark = tuple[Point, ...]
-"""What tells one item from another. Its first point has its kind."""
+FILTERED = "filtered"
+_EARLY = "recorded_early"
+"""In a reply's response: how many items the reply has. Until a result follows, none is saved."""
 
 
-class Items:
-    def __init__(self, setup: link.Setup) -> None:
-        self._setup = setup
-        self._lock = threading.RLock()
-        self._is_session = False
-        """Whether the SDK saves here. If not, each request's input is the history."""
-        self._early = Counter[Mark]()
-        """What is recorded, and has not yet been saved by the SDK."""
-        self._prompted = False
-        """Whether the last request was a recorded prompt, so that its usage measures one."""
-        self._reply: list[Json] = []
-        self._used: Json | None = None
-        self._marks: list[tuple[str, list[Mark]]] = []
-        self._seen: dict[int, tuple[Json, Mark]] = {}
+class Stream:
+    """A context that follows the requests of one agent."""
 
-    @cached_property
-    def conversation(self) -> Context:
-        return self._setup.conversation()
+    def __init__(self, place: Place) -> None:
+        self.place = place
+        self.run = Run(place.mirror, lambda item: plain(item, "input"), "responses")
 
-    def get(self, limit: int | None) -> list[Json]:
-        if limit is not None and type(limit) is not int:
-            raise InvalidInput(f"limit must be a whole number or None, not {limit!r}.")
-        self._is_session = True
-        messages = self.conversation.messages
-        if limit is None or limit < 0:
-            return _items(messages)
-        return _items(messages[-limit:])[-limit:] if limit else []
+    def heard(self, reply: Sequence[Any], response: Json) -> None:
+        self.run.replied(reply, response)
+
+    def refusal(self, name: str, arguments: str) -> str:
+        return self.run.port.refusal(name, arguments)
+
+
+class Saved(Stream):
+    """The main context, which is the session if the SDK saves to it."""
+
+    def __init__(self, place: Place) -> None:
+        super().__init__(place)
+        self.is_session = False
+        self._port, self._lock = place.mirror.port, place.mirror.lock
+        self._saved: int | None = None
+        """How many messages of the history are saved, if early ones follow them."""
+        self._cut_off: dict[int, Json] = {}
+        """By their places, the items of calls that began in a run that never saved them."""
+        self._reply: list[Any] = []
+        self._response: Json | None = None
+
+    def get(self) -> list[Json]:
+        with self._lock:
+            self.is_session = True
+            return as_items([*self._system_items(), *self._kept().values()])
 
     def add(self, items: Iterable[Any]) -> None:
         with self._lock:
-            self._is_session = True
-            # A run that was paused for approval may have been recorded by another process.
-            waiting = Counter((_point(call),) for call in self.conversation.pending_calls)
-            known, new = self._early | waiting, []
-            for message in read_all(items, "responses"):
-                if known[mark := _mark(message)]:
-                    known[mark] -= 1
-                else:
-                    new.append(message.original)
-            self._record(new)
-            self._early &= known
+            self.is_session = True
+            new = [message.original for message in read_all(items, "responses")]
+            if new and self._saved is not None:
+                early = self._port.after(self._saved)
+                pairs = zip(early, new, strict=False)
+                same = len(list(takewhile(lambda pair: pair[0].original == pair[1], pairs)))
+                self._saved, early, new = self._saved + same, early[same:], new[same:]
+                if new and early:
+                    self._take_back(early, new)
+                if new or not early:
+                    self._saved = None
+            self._record(new, {})
 
     def pop(self) -> Json | None:
-        with self._lock, log_of(self.conversation).writing():
-            self._early.clear()
-            messages = self.conversation.messages
-            if len(messages) > len(engine_of(self.conversation).history.system):
-                self.conversation.rewind(len(messages) - 1)
-                return next(reversed(_items(messages[-1:])), None)
-            instructions, given = self._system()
-            if given:
-                self._set_system(instructions, given[:-1])
+        with self._lock:
+            if kept := self._kept():
+                place, last = kept.popitem()
+                self._rewind(place)
+                return next(reversed(as_items([last])), None)
+            if given := self._system_items():
+                self._port.set_system(self._port.system[:-1])
             return given[-1].original if given else None
 
     def clear(self) -> None:
-        with self._lock, log_of(self.conversation).writing():
-            self._early.clear()
-            self.conversation.rewind(0)
-            instructions, given = self._system()
-            if given:
-                self._set_system(instructions, [])
+        with self._lock:
+            self._rewind(0)
+            if self._system_items():
+                self._port.set_system([m for m in self._port.system if not is_item(m)])
 
-    def heard(self, reply: Sequence[Any], used: Json) -> None:
+    def continues(self, instructions: str, request: Request) -> bool:
+        """Whether the request has all that is saved. If so, it gains any call that was cut off."""
+        if not self.is_session:
+            return True
+        if [p.value for p in request.system] != [m.original for m in self._system_items()]:
+            return False
+        turns, asides = list(request.turns), request.asides
+        for place, item in self._cut_off.items():
+            turns.insert(place, Piece(item, None, item))
+            asides = {at + (at >= place): each for at, each in asides.items()}
+        values = [*self.run.lead(instructions, request), *(piece.value for piece in turns)]
+        status = self._port.status
+        saved = status.messages - status.system if self._saved is None else self._saved
+        if self._port.compare(values, "responses", exact=True).kept < saved:
+            return False
+        request.turns, request.asides = turns, asides
+        self._saved = saved if len(turns) > saved else None
+        return True
+
+    def heard(self, reply: Sequence[Any], response: Json) -> None:
         """A session waits, because a guardrail may yet keep the reply out of the history."""
         with self._lock:
-            self._reply, self._used = list(reply), used if self._prompted else None
-            if not self._is_session:
-                self._record(self._reply)
+            self._reply, self._response = list(reply), response
+            if not self.is_session:
+                self._record(self._reply, {})
 
     def refusal(self, name: str, arguments: str) -> str:
         """A call is about to run, so it is recorded: after a crash its outcome is unknown."""
         with self._lock:
-            self._record_early(self._reply)
-        return link.refusal(self.conversation, name, arguments)
+            if self._reply and self._saved is None:
+                status = self._port.status
+                self._saved = status.messages - status.system
+            self._record(self._reply, {_EARLY: len(self._reply)})
+        return super().refusal(name, arguments)
+
+    def _record(self, items: list[Any], facts: Json) -> None:
+        if items:
+            self._port.reply(items, "responses", {**(self._response or {}), **facts})
+            self._reply, self._response = [], None
+
+    def _take_back(self, early: list[Message], new: list[Json]) -> None:
+        """Unless they are calls that began in an earlier run, of which the model must be told."""
+        begun = {call.id for message in early for call in message.tool_calls}
+        is_cut_off = _EARLY in (early[-1].response or {})
+        if is_cut_off and begun.isdisjoint(item.get("call_id") for item in new):
+            self._saved = None
+            self._kept()
+        else:
+            self._rewind(self._saved or 0)
+
+    def _rewind(self, length: int) -> None:
+        self.place.mirror.context.rewind(self._port.status.system + length)
+        self._saved = None
+        self._cut_off = {place: item for place, item in self._cut_off.items() if place < length}
+
+    def _kept(self) -> dict[int, Message]:
+        """The saved messages by their places. It notes those that were cut off."""
+        history = self._port.after(0)[: self._saved]
+        kept, self._cut_off = dict(enumerate(history)), {}
+        for end, message in enumerate(history, 1):
+            if end == len(history) or history[end].role != "tool":
+                for place in range(end - (message.response or {}).get(_EARLY, 0), end):
+                    self._cut_off[place] = kept.pop(place).original
+        return kept
+
+    def _system_items(self) -> list[Message]:
+        """The system prompt holds the agent's instructions, and then what was saved as items."""
+        return list(filter(is_item, self._port.system))
+
+
+class Items:
+    """One session's contexts."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        self._subagents = WeakKeyDictionary[Caller, Stream]()
+        self._main: Saved | None = None
+        self._lock = threading.RLock()
+
+    @property
+    def main(self) -> Saved:
+        with self._lock:
+            if self._main is None or not self._main.run.port.exists:
+                self.__dict__.pop("_filtered", None)
+                self._main = Saved(self.setup.place(may_serve=False))
+            return self._main
+
+    @property
+    def caller(self) -> Caller | None:
+        """The call of this session's run inside which we are."""
+        above = caller.get()
+        return above if above and above.place.setup is self.setup else None
+
+    def current(self) -> Stream:
+        if not (above := self.caller):
+            return self.main
+        with self._lock:
+            if above not in self._subagents:
+                self._subagents[above] = Stream(self.setup.below(above, isolated=True, settings={}))
+            return self._subagents[above]
+
+    def get(self, limit: int | None) -> list[Json]:
+        if limit is not None and type(limit) is not int:
+            raise InvalidInput(f"limit must be a whole number or None, not {limit!r}.")
+        items = plain(self.main.get(), "items")
+        return list(items if limit is None or limit < 0 else items[max(0, len(items) - limit) :])
+
+    def add(self, items: Iterable[Any]) -> None:
+        self.main.add(items)
+
+    def pop(self) -> Json | None:
+        self._forget_filtered()
+        return self.main.pop()
+
+    def clear(self) -> None:
+        self._forget_filtered()
+        self.main.clear()
 
     def fitted(
-        self, given: Sequence[Any], instructions: str | None, tools: list[Json]
-    ) -> tuple[list[Json], str | None]:
-        """The input and the instructions to send."""
-        with self._lock:
-            conversation, marks = self.conversation, self._marks_of(given)
-            self._prompted = False
-            if _unpaired(marks, "result", "call"):  # the provider keeps the rest of the history
-                return list(given), instructions
-            said = [{"role": "system", "content": instructions}] if instructions else []
-            rules = read_all(said)
-            if not self._is_session:
-                conversation.sync([*rules, *given], format="responses")
-            elif (new := self._unsaved(given, marks)) is None:
-                # A filter or a limit has left something out, which no digest may bring back.
-                budget = engine_of(conversation).settings.budget
-                return cut_input(given, budget, tools, instructions), instructions
-            else:
-                self._record_early(new)
-                if rules:
-                    self._set_system(rules, self._system()[1])
-            items = next_input(conversation, tools)
-            self._prompted, stored = True, self._system()[0]
-            text = instructions or "\n\n".join(message.content for message in stored)
-            return items[len(stored) or len(rules) :], text or None
+        self, instructions: str, history: Sequence[Any], asked: Sequence[Any], tools: list[Json]
+    ) -> tuple[Stream | None, list[Json], str]:
+        """The context that serves a request, and the input and the instructions to send."""
+        stream = self.current()
+        with stream.place.mirror.lock:
+            request = stream.run.take_apart(history, asked)
+            if _lacks_calls(request):  # the provider keeps the rest of the history
+                return None, list(asked), instructions
+            if isinstance(stream, Saved) and not stream.continues(instructions, request):
+                stream = self._filtered
+                request = stream.run.take_apart(history, asked)
+            instructions, shown = stream.run.shown(instructions, request, tools)
+            return stream, input_of(shown), instructions
 
-    def _record(self, items: list[Json]) -> None:
-        if items:
-            link.record(self.conversation, items, self._used, "responses")
-            self._reply, self._used = [], None
+    @cached_property
+    def _filtered(self) -> Stream:
+        main = self.main.place
+        mirror = self.setup.beside(main.name, main.mirror, FILTERED)
+        return Stream(Place(mirror, main.name, "", main.settings, self.setup))
 
-    def _record_early(self, items: list[Json]) -> None:
-        self._record(items)
-        self._early.update(map(_mark, read_all(items, "responses")))
-
-    def _unsaved(self, given: Sequence[Json], marks: list[Mark]) -> list[Json] | None:
-        """What the input has beyond the history, or None if it lacks some of the history."""
-        messages = self.conversation.messages
-        start, known = len(engine_of(self.conversation).history.system), self._marks
-        while known and not (
-            start + len(known) <= len(messages)
-            and messages[start + len(known) - 1].ref == known[-1][0]
-        ):
-            known.pop()
-        for message in messages[start + len(known) :]:
-            known.append((message.ref, list(map(_mark, read_all(_items([message]), "responses")))))
-        ours = [*map(_mark, self._system()[1]), *(mark for _, each in known for mark in each)]
-        left, new = Counter(ours), []
-        for item, mark in zip(given, marks, strict=True):
-            if left[mark]:
-                left[mark] -= 1
-            else:
-                new.append(item)
-        # The SDK leaves out calls that have no result, and the reasoning that led to them.
-        spared = _unpaired(ours, "call", "result")
-        lacking = (mark[0] for mark in +left if mark[0].kind != "reasoning")
-        return new if all(p.kind == "call" and p.id in spared for p in lacking) else None
-
-    def _marks_of(self, items: Sequence[Json]) -> list[Mark]:
-        # Each item is held, so that its id cannot pass to another.
-        known = self._seen
-        self._seen = {
-            id(item): known.get(id(item)) or (item, _mark(read(item, "input", "responses")[0]))
-            for item in items
-        }
-        return [self._seen[id(item)][1] for item in items]
-
-    def _system(self) -> tuple[list[Message], list[Message]]:
-        """The system prompt: the agent's instructions, and what was added as items."""
-        with log_of(self.conversation).reading():
-            system = self.conversation.messages[: len(engine_of(self.conversation).history.system)]
-        return [m for m in system if not _is_item(m)], [m for m in system if _is_item(m)]
-
-    def _set_system(self, instructions: list[Message], given: list[Message]) -> None:
-        recorder = engine_of(self.conversation).recorder
-        if instructions or given:
-            recorder.set_system([*instructions, *given])
-        else:
-            recorder.clear_system()
+    def _forget_filtered(self) -> None:
+        """It has copies of the items, and the notes that were saved in its turns."""
+        if self.main.run.port.has_context(FILTERED):
+            self._filtered.place.mirror.context.rewind(0)
 
 
-def _is_item(message: Message) -> bool:
-    return message.format == "responses"
-
-
-def _point(call: ToolCall) -> Point:
-    return Point("call", (call.name,), call.id)
-
-
-def _mark(message: Message) -> Mark:
-    if message.tool_calls:
-        return tuple(map(_point, message.tool_calls))
-    if any(isinstance(part, Reasoning) for part in message.parts):
-        return (Point("reasoning", (message.text,)),)
-    return tuple(essence(message)) or (Point(message.role, ()),)
-
-
-def _unpaired(marks: Sequence[Mark], kind: str, other: str) -> set[str]:
-    def ids(wanted: str) -> set[str]:
-        return {mark[0].id for mark in marks if mark[0].kind == wanted}
-
-    return ids(kind) - ids(other)
-
-
-def _items(messages: Iterable[Message]) -> list[Json]:
-    """Items as they were added. What was recorded in another format is translated."""
-    items: list[Json] = []
-    for message in messages:
-        if _is_item(message):
-            items.append(message.original)
-        elif message.role != "system":
-            items += (
-                {"type": "function_call_output", "call_id": r.call_id, "output": joined(r.content)}
-                for r in message.tool_results
-            )
-            said = [
-                p for p in message.parts if not isinstance(p, Reasoning | ToolCall | ToolResult)
-            ]
-            items += [{"role": message.role, "content": joined(said)}] if said else []
-            items += (
-                {"type": "function_call", "call_id": c.id, "name": c.name, "arguments": c.arguments}
-                for c in message.tool_calls
-            )
-    return items
+def _lacks_calls(request: Request) -> bool:
+    items = [piece.value for piece in request.turns if "call_id" in piece.value]
+    calls = {item["call_id"] for item in items if not item.get("type", "").endswith("_output")}
+    return any(item["call_id"] not in calls for item in items)

@@ -39,8 +39,9 @@ def test_a_context_keeps_its_own_size_and_its_branches_inherit_it(store):
     assert contexts.no_context(branch_from="small").prompt().budget == 2_000
     contexts.get_context("small", window=8_000).user("More.")
     assert contexts.get_context("small").prompt().budget == 6_000
+    assert contexts.no_context(budget="auto", window=80_000).prompt().budget == 70_000
     assert conversation.budget == 50_000
-    assert contexts.get_context_names() == ["main", "small", "_tmp_0"]
+    assert contexts.get_context_names() == ["main", "small", "_tmp_0", "_tmp_1"]
 
 
 def test_a_workers_overflow_leaves_the_others_budget_alone(boss):
@@ -138,14 +139,28 @@ def test_what_a_summary_replaced_is_folded_for_as_long_as_the_summary_stays():
         return [{"role": ("user", "assistant")[n % 2], "content": t} for n, t in enumerate(texts)]
 
     conversation = turnfold.open(store=":memory:")
-    old = conversation.sync(chat("Monday.", "A.", "B.", "C.", "D.", "E.", "F.", "G."))[2]
+    _, _, old, *_, copied = conversation.sync(chat("Monday.", *(f"{c}." for c in "ABCDEFG")))
     conversation.sync(chat("Monday.", "A summary of it.", "F.", "G."))
-    assert reaches(conversation, old)
+    assert reaches(conversation, old) and not reaches(conversation, copied)
     removed = conversation.user("A secret.")
     conversation.sync(chat("Tuesday.", "A summary of it.", "F.", "G."))
     assert reaches(conversation, old) and not reaches(conversation, removed)
     conversation.sync(chat("Afresh."))
     assert not reaches(conversation, old)
+
+
+def test_a_providers_compaction_folds_what_goes_before_it_and_nothing_after():
+    def item(role, text):
+        return {"type": "message", "role": role, "content": text}
+
+    ask, compaction = item("user", "Fix it."), {"type": "compaction", "encrypted_content": "x"}
+    conversation = turnfold.open(store=":memory:")
+    steps = [item("assistant", "A."), item("user", "B.")] * 2
+    step = conversation.sync([ask, *steps, compaction])[1]
+    late = conversation.sync([ask, compaction, item("user", "C.")])[-1]
+    conversation.extend([item("assistant", "D."), item("user", "E."), item("assistant", "F.")])
+    conversation.sync([item("user", "Mend it."), compaction])
+    assert reaches(conversation, step) and not reaches(conversation, late)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import re
 import sys
 import threading
 from itertools import count, pairwise
@@ -154,6 +155,15 @@ def test_a_conversation_is_one_users_and_starts_afresh_once_erased(framework, bo
         assert turnfold.delete_user("ann") == 1
         run(framework, provider, book.tool, "Hello.", "c", user="bob", project="shop")
     assert len(provider.requests) == 2 and "Mine." not in provider.requests[1].text
+
+
+@each
+def test_rules_for_results_and_an_automatic_budget_reach_the_fold(framework, book):
+    settings = {"budget": "auto", "window": 6_000, "results": {"read_*": "latest"}}
+    with StandIn(pages(*range(20)), window=4_500) as provider:
+        run(framework, provider, book.tool, "Go.", "c", **settings)
+    assert not provider.refusals
+    assert set(re.findall(r"Page (\d+), line", provider.requests[-1].text)) <= {"18", "19"}
 
 
 @each

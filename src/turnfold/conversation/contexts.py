@@ -192,10 +192,9 @@ class Contexts:
 
     def _change(self, wanted: ContextConfigured) -> ContextConfigured | None:
         """The event that gives a context the wanted settings, unless it has them."""
-        own = self._log.view(Setup, wanted.context)
-        now = ContextConfigured(wanted.context, own.budget, own.window, own.model)
-        size = wanted if wanted.budget or wanted.window else now
-        change = replace(size, model=wanted.model or own.model)
+        now = replace(self._log.view(Setup, wanted.context).own, context=wanted.context)
+        size = wanted if wanted.budget or wanted.window or wanted.auto else now
+        change = replace(size, model=wanted.model or now.model)
         return None if change == now else change
 
     def _open_calls(self, context: str) -> list[Call]:
@@ -229,22 +228,24 @@ def private_context(parent: Context, name: str, *, isolated: bool, **settings: A
 
 
 def _inherit(log: Journal, name: str, parent: Setup) -> None:
-    if parent.budget or parent.window or parent.model:
-        log.emit(ContextConfigured(name, parent.budget, parent.window, parent.model))
+    if parent.own.context:
+        log.emit(replace(parent.own, context=name))
 
 
 def _own_settings(
     name: str, budget: int | str | None, window: int | str | None, model: str | None
 ) -> ContextConfigured:
-    if budget is not None and window is not None:
+    auto = isinstance(budget, str) and budget.strip().lower() == "auto"
+    if budget is not None and window is not None and not auto:
         raise InvalidInput("Give a budget or a window, not both.")
     if name == MAIN and (budget, window, model) != (None, None, None):
         raise InvalidInput(f"The settings of '{MAIN}' are the conversation's: give them to open().")
     return ContextConfigured(
         name,
-        0 if budget is None else parse_amount(budget),
+        0 if budget is None or auto else parse_amount(budget),
         0 if window is None else parse_amount(window, "window", least=2),
         check_name(model, "A model's name") if model else "",
+        auto,
     )
 
 

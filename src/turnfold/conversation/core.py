@@ -62,12 +62,13 @@ class Core:
     @property
     def settings(self) -> Settings:
         """The conversation's, with the context's own laid over them."""
-        settings, own = self.log.view(Settings), self.setup
+        settings, own = self.log.view(Settings), self.setup.own
         if self.context != settings.context:
-            settings = replace(settings, context=self.context, parent=own.parent or settings.parent)
-        if own.budget or own.window:
+            parent = self.setup.parent or settings.parent
+            settings = replace(settings, context=self.context, parent=parent)
+        if own.budget or own.window or own.auto:
             settings = replace(settings, given_budget=own.budget, window=own.window, reserve=None)
-            settings.auto = settings.auto and not own.budget
+            settings.auto = own.auto or (settings.auto and not own.budget)
         return replace(settings, given_model=own.model) if own.model else settings
 
     @property

@@ -28,7 +28,7 @@ import re
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, groupby, islice
+from itertools import chain, groupby, islice, takewhile
 from typing import Any, NamedTuple
 
 import msgspec
@@ -262,9 +262,13 @@ class Syncer:
         if not hidden:
             return None
         upto = between(log, spans, kept - 1, kept)[0].seq if kept else 0
-        newest = map(message_of, islice(backwards(log, spans), hidden))
-        if hidden > len(new) > 0 and _is_compaction(new, newest):
-            return Rewound(self._context, upto, compacted=True)
+        if hidden > len(new) > 0 and any(map(_is_summary, new)):
+            replaced = list(islice(backwards(log, spans), hidden))
+            if _is_compaction(new, list(map(message_of, replaced))):
+                said = {tuple(essence(message)) for message in new}
+                again = takewhile(lambda r: tuple(essence(message_of(r))) in said, replaced)
+                repeated = min((record.seq for record in again), default=0)
+                return Rewound(self._context, upto, compacted=True, repeated=repeated)
         oldest = map(message_of, between(log, spans, kept, kept + min(hidden, _NEAR)))
         summaries = [essence(message) for message in oldest if _is_summary(message)]
         stays = any(essence(message) in summaries for message in new[:_NEAR])
@@ -333,26 +337,26 @@ def _is_repeated(ours: Message, theirs: Message) -> bool:
     return theirs.role == ours.role and theirs.text == ours.text and not essence(theirs)
 
 
-def _is_compaction(new: Sequence[Message], hidden: Iterator[Message]) -> bool:
+def _is_compaction(new: Sequence[Message], replaced: Sequence[Message]) -> bool:
     """Whether a shorter list sums up the history that it replaces, given newest first.
 
     A provider marks its compaction. A client's shows in a message that calls itself a summary, and
     either repeats a reply (the model wrote the summary) or is followed by the newest messages. In
     doubt it is an edit, since text that was taken back must never return.
     """
-    if not (summaries := [message for message in new if _is_summary(message)]):
-        return False
-    replaced = list(hidden)
+    before = list(map(essence, replaced))
+    for place, message in enumerate(new):
+        # A provider's item was first recorded as a reply. It counts when what came before it goes.
+        if has_compaction(message) and essence(message) not in before[::-1][: place + 1]:
+            return True
     # A message that was already in the history sums nothing up now, whatever words it has.
-    known = [essence(message) for message in replaced if _is_summary(message)]
-    summaries = [message for message in summaries if essence(message) not in known]
-    if not summaries or any(map(has_compaction, summaries)):
-        return bool(summaries)
+    if not (summaries := [m for m in new if _is_summary(m) and essence(m) not in before]):
+        return False
     newest, phrases = replaced[:_NEAR], _phrases("\n".join(m.content for m in summaries))
     replies = (_phrases(m.content) for m in newest if m.role == "assistant")
     if any(len(phrases & reply) * 3 > len(reply) for reply in replies):
         return True
-    tail = [points for message in newest if (points := essence(message))][:2]
+    tail = list(filter(None, before))[:2]
     return any(essence(message) in tail for message in new[new.index(summaries[0]) + 1 :])
 
 

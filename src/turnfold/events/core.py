@@ -75,6 +75,7 @@ class ContextConfigured(ContextEvent, frozen=True, tag="context.configured"):
     budget: int = 0
     window: int = 0
     model: str = ""
+    auto: bool = False
 
 
 class ThreadJoined(ContextEvent, frozen=True, tag="context.joined"):
@@ -136,6 +137,8 @@ class Rewound(ContextEvent, frozen=True, tag="history.rewound"):
     upto: int
     compacted: bool = False
     """Whether a summary replaces them. They then count as folded, and not as taken back."""
+    repeated: int = 0
+    """From this `seq` on, compacted messages are recorded again. The old copies are taken back."""
     summary_stays: bool = False
     """Whether an earlier summary is recorded again, so that what it replaced is still folded."""
 

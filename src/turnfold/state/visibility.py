@@ -31,12 +31,12 @@ from turnfold.state.history import History
 class Setup(View):
     """How one context was made, and the settings in which it differs from the conversation."""
 
+    version: ClassVar[int] = 2
+
     parent: str = ""
     isolated: bool = False
     private: bool = False
-    budget: int = 0
-    window: int = 0
-    model: str = ""
+    own: ContextConfigured = ContextConfigured("")
     thread: tuple[str, str] | None = None
     """The framework's thread that it records, and the agent in that thread."""
 
@@ -49,7 +49,7 @@ class Setup(View):
                 self.parent, self.isolated = event.parent, event.isolated
                 self.private = event.private
             case ContextConfigured():
-                self.budget, self.window, self.model = event.budget, event.window, event.model
+                self.own = event
             case ThreadJoined():
                 self.thread = event.thread, event.agent
 
@@ -74,6 +74,8 @@ class TakenBack(View):
                 self.inherited = list(event.spans)
             case Rewound(compacted=True):
                 self.compacted = _joined([*self.compacted, (event.upto, record.seq)])
+                if event.repeated:
+                    self.ranges = _joined([*self.ranges, (event.repeated - 1, record.seq)])
             case Rewound():
                 after, taken = event.upto, []
                 for start, end in self.compacted if event.summary_stays else ():

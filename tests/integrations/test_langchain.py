@@ -3,6 +3,9 @@ from itertools import groupby
 import pytest
 from langchain.agents.middleware import (
     HumanInTheLoopMiddleware,
+    PIIDetectionError,
+    PIIMiddleware,
+    SummarizationMiddleware,
     after_agent,
     after_model,
     before_model,
@@ -16,7 +19,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command
 
 import turnfold
-from tests.support.frameworks import RULES, langchain_agent
+from tests.support.frameworks import RULES, chat_model, langchain_agent
 from tests.support.standin import PLAIN_TEXT, Call, Reply, StandIn
 from turnfold.errors import WrongUser
 from turnfold.integrations.langchain import TurnfoldMiddleware
@@ -137,6 +140,42 @@ def test_a_run_with_only_new_input_follows_the_reply_as_middleware_left_it(hook,
         agent.invoke(says("Go."), thread("a"))
         agent.invoke(says("More."), thread("a"))
     assert [t["content"] for t in provider.requests[1].turns[1:]] == ["Go.", "[hidden]", "More."]
+
+
+def test_a_reply_that_a_guardrail_raised_on_is_not_followed():
+    block = PIIMiddleware("email", strategy="block", apply_to_output=True)
+    with StandIn(["Write to kim@example.com"]) as provider:
+        agent = langchain_agent(provider, [block, TurnfoldMiddleware()])
+        with pytest.raises(PIIDetectionError):
+            agent.invoke(says("Go."), thread("a"))
+        agent.invoke(says("More."), thread("a"))
+    assert [turn["content"] for turn in provider.requests[1].turns[1:]] == ["Go.", "More."]
+
+
+def test_what_the_framework_summarised_can_still_be_searched():
+    script = ["One.", "Two.", "They spoke.", Call("turnfold_search", {"query": "vault"})]
+    with StandIn(script) as provider:
+        options = {"trigger": ("messages", 5), "keep": ("messages", 2)}
+        middleware = [
+            SummarizationMiddleware(chat_model(provider), **options),
+            TurnfoldMiddleware(),
+        ]
+        agent = langchain_agent(provider, middleware, checkpointer=InMemorySaver())
+        for text in ("The vault code is 7391.", "Thanks.", "More."):
+            agent.invoke(says(text), thread("a"))
+    assert "7391" not in provider.requests[3].text
+    assert "7391" in provider.requests[4].results[0]
+
+
+def test_a_node_that_is_resumed_keeps_its_context(book):
+    middleware = [HumanInTheLoopMiddleware({"read_page": True}), TurnfoldMiddleware()]
+    with StandIn([page(1)]) as provider:
+        graph = StateGraph(MessagesState).add_edge(START, "reader")
+        graph.add_node("reader", langchain_agent(provider, middleware, book.tool))
+        (team := graph.compile(InMemorySaver())).invoke(says("Go."), thread("a"))
+        team.invoke(Command(resume={"decisions": [{"type": "approve"}]}), thread("a"))
+    assert turnfold.open("a").contexts.get_context_names() == ["main"]
+    assert contents("a")[-1] == PLAIN_TEXT
 
 
 @pytest.mark.parametrize("is_kept", [False, True])

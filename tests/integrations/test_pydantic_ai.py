@@ -78,6 +78,25 @@ def test_the_user_is_chosen_for_each_run_and_a_delegate_is_a_context():
     assert [message.content for message in delegate.messages] == [RULES, "Why?", "Because."]
 
 
+def test_a_named_capability_that_is_given_to_each_run_keeps_one_conversation():
+    async def runs(agent):
+        for text in ("First.", "Second."):
+            await agent.run(text, capabilities=[TurnfoldCapability("c")])
+
+    with StandIn(["One.", "Two."]) as provider:
+        asyncio.run(runs(pydantic_agent(provider, [])))
+    assert contents("c") == [RULES, "First.", "One.", "Second.", "Two."]
+
+
+def test_a_run_searches_only_its_own_history_when_another_came_between():
+    mirror = Mirror(turnfold.open(store=":memory:"))
+    runs = {text: Run(mirror, recorded) for text in ("My code is 1111.", "My code is 2222.")}
+    for text, run in runs.items():
+        run.before_tools([ai.UserPromptPart(text)])
+    found, _ = runs["My code is 1111."].answer("c1", "turnfold_search", {"query": "code"})
+    assert "1111" in found and "2222" not in found
+
+
 def test_a_screenshot_is_not_the_user_speaking():
     shots = []
 

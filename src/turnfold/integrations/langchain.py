@@ -42,9 +42,10 @@ class _Visit:
 
     place: Place
     run: Run
+    outer: str
     step: object
     """The step of the outer graph, which may run the same node several times at once."""
-    read_state: Callable[[str], Any] | None
+    read_state: Callable[[str], Any] | None = None
     has_ended: bool = False
 
 
@@ -66,7 +67,7 @@ class TurnfoldMiddleware(AgentMiddleware[Any, Any]):
         super().__init__()
         self._setup = Setup(conversation, plan, notes, settings)
         self._lock = threading.Lock()
-        self._visits = WeakKeyDictionary[Any, dict[str, _Visit]]()
+        self._visits = WeakKeyDictionary[Any, tuple[threading.Lock, dict[str, _Visit]]]()
         self._endings: dict[int, str] = {}
         """The conversations of runs with no thread, by the messages that each run ended with."""
         # They need no function, because `wrap_tool_call` answers them.
@@ -145,8 +146,8 @@ class TurnfoldMiddleware(AgentMiddleware[Any, Any]):
         """LangGraph gives hooks no id of the run, but makes a new stream writer for each."""
         config = get_config()["configurable"]
         outer = config.get("checkpoint_ns", "").rpartition("|")[0]
-        with self._lock:
-            visits = self._visits.setdefault(runtime.stream_writer, {})
+        lock, visits = self._visits.setdefault(runtime.stream_writer, (threading.Lock(), {}))
+        with lock:
             if starts or outer not in visits:
                 visits[outer] = self._start(state["messages"], runtime, config, outer, starts)
             return visits[outer]
@@ -157,21 +158,21 @@ class TurnfoldMiddleware(AgentMiddleware[Any, Any]):
         known = "" if thread else self._endings.pop(_ending(given), "")
         place = self._setup.place(thread, "/".join(nodes), runtime, known)
         step = list(config.get("checkpoint_map", {}).values())[: len(nodes)]
-        last: _Visit | None = place.mirror.latest
-        is_twin = bool(last and step and last.step == step and not place.is_subagent)
-        if is_twin:
-            twin = self._setup.beside(place.name, place.mirror, f"agent {outer[-300:]}")
-            place = replace(place, mirror=twin)
+        with place.mirror.lock:
+            last: _Visit | None = place.mirror.latest
+            if is_twin := bool(last and step and last.step == step and last.outer != outer):
+                twin = self._setup.beside(place.name, place.mirror, f"agent {outer[-300:]}")
+                place = replace(place, mirror=twin)
+            visit = place.mirror.latest = _Visit(place, Run(place.mirror, recorded), outer, step)
         # With a checkpointer, the graph's state is the whole history.
-        follows = not (config.get("__pregel_checkpointer") or place.is_subagent or is_twin)
-        run = Run(place.mirror, recorded)
-        if starts and follows and "tools" not in nodes:
-            # Middleware that is listed before ours has the last word on a run, after ours has run.
-            if last and last.has_ended and last.read_state and last.run.is_current:
-                last.run.settle(last.read_state("messages"))
-            run.follow(given)
-        visit = _Visit(place, run, step, config.get("__pregel_read") if follows else None)
-        place.mirror.latest = visit
+        stands_alone = config.get("__pregel_checkpointer") or place.is_subagent or is_twin
+        if starts and not stands_alone and "tools" not in nodes:
+            if last and last.read_state and last.run.is_current:
+                # Middleware that is listed before ours has the last word, after ours has run.
+                # A reply that ended its run in an error, such as a guardrail's, was never given.
+                last.run.settle(last.read_state("messages"), failed=not last.has_ended)
+            visit.read_state = config.get("__pregel_read")
+            visit.run.follow(given)
         return visit
 
     def _answer(self, request: ToolCallRequest) -> tuple[Place, ToolMessage | None]:

@@ -95,7 +95,8 @@ class Run:
         self._opening = ""
         """The key of the run's first message, if the run follows the recorded history."""
         self._last: tuple[list[Piece], Request] | None = None
-        self._settled_on: list[str] | None = None
+        self._settled: list[Json] = []
+        self._left_at: list[str] | None = None
         self._answers: dict[str, tuple[str, bool]] = {}
 
     def follow(self, given: Sequence[Any]) -> None:
@@ -199,8 +200,9 @@ class Run:
     def replied(self, given: Sequence[Any], response: Json | None) -> None:
         values = [piece.value for piece in self._pieces(given) if piece.value]
         self.port.reply(values, self._format, response)
+        self._left_at = self._newest()
 
-    def settle(self, history: Sequence[Any]) -> None:
+    def settle(self, history: Sequence[Any], *, failed: bool = False) -> None:
         """Record what has become of the history since the last request, such as a redaction."""
         with self.mirror.lock:
             now = self._pieces(history)
@@ -209,18 +211,21 @@ class Run:
                 before, request = self._last
                 old, new = {piece.mark for piece in before}, {piece.mark for piece in now}
                 sent = [piece.mark for piece in request.turns]
-                if sent != [piece.mark for piece in _split(before)[1] if piece.value]:
+                if failed and self.mirror.context.finished:
+                    turns = request.turns
+                elif sent != [piece.mark for piece in _split(before)[1] if piece.value]:
                     # What the request left out or changed must not come back from the history.
                     stay = [p for p in request.turns if p.mark in new or p.mark not in old]
                     turns = [*stay, *(piece for piece in turns if piece.mark not in old)]
             earlier, turns = self._joined(turns)
-            self.port.sync([p.value for p in (*earlier, *turns)], self._format, exact=True)
-            self._settled_on = self._newest()
+            self._settled = [piece.value for piece in (*earlier, *turns)]
+            self.port.sync(self._settled, self._format, exact=True)
+            self._left_at = self._newest()
 
     @property
     def is_current(self) -> bool:
-        """Whether nobody else has changed the history since this run last settled it."""
-        return self._settled_on == self._newest()
+        """Whether nobody else has changed the history since this run last did."""
+        return self._left_at == self._newest()
 
     def _newest(self) -> list[str]:
         return [message.ref for message in self.mirror.context.messages[-1:]]
@@ -238,12 +243,13 @@ class Run:
         Frameworks run a reply's calls in any order. So the first of those that write to arrive
         answers the ones before it too, and their results are kept until they are asked for.
         """
-        if name in READING_TOOLS:
-            return self.port.answer(name, arguments)
         with self.mirror.lock:
+            if self._settled and not self.is_current:  # the model must not search another run's
+                self.port.sync(self._settled, self._format, exact=True)
             calls = [call for call in self.mirror.context.pending_calls if call.name in OWN_TOOLS]
             own = [call for call in calls if given_id(call.id) == call_id]
-            if not (mine := next((c for c in own if arguments_of(c) == arguments), None)):
+            mine = next((call for call in own if arguments_of(call) == arguments), None)
+            if mine is None or name in READING_TOOLS:
                 return self.port.answer(name, arguments)
             for call in calls[: calls.index(mine) + 1]:
                 may_run = call is mine or not self.port.refusal(call.name, call.arguments)

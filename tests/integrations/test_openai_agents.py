@@ -142,7 +142,7 @@ def test_a_handoff_is_equipped_and_what_its_filter_hides_stays_hidden(filtered, 
         theirs = agents.SQLiteSession("c")
         run(run(reader, "Go.", session=theirs).last_agent, "More.", session=theirs)
     assert not provider.refusals
-    assert [tool.name for tool in reader.tools] == ["read_page"]
+    assert [tool.name for tool in reader.tools] == ["read_page"] and reader.hooks is None
     kinds = [[item.get("type") for item in asyncio.run(s.get_items())] for s in (session, theirs)]
     assert kinds[0] == kinds[1]
 

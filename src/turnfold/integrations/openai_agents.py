@@ -4,10 +4,11 @@ import asyncio
 import copy
 import functools
 import inspect
+import threading
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, cast
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from turnfold.conversation.context import Context
 from turnfold.errors import needs_extra
@@ -26,6 +27,7 @@ with needs_extra("openai-agents"):
 __all__ = ["TurnfoldSession"]
 
 _ANY_NUMBER = 1_000
+_hooking = threading.Lock()
 
 # The SDK's hooks share nothing but the wrapper of the run's context, so runs are known by that.
 _attached = WeakKeyDictionary[Any, "TurnfoldSession"]()
@@ -148,9 +150,11 @@ class _Filter:
         if self.theirs:
             given = self.theirs(data)
             data = replace(data, model_data=await given if inspect.isawaitable(given) else given)
-        if not isinstance(data.agent.hooks, _Hooks):
-            data.agent.hooks = _Hooks(data.agent.hooks)
         _turn.set(turn := _Turn(self, history, data))
+        with _hooking:
+            if not isinstance(data.agent.hooks, _Hooks):
+                data.agent.hooks = _Hooks(data.agent.hooks)
+            data.agent.hooks.waiting.add(turn)
         return await turn.fit()
 
     def own_tools(self) -> list[Json]:
@@ -177,9 +181,10 @@ class _Filter:
 
 
 class _Hooks(agents.AgentHooks[Any]):
-    """Hears each reply with its usage, which a session is not told. In other runs it is idle."""
+    """Stands in for an agent's hooks during a model call, to hear the reply with its usage."""
 
     def __init__(self, theirs: Any) -> None:
+        self.waiting, self._given = WeakSet[_Turn](), theirs
         self._theirs = theirs or agents.AgentHooks[Any]()
         for name in dir(agents.AgentHooks):
             if name.startswith("on_") and not name.startswith("on_llm_"):
@@ -195,7 +200,12 @@ class _Hooks(agents.AgentHooks[Any]):
         await self._theirs.on_llm_start(context, agent, *request, **more)
 
     async def on_llm_end(self, context: Any, agent: Any, response: agents.ModelResponse) -> None:
-        if (turn := _turns.get(context)) and turn.stream:
+        turn = _turns.get(context)
+        with _hooking:
+            self.waiting -= {turn}
+            if not self.waiting and agent.hooks is self:
+                agent.hooks = self._given
+        if turn and turn.stream:
             used, details = response.usage, response.usage.input_tokens_details
             written = getattr(details, "cache_write_tokens", 0) or 0
             usage = Usage(used.input_tokens, used.output_tokens, details.cached_tokens, written)

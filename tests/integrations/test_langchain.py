@@ -164,7 +164,7 @@ def test_what_the_framework_summarised_can_still_be_searched():
         for text in ("The vault code is 7391.", "Thanks.", "More."):
             agent.invoke(says(text), thread("a"))
     assert "7391" not in provider.requests[3].text
-    assert "7391" in provider.requests[4].results[0]
+    assert "7391" in provider.requests[-1].results[0]
 
 
 def test_a_node_that_is_resumed_keeps_its_context(book):

@@ -202,7 +202,8 @@ class _Hooks(agents.AgentHooks[Any]):
     async def on_llm_end(self, context: Any, agent: Any, response: agents.ModelResponse) -> None:
         turn = _turns.get(context)
         with _hooking:
-            self.waiting -= {turn}
+            if turn:
+                self.waiting.discard(turn)
             if not self.waiting and agent.hooks is self:
                 agent.hooks = self._given
         if turn and turn.stream:

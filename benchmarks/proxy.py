@@ -1,10 +1,11 @@
-"""What the proxy adds to a request with 100,000 tokens of history.
+"""What the proxy adds to a request of 500 KB, and to a small one among many live sessions.
 
-    python -m benchmarks.proxy [--steps N] [--budget TOKENS]
+    python -m benchmarks.proxy [--steps N] [--sessions N] [--budget TOKENS] [--route PATH]
 
-A tool loop goes on from that history, a step a request, with folds as they come. Each request is
+A tool loop goes on from a history, a step a request, with folds as they come. Each request is
 sent straight to an upstream that answers at once, and then through a `turnfold serve` process on
-SQLite. The difference is the time added. The upstream is scripted, and the text is generated.
+SQLite. The difference is the time added. The server's CPU time is given too, since a busy machine
+changes it less. The upstream is scripted, and the text is generated.
 """
 
 import argparse
@@ -15,16 +16,19 @@ import statistics
 import tempfile
 import threading
 import time
+from collections.abc import Iterator
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count, islice
 from urllib.parse import urlsplit
 
-from tests.support import standin_replies
-from tests.support.server import serving_process
-from tests.support.standin import Call, Reply, Request
-from tests.support.validators import count_text
+import psutil
 
-HISTORY_TOKENS = 100_000
+from tests.support import standin_replies
+from tests.support.server import server_process
+from tests.support.standin import Call, Reply, Request
+
+LARGE, SMALL = 500_000, 20_000
 ROUTES = {
     "/v1/chat/completions": ("openai", standin_replies.chat),
     "/v1/responses": ("responses", standin_replies.responses),
@@ -87,31 +91,27 @@ def timed(connection: http.client.HTTPConnection, path: str, body: bytes) -> flo
     return elapsed * 1_000
 
 
-def measure(direct: str, proxied: str, path: str, stream: bool, steps: int) -> list[float]:
-    """The milliseconds added to each request. The first has to record the whole history."""
-    chance, key = random.Random(1), "input" if path == "/v1/responses" else "messages"
-    turns, tokens = [{"role": "user", "content": f"Review the code. ({path}, {stream})"}], 0
-    while tokens < HISTORY_TOKENS:
-        output = file_text(chance)
-        turns += step(path, len(turns), output, False)[1]
-        tokens += count_text(output)
-    added = []
-    with (
-        closing(http.client.HTTPConnection(direct)) as straight,
-        closing(http.client.HTTPConnection(proxied)) as through,
-    ):
-        for _ in range(steps + 1):
-            body = json.dumps({"model": "gpt-5", "stream": stream, key: turns}).encode()
-            Upstream.answer, more = step(path, len(turns), file_text(chance), stream)
-            added.append(timed(through, path, body) - timed(straight, path, body))
-            turns += more
-    return added
+def session(links: list, path: str, stream: bool, size: int, seed: int) -> Iterator[float]:
+    """The milliseconds added to each request. The first has to record `size` bytes of history."""
+    chance, key = random.Random(seed), "input" if path == "/v1/responses" else "messages"
+    turns = [{"role": "user", "content": f"Review the code. ({path}, {stream}, {seed})"}]
+    while size > 0:
+        turns += (more := step(path, len(turns), file_text(chance), False)[1])
+        size -= len(json.dumps(more))
+    while True:
+        body = json.dumps({"model": "gpt-5", "stream": stream, key: turns}).encode()
+        Upstream.answer, more = step(path, len(turns), file_text(chance), stream)
+        through, straight = (timed(link, path, body) for link in links)
+        yield through - straight
+        turns += more
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--steps", type=int, default=100)
+    parser.add_argument("--sessions", type=int, default=500)
     parser.add_argument("--budget", default="32k")
+    parser.add_argument("--route", action="append", choices=ROUTES)
     options = parser.parse_args()
     with (
         ThreadingHTTPServer(("127.0.0.1", 0), Upstream) as upstream,
@@ -120,18 +120,37 @@ def main() -> None:
         threading.Thread(target=upstream.serve_forever, daemon=True).start()
         direct = f"127.0.0.1:{upstream.server_port}"
         flags = ["--upstream", f"http://{direct}", "--budget", options.budget]
-        with serving_process(*flags, "--store", f"{folder}/store.db") as url:
-            print("| Route | Streamed | Added, median | 95th percentile | Worst | First request |")
+        with (
+            server_process(*flags, "--store", f"{folder}/store.db") as server,
+            closing(http.client.HTTPConnection(urlsplit(server.url).netloc)) as through,
+            closing(http.client.HTTPConnection(direct)) as straight,
+        ):
+            links, process = [through, straight], psutil.Process(server.pid)
+
+            def row(label: str, groups: list[list[Iterator[float]]], steps: int) -> None:
+                first, added, cpu = [], [], 0.0
+                for group in groups:
+                    first += map(next, group)
+                    cpu -= sum(process.cpu_times()[:2])
+                    added += map(next, group * steps)
+                    cpu += sum(process.cpu_times()[:2])
+                times = (statistics.median(added), statistics.quantiles(added, n=20)[-1])
+                times += (statistics.median(first), cpu * 1_000 / len(added))
+                cells = [label, *(f"{ms:.1f} ms" for ms in times)]
+                print(f"| {' | '.join(cells)} | {process.memory_info().rss >> 20} MB |", flush=True)
+
+            print("| Requests | Added, median | 95th percentile | First | CPU, mean | Memory |")
             print("|---|---|---|---|---|---|")
-            for path in ROUTES:
+            for path in options.route or ROUTES:
                 for stream in (False, True):
-                    first, *rest = measure(
-                        direct, urlsplit(url).netloc, path, stream, options.steps
-                    )
-                    high = statistics.quantiles(rest, n=20)[-1]
-                    figures = (statistics.median(rest), high, max(rest), first)
-                    cells = [path, "yes" if stream else "no", *(f"{ms:.1f} ms" for ms in figures)]
-                    print(f"| {' | '.join(cells)} |")
+                    one = session(links, path, stream, LARGE, 1)
+                    label = f"500 KB, {path}{', streamed' * stream}"
+                    row(label, [[one]], options.steps)
+            small = (session(links, "/v1/messages", True, SMALL, seed) for seed in count(2))
+            for live in (1, options.sessions):
+                # Each session's second request is timed, after the first of all that are live.
+                groups = [list(islice(small, live)) for _ in range(max(1, options.steps // live))]
+                row(f"20 KB, {live} live", groups, 1)
         upstream.shutdown()
 
 

@@ -37,11 +37,21 @@ class Heard:
 
 
 class Agent:
-    def __init__(self, http, format, *, stream=False, key="sk-one", name=None, system="Be exact."):
+    def __init__(
+        self,
+        http,
+        format,
+        *,
+        stream=False,
+        key="sk-one",
+        name=None,
+        system="Be exact.",
+        headers=None,
+    ):
         self.format, self.stream, self.system = format, stream, system
         self.turns, self.tools, self.headers = [], TOOLS[format], {}
         url = str(http.base_url).rstrip("/")
-        named = {"X-Turnfold-Conversation": name} if name else {}
+        named = ({"X-Turnfold-Conversation": name} if name else {}) | (headers or {})
         options = {"api_key": key, "max_retries": 0, "http_client": http, "default_headers": named}
         if format == "anthropic":
             self.client = anthropic.Anthropic(base_url=url, **options)
@@ -146,6 +156,8 @@ class Proxied:
     def __init__(self, stack, store, script, options):
         limits = {"window": options.pop("upstream_window", None)}
         self.provider = stack.enter_context(StandIn(script, **limits))
+        if options.pop("upstream_bare", False):
+            options["upstream"] = self.provider.url
         self.store, self._stack, self._options = store, stack, options
         self.restart()
 
@@ -193,7 +205,7 @@ def closing():
 
 @pytest.fixture
 def proxied(tmp_path, closing, caplog):
-    """`proxied(script, upstream_window=, **options of create_app)` starts a `Proxied`."""
+    """`proxied(script, upstream_window=, upstream_bare=, **options of create_app)` starts one."""
     with ExitStack() as stack:
 
         def start(script=None, store=str(tmp_path / "proxy.db"), **options):

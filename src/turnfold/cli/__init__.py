@@ -18,6 +18,7 @@ from turnfold.errors import TurnfoldError
 
 _MODULES = (
     "demo",
+    "wrap",
     "transcripts",
     "conversations",
     "stats",

@@ -9,7 +9,7 @@ from urllib.parse import quote, urlencode
 
 import typer
 
-from turnfold.cli.app import Store, app
+from turnfold.cli.app import Store, app, rules_in
 from turnfold.errors import InvalidInput, needs_extra
 
 if TYPE_CHECKING:
@@ -25,6 +25,24 @@ HOST, PORT = "127.0.0.1", 8787
 def _option(name: str, metavar: str, help: str, **checks: Any) -> Any:
     """An option of `serve`, which can also come from the environment."""
     return typer.Option(metavar=metavar, help=help, envvar=f"TURNFOLD_{name.upper()}", **checks)
+
+
+ProxyBudget = Annotated[
+    str | None, _option("budget", "TOKENS", "The proxy's input tokens. Default: auto.")
+]
+Window = Annotated[
+    str | None, _option("window", "TOKENS", "The model's window, in place of --budget.")
+]
+Reserve = Annotated[
+    str | None, _option("reserve", "TOKENS", "The part of --window kept for the reply.")
+]
+ProxyResults = Annotated[
+    list[str] | None, _option("results", "TOOL=RULE", "As in get_policy=keep,browser_*=latest.")
+]
+Timeout = Annotated[
+    float | None,
+    _option("timeout", "SECONDS", "How long the provider may stay silent. Default: 600."),
+]
 
 
 def _port(given: str) -> int:
@@ -48,19 +66,11 @@ def serve(
     upstream: Annotated[
         str | None, _option("upstream", "URL", "Also be a proxy for this model provider.")
     ] = None,
-    budget: Annotated[
-        str | None, _option("budget", "TOKENS", "The proxy's input tokens. Default: 32k.")
-    ] = None,
-    window: Annotated[
-        str | None, _option("window", "TOKENS", "The model's window, in place of --budget.")
-    ] = None,
-    reserve: Annotated[
-        str | None, _option("reserve", "TOKENS", "The part of --window kept for the reply.")
-    ] = None,
-    timeout: Annotated[
-        float | None,
-        _option("timeout", "SECONDS", "How long the provider may stay silent. Default: 600."),
-    ] = None,
+    budget: ProxyBudget = None,
+    window: Window = None,
+    reserve: Reserve = None,
+    timeout: Timeout = None,
+    results: ProxyResults = None,
 ) -> None:
     """Serve the HTTP API, the web inspector and the proxy.
 
@@ -79,6 +89,7 @@ def serve(
         window=window,
         reserve=reserve,
         timeout=timeout,
+        results=rules_in(results),
     )
     listener = listen(host, port)
     StderrLog().install()
@@ -91,7 +102,7 @@ def require_inspector() -> None:
         import_module("turnfold.server.app")
 
 
-def open_inspector(store: "Location", name: str) -> None:
+def open_inspector(store: "Location", name: str, port: int | None = None) -> None:
     """Serve on loopback until interrupted, and show that conversation in the browser."""
     import threading
     import webbrowser
@@ -102,8 +113,10 @@ def open_inspector(store: "Location", name: str) -> None:
 
     application = create_app(store)
     try:
-        listener = listen(HOST, PORT)
+        listener = listen(HOST, PORT if port is None else port)
     except InvalidInput:
+        if port is not None:
+            raise
         listener = listen(HOST, 0)
     page = f"/conversations/{quote(name, safe='')}"
     url = url_of(listener) + page

@@ -57,8 +57,14 @@ class Status:
     messages: int
     prompts: int
     finished: bool
+    is_limited: bool
+    """Whether the budget is all that the model takes."""
     is_cut: bool
     """Whether the server has turned out to cut long prompts silently."""
+
+    @property
+    def length(self) -> int:
+        return self.messages - self.system
 
 
 class Port:
@@ -122,11 +128,11 @@ class Port:
             messages[replies[-1]] = replace(messages[replies[-1]], response=response)
         return self._record(messages)
 
-    def set_aside(self, response: Any) -> None:
+    def set_aside(self, reply: Any, response: Json | None = None) -> None:
         """Record a reply that answers no recorded history. It counts as usage, for no model."""
         with self._log.writing():
-            name = f"aside-{self._log.head}"
-            private_context(self.context, name, isolated=True).append(response)
+            name = f"side-{self._log.head}"
+            Port(private_context(self.context, name, isolated=True)).reply([reply], None, response)
 
     @contextmanager
     def trial(self) -> Iterator[None]:
@@ -256,6 +262,7 @@ class Port:
     def status(self) -> Status:
         with self._log.reading():
             settings, history = self._engine.settings, self._engine.history
+            has_window = bool(settings.window) or (settings.auto and not settings.lacks_window)
             return Status(
                 settings.budget,
                 settings.given_model or settings.replying_model,
@@ -264,6 +271,7 @@ class Port:
                 len(history.system) + history.length,
                 self._engine.sent.count,
                 history.finished,
+                settings.budget == settings.ceiling or has_window,
                 bool(settings.learned.window),
             )
 

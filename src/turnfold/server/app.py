@@ -34,7 +34,7 @@ def create_app(
     """
     access, metrics = Access(token, host), Metrics()
     if upstream is None and any(given is not None for given in options.values()):
-        raise InvalidInput("--budget, --window, --reserve and --timeout need an --upstream.")
+        raise InvalidInput("The proxy's options, such as --budget, need an --upstream.")
     app = FastAPI(
         title="turnfold",
         version=turnfold.__version__,

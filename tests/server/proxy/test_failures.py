@@ -140,7 +140,7 @@ def test_too_long_said_inside_a_stream_is_folded_too(proxied):
 
 def test_a_refusal_that_no_fold_cures_reaches_the_client_and_lowers_nothing(proxied):
     body = too_long("responses", 0, 0)
-    proxy = proxied(lambda _: Failure(400, body=body))
+    proxy = proxied(lambda _: Failure(400, body=body), budget=32_000)
 
     response = proxy.post("responses", long_history())
 
@@ -192,6 +192,16 @@ def test_a_budget_that_the_system_prompt_fills_gets_a_small_history_and_a_notice
     assert extends(sent[1].body, sent[0].body)
     assert sent[1].turns[0] == turns[0]
     assert 500 < sent[1].tokens < 5_000 < int(response.headers["x-turnfold-tokens-received"])
+
+
+def test_with_no_budget_the_ceiling_is_the_window_or_a_guess_that_gives_way(proxied):
+    proxy = proxied(results={"read": "keep"})
+    turns = [{"role": "system", "content": "rule " * 28_000}, *HI]
+    for model, least, most in (("gpt-5", 200_000, 272_000), ("unheard-of", 40_000, 60_000)):
+        headers = proxy.post("openai", turns, model=model).headers
+        name = headers["x-turnfold-conversation"]
+        assert least < turnfold.open(name, store=proxy.store).budget < most
+        assert ("window is not known" in headers.get(NOTICE, "")) == (model != "gpt-5")
 
 
 def test_a_window_that_the_system_prompt_fills_is_left_to_the_upstream(proxied):

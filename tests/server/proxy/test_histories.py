@@ -59,7 +59,7 @@ def test_many_alike_agents_at_once_each_end_with_their_own_history(proxied, stor
         list(pool.map(lambda n: agents[n].work("Start.", lambda _: f"mark {n}"), range(6)))
 
     marks = sorted([text[:6] for text in texts if "mark" in text] for texts in proxy.histories())
-    assert marks == [[f"mark {n}"] * 3 for n in range(6)]
+    assert list(filter(None, marks)) == [[f"mark {n}"] * 3 for n in range(6)]
 
 
 @pytest.mark.parametrize("name", [None, "job"])

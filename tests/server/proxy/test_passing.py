@@ -145,13 +145,27 @@ def test_a_client_cannot_lead_the_proxy_elsewhere(proxied):
         ("/v1beta/openai/", "openai", "/v1beta/openai/chat/completions"),
         ("/anthropic", "anthropic", "/anthropic/v1/messages"),
         ("/openai/v1?api-version=1", "responses", "/openai/v1/responses?api-version=1"),
+        ("/v1beta", "/v1beta/models/m:generateContent", "/v1beta/models/m:generateContent"),
+        ("/gemini", "/v1/models/m:generateContent", "/gemini/v1/models/m:generateContent"),
+        ("/x/openai", "/openai/deployments/d/embeddings", "/x/openai/deployments/d/embeddings"),
     ],
 )
 def test_the_upstream_is_the_base_url_that_the_client_had(base, format, expected):
-    path = f"/v1/{PATHS[format]}"
+    path = f"/v1/{PATHS[format]}" if format in PATHS else format
     scope = {"path": path, "raw_path": path.encode(), "query_string": b"", "headers": []}
     url = Upstream(f"https://host.invalid{base}", None).url_for(Request({"type": "http", **scope}))
     assert str(url) == f"https://host.invalid{expected}"
+
+
+def test_a_chatgpt_login_goes_to_its_own_service():
+    upstream = Upstream(
+        {"codex": "https://api.invalid/v1", "codex login": "https://x.invalid/c"}, 1
+    )
+    path = "/via/codex/responses"
+    scope = {"type": "http", "path": path, "raw_path": path.encode(), "query_string": b""}
+    logins = ([], [(b"chatgpt-account-id", b"1")])
+    urls = [str(upstream.url_for(Request(scope | {"headers": each}))) for each in logins]
+    assert urls == ["https://api.invalid/v1/responses", "https://x.invalid/c/responses"]
 
 
 @pytest.mark.parametrize(

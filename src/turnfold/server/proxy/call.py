@@ -11,8 +11,9 @@ from types import SimpleNamespace
 from typing import Any
 
 from turnfold.conversation.port import Moved
-from turnfold.conversation.prompt import Prompt
+from turnfold.conversation.prompt import Prompt, event_of
 from turnfold.errors import BudgetTooSmall, InvalidMessage, NotFound, StoreError, WrongUser
+from turnfold.events.core import Reason
 from turnfold.formats.plain import plain
 from turnfold.formats.reading import read
 from turnfold.messages import Json, Message
@@ -181,19 +182,27 @@ class ModelCall:
         self._own, route.own = list(own.values()), frozenset(own)
 
     def _first_prompt(self, place: Place) -> Prompt:
-        port, tools, given = place.port, self._tools, self._sessions.budget
+        port, given = place.port, self._sessions.budget
         port.sync(self._asked.history, self._route.format, found=place.found, keep_system=False)
+        status, (least, most) = port.status, SMALL_HISTORY
+        # A budget that is only the user's choice, or our guess at a window, can give way.
+        is_ours = not (status.is_limited or self._route.only_counts)
         try:
-            prompt = port.prompt(tools)
+            prompt = port.prompt(self._tools)
+            fixed = port.expected(event_of(prompt).sizes[0])
+            needed = fixed if is_ours and not given and prompt.budget < fixed + most // 2 else 0
         except BudgetTooSmall as error:
-            if port.status.is_cut:  # such a server would answer, to half of the request
+            if status.is_cut:  # such a server would answer, to half of the request
                 raise OverLimit(str(error)) from None
-            if not given or error.budget < given or self._route.only_counts:
-                raise  # the limit is the model's, and not the user's choice
-            least, most = SMALL_HISTORY
-            self._sessions.set_budget(place, error.needed + min(max(least, given // 2), most))
-            prompt = port.prompt(tools)
-        if given and prompt.budget > given:
+            if not is_ours:
+                raise
+            needed = error.needed
+        if needed:
+            self._sessions.set_budget(place, needed + min(max(least, given // 2 or most), most))
+            prompt = port.prompt(self._tools)
+        if is_ours and not given:
+            self._say(f"the model's window is not known, so the budget is {prompt.budget}")
+        elif is_ours and prompt.budget > given:
             self._say(f"budget raised to {prompt.budget}: the tools and system prompt fill {given}")
         self._budget_before = prompt.budget
         return prompt
@@ -235,7 +244,7 @@ class ModelCall:
         if (verdict := port.context.loops.verdict).level != "ok":
             self.headers["X-Turnfold-Loop"] = f"{verdict.level}; kind={verdict.kind}"
         self.body, self.is_folded = wire.encode(self._route.request(prompt)), True
-        note(tokens=prompt.tokens, folded=bool(prompt.fold_reason))
+        note(tokens=prompt.tokens, folded=prompt.fold_reason not in (None, Reason.REWOUND))
 
     def _say(self, notice: str) -> None:
         """Tell the client and the log. A notice never holds recorded text."""

@@ -11,13 +11,13 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from turnfold.errors import InvalidInput, TurnfoldError, WrongUser
+from turnfold.errors import NotFound, TurnfoldError, WrongUser
 from turnfold.formats.streams import Assembler
 from turnfold.messages import Json
 from turnfold.server.monitoring import note, note_fault
 from turnfold.server.proxy import wire
 from turnfold.server.proxy.call import IN_STREAM, ModelCall
-from turnfold.server.proxy.callers import caller_of
+from turnfold.server.proxy.callers import NAME_HEADER, caller_of
 from turnfold.server.proxy.route import fields
 from turnfold.server.proxy.routes import PROXIED, route_for
 from turnfold.server.proxy.sessions import Recent, Sessions
@@ -29,7 +29,6 @@ from turnfold.server.proxy.upstream import (
     returned_headers,
 )
 from turnfold.server.proxy.wire import Event, OverLimit, events_in
-from turnfold.server.replies import status_of
 from turnfold.store.database import Database
 
 MOST_LEARNED = 4_096
@@ -59,6 +58,8 @@ class Proxy:
         self.sessions = Sessions(database, **settings)
         self.learned = Recent[Any](MOST_LEARNED)
         self.owner = owner
+        self.served: set[str] = set()
+        """The owner's conversations that have had a request."""
 
     def before(self, app: ASGIApp) -> ASGIApp:
         """Middleware that serves the proxy's paths, and leaves the others to `app`."""
@@ -105,8 +106,7 @@ class Relay:
                 note(error=str(error))
                 await self._fail(error.status, str(error))
             except TurnfoldError as error:
-                status = 400 if isinstance(error, InvalidInput) else status_of(error)
-                await self._fail(403 if isinstance(error, WrongUser) else status, str(error))
+                await self._fail({WrongUser: 403, NotFound: 404}.get(type(error), 400), str(error))
             finally:
                 self._leave()
             tasks.cancel_scope.cancel()
@@ -137,6 +137,8 @@ class Relay:
         self._route = type(self._route)(self._route.path, wire.request_in(raw) or {}, raw)
         self._call = ModelCall(self._route, caller, proxy.sessions, proxy.learned)
         self._call.begin()
+        if proxy.owner and (name := self._call.headers.get(NAME_HEADER)):
+            proxy.served.add(str(name))
         return self._call
 
     async def _whole(self, response: httpx2.Response, call: ModelCall) -> bool:

@@ -74,8 +74,9 @@ class Responses(Route):
         return named[0] if named else None
 
     def as_recorded(self, reply: Json) -> Json | None:
-        # What /compact gives is a new history, which the client's next request brings.
-        whole = reply.get("status") in (None, "completed", "incomplete") and self.can_hide_calls
+        whole = reply.get("status") in (None, "completed", "incomplete")
+        if not self.can_hide_calls:  # what /compact gives comes back as the next request's history
+            return None
         return reply if whole and isinstance(reply.get("output"), list) else None
 
     def merged(self, last: Json) -> Json:

@@ -15,7 +15,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import islice, takewhile
+from itertools import islice, pairwise, takewhile
 from typing import Any, Generic, TypeVar, cast
 
 from turnfold.conversation import conversation as library
@@ -26,7 +26,7 @@ from turnfold.conversation.matching import Difference, essence
 from turnfold.conversation.port import Port
 from turnfold.errors import InvalidInput, NotFound, check_name
 from turnfold.formats.reading import read, read_all
-from turnfold.messages import OWN_TOOLS, Message, leaves
+from turnfold.messages import OWN_TOOLS, Message, has_compaction, leaves
 from turnfold.server.proxy.callers import Caller, digest, session_name
 from turnfold.server.proxy.route import Route
 from turnfold.store import catalog
@@ -41,6 +41,7 @@ MOST_SEARCHED = 8
 _RECENT = 40
 """How many of a history's last messages are searched for proof."""
 
+_UNSAVED = "unsaved"
 _CLOCK = re.compile(r"\d{4}-\d\d-\d\d|\d\d?:\d\d(:\d\d(\.\d+)?)?")
 _ID_FIELD = re.compile(r"^(call_)?id$|ignature$|^encrypted_content$")
 _ID_RUN = re.compile(r"[A-Za-z0-9+/-]{16,}")
@@ -85,10 +86,9 @@ class Asked:
             takewhile(lambda m: m.role != "assistant", self._read(range(len(self.history))))
         )
 
-    @cached_property
-    def recent(self) -> list[Message]:
+    def recent(self) -> Iterator[Message]:
         """The newest first."""
-        return list(self._read(range(len(self.history))[: -_RECENT - 1 : -1]))
+        return self._read(range(len(self.history))[: -_RECENT - 1 : -1])
 
     @cached_property
     def rules(self) -> str:
@@ -107,7 +107,7 @@ class Asked:
     def ends(self) -> Iterator[str]:
         """Digests of where this request ends, and where the one before it did."""
         replied = False
-        for back, message in enumerate(self.recent):
+        for back, message in enumerate(self.recent()):
             if not back or (replied and message.role != "assistant"):
                 yield digest([self.start, self.rules, len(self.history) - back, essence(message)])
                 if replied:
@@ -141,22 +141,26 @@ class Sessions:
     """With `one_session`, a client's name, all requests are one session of a client without ids."""
 
     def __init__(self, database: Database, one_session: str = "", **settings: Any) -> None:
-        library.open(store=MEMORY, **settings)  # a bad setting is refused now, not at a request
-        given = settings.get("budget")
-        self.budget = 0 if given in (None, "auto") else parse_amount(given)
+        given = settings.get("budget") or "auto"
+        self._given: dict[str, Any] = settings | {"budget": given}
+        library.open(store=MEMORY, **self._given)  # a bad setting is refused now, not at a request
+        self.budget = 0 if str(given).strip().lower() == "auto" else parse_amount(given)
         """The number that the user gave, if any."""
-        self._given = settings
         self._database = database
         self._open = Recent[_Open](MOST_OPEN, MOST_OPEN_BYTES)
         self._hints = Recent[str](MOST_HINTS)
         """Conversations by where their last request ended, and by the ids in their replies."""
         self._busy: dict[str, Asked] = {}
-        self._client, self._session, self._is_settled = one_session, "", False
+        self._client, self._session = one_session, ""
+        self._early: list[Message] = []
+        """Replies to the side requests that came before it was known which session this is."""
 
     def place(self, asked: Asked) -> Place:
         """The place for a request, made if need be. Call `leave` when it has been answered."""
         if name := self._name(asked):
             return self._within(name, asked)
+        if self._client:
+            return self._in_memory(asked)
         self.leave(asked)
         place = self._recognised(asked)
         if not place or self._busy.setdefault(place.conversation.name, asked) is not asked:
@@ -174,11 +178,13 @@ class Sessions:
             place = self._compared(self._existing(name, asked), asked) if name else None
             if (place := place or self._recognised(asked)) and _holds_reply(place, asked):
                 return place
-        return self._compared(library.open(store=MEMORY, **self._settings(asked)), asked)
+        return self._in_memory(asked)
 
     def replied(self, place: Place, asked: Asked, reply: list[Message]) -> None:
-        if not asked.caller.name:
-            for token in islice(_random_ids(reply), 2):
+        if self._client and not self._session:
+            self._early += reply
+        elif not asked.caller.name:
+            for token in islice(_random_ids(reversed(reply)), 3):
                 self._hints.put(place.conversation.name, asked.caller.key, token)
 
     def leave(self, asked: Asked) -> None:
@@ -196,22 +202,19 @@ class Sessions:
     # Within a session
 
     def _name(self, asked: Asked) -> str:
-        caller, route = asked.caller, asked.route
+        caller, session = asked.caller, asked.route.session
         if caller.name or not self._client:
-            return caller.name or (
-                route.session and session_name("gemini", route.session, caller.key)
-            )
-        if route.has_tools and not self._is_settled:  # the agent's first request may be a resume
-            self._session = self._resumed(asked) or self._session
-            self._is_settled = True
-        self._session = self._session or f"{self._client}-{caller.key}-{secrets.token_hex(4)}"
+            return caller.name or (session and session_name("gemini", session, caller.key))
+        if not self._session and asked.route.has_tools:  # the agent's first request may be a resume
+            prefix = f"{self._client}-{caller.key}-"
+            stored = self._stored(prefix, asked)
+            place = next((p for p in stored if _holds_reply(p, asked) or _repeats_newest(p)), None)
+            conversation = place and place.conversation
+            conversation = conversation or self._created(prefix + secrets.token_hex(4), asked)
+            self._session = conversation.name
+            for reply in self._early:
+                Port(conversation).set_aside(reply, reply.response)
         return self._session
-
-    def _resumed(self, asked: Asked) -> str:
-        for place in self._stored(f"{self._client}-{asked.caller.key}-", asked):
-            if _holds_reply(place, asked) or _repeats_newest(place):
-                return place.conversation.name
-        return ""
 
     def _within(self, name: str, asked: Asked) -> Place:
         try:
@@ -221,7 +224,7 @@ class Sessions:
         agent = asked.caller.agent
         place = self._compared(conversation, asked, agent and f"agent-{agent}")
         is_only_named = asked.caller.name and not asked.caller.is_session
-        if not is_only_named and _quotes_side_reply(place, asked):
+        if not is_only_named and asked.route.has_tools and _is_compacted(place):
             place.port.compact(place.found.kept)
         elif not is_only_named and (other := _other_context(place, asked)):
             return self._compared(conversation, asked, other)
@@ -232,8 +235,8 @@ class Sessions:
     # By the history alone
 
     def _recognised(self, asked: Asked) -> Place | None:
-        tokens = _random_ids(m for m in asked.recent if m.role == "assistant")
-        hints = [self._hints.get(asked.caller.key, token) for token in islice(tokens, 8)]
+        tokens = _random_ids(m for m in asked.recent() if m.role == "assistant")
+        hints = [self._hints.get(asked.caller.key, token) for token in islice(tokens, 3)]
         hints += map(self._hints.get, asked.ends())
         hinted = self._places(list(dict.fromkeys(filter(None, hints))), asked)
         for places in (hinted, self._stored(f"proxy-{asked.start}-", asked)):
@@ -270,6 +273,10 @@ class Sessions:
         self._open.put(_Open(conversation, settings), name, "")
         return conversation
 
+    def _in_memory(self, asked: Asked) -> Place:
+        conversation = library.open(_UNSAVED, store=MEMORY, **self._settings(asked))
+        return self._compared(conversation, asked, "" if asked.route.has_tools else "side-")
+
     def _compared(self, conversation: Conversation, asked: Asked, name: str = "") -> Place:
         """`name` is that of a context other than the main one, which is made if need be."""
         known, context = (
@@ -282,7 +289,8 @@ class Sessions:
                 is_side = name.startswith("side-")
                 known = _Open(private_context(conversation, name, isolated=is_side, **model), model)
             context = known.context
-        if known:  # a handle remembers the last list that it was given, and reads only what is new
+        # A handle remembers the last list that it was given, and so reads only what is new.
+        if known and conversation.name != _UNSAVED:
             self._open.put(known, conversation.name, name, size=len(asked.route.raw))
         port = Port(context, guarded=True)
         return Place(conversation, name, port, port.compare(asked.history, asked.route.format))
@@ -313,8 +321,7 @@ def _other_context(home: Place, asked: Asked) -> str:
     task = f"task-{digest([asked.start, asked.rules])}"
     if task not in home.conversation.contexts.get_context_names():
         # An agent that waits for a tool has started a subagent. One that does not was rewound.
-        is_rewound = same_rules and (found.kept or not context.pending_calls)
-        return "" if is_rewound or _repeats_newest(home) else task
+        return "" if same_rules and (found.kept or not context.pending_calls) else task
     return task
 
 
@@ -324,24 +331,35 @@ def _holds_reply(place: Place, asked: Asked) -> bool:
 
 
 def _repeats_newest(place: Place) -> bool:
-    """Whether the request has the newest exchange, behind a start that has changed."""
-    recorded = reversed(place.port.context.messages[-_RECENT:])
-    seen = (m for m in recorded if m.role != "system" and not _is_hidden(m))
-    newest, new = list(islice(filter(None, map(essence, seen)), 2)), place.found.new
-    return len(newest) == 2 and all(points in map(essence, reversed(new)) for points in newest)
+    """Whether the request has the newest exchange, or the one before, behind a changed past."""
+    hidden = place.port.after(max(place.found.kept, place.port.status.length - _RECENT))
+    seen = [_gist(m) for m in hidden if m.role != "system" and not _is_hidden(m) and essence(m)]
+    new = list(map(_gist, place.found.new[-_RECENT:])) if seen else []
+    return any(one in new and other in new for one, other in pairwise(seen[-4:]))
 
 
-def _quotes_side_reply(place: Place, asked: Asked) -> bool:
-    """Whether a shorter history holds a summary that the client had written in a side request."""
+def _gist(message: Message) -> list[object]:
+    return [(point.kind, point.says) for point in essence(message)]  # ids can change at a resume
+
+
+def _is_compacted(place: Place) -> bool:
+    """Whether a client has shortened its past in a way that only a session can show.
+
+    An undo drops the newest messages. So a client that keeps those has cleared or summed up the
+    old ones. So has one that now holds a provider's compaction, or a side request's reply.
+    """
     found, contexts = place.found, place.conversation.contexts
-    status = place.port.status
-    is_shorter = status.messages - status.system - found.kept > len(found.new)
-    if found.compacted or not (is_shorter and asked.route.has_tools):
+    if found.compacted or not found.rewind:
         return False
-    sides = (name for name in contexts.get_context_names() if name.startswith("side-"))
-    replies = [m.content.strip() for n in sides for m in contexts.get_context(n).messages[-1:]]
-    said = "\n".join(message.content for message in found.new if message.role != "tool")
-    return any(len(reply) > 60 and reply[:200] in said for reply in replies)
+    if place.port.status.length - found.kept > len(found.new):
+        sides = (name for name in contexts.get_context_names() if name.startswith("side-"))
+        replies = (m.content.strip() for n in sides for m in contexts.get_context(n).messages[-1:])
+        said = "\n".join(message.content for message in found.new if message.role != "tool")
+        if any(map(has_compaction, found.new)) or any(
+            len(reply) > 60 and reply[:200] in said for reply in replies
+        ):
+            return True
+    return _repeats_newest(place)
 
 
 def _lacks_nothing(place: Place, asked: Asked) -> bool:
@@ -366,7 +384,7 @@ def _has_proof(place: Place, asked: Asked) -> bool:
             if is_relayed and any(t.encode() in asked.route.raw for t in _random_ids([message])):
                 return True
         elif not _is_hidden(message):
-            is_relayed, is_kept = False, status.messages - status.system - back <= found.kept
+            is_relayed, is_kept = False, status.length - back <= found.kept
             if not is_kept and essence(message) not in new:
                 return False
     return False

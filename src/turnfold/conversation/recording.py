@@ -177,8 +177,10 @@ class Recorder:
 
     def _open_prompt(self) -> Prompted | None:
         """The prompt that a reply answers: the one that this opening built, or else the newest."""
-        if self._core.asked:
-            return self._core.asked
+        if asked := self._core.asked:
+            since = backwards(self._log, self._log.view(History, self._context).spans, asked.upto)
+            if all(message_of(record).role != "assistant" for record in since):
+                return asked
         return None if self._log.view(Sent, self._context).answered else self._last_prompt()
 
     def _measure(self, reply: Message, turn: list[Message], asked: Prompted | None) -> list[str]:

@@ -111,7 +111,9 @@ class Attention:
                 is_pointed_at = call.topic in pointed_at and not is_old
                 if result:
                     (pointed_at if exchange.points_back else replaced).add(call.topic)
-                if not folded or exchange.is_told_elsewhere:
+                # The newest call to a to-do tool shows the form in which the list is written.
+                is_form = is_newest and exchange.effect.keeps_list
+                if not folded or (exchange.is_told_elsewhere and not is_form):
                     continue
                 if exchange.outdated or (is_old and (exchange.failed or not call.passages)):
                     continue

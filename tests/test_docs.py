@@ -122,3 +122,16 @@ def test_a_missing_file_image_or_heading_is_a_broken_link(tmp_path):
         '<img src="gone.svg"> [f](https://example.com/gone)\n'
     )
     assert list(broken_links(page)) == ["page.md#gone", "gone.md", "gone.png", "gone.svg"]
+
+
+def test_the_tutorial_prints_what_it_says(tmp_path):
+    text = read(ROOT / "docs" / "tutorial.md")
+    (tmp_path / "agent.py").write_text(examples(text), encoding="utf-8")
+    environ = {name: value for name, value in os.environ.items() if name != "TURNFOLD_STORE"}
+    environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{environ['PATH']}"
+    sessions = [block[4] for block in FENCE.finditer(text) if block[3] == "console"]
+    assert sessions
+    for command, _, shown in (session.partition("\n") for session in sessions):
+        options = {"cwd": tmp_path, "env": environ, "capture_output": True, "text": True}
+        ran = subprocess.run(command.removeprefix("$ "), shell=True, **options)
+        assert (ran.stdout, ran.stderr) == (shown, "")

@@ -207,3 +207,11 @@ def test_a_call_that_another_process_is_running_is_not_run_twice(tmp_path):
     answered = [r.call_id for message in conversation.messages for r in message.tool_results]
     assert answered.count(pending.id) == 1
     assert "The other was told" in str(conversation.prompt().to_openai())
+
+
+def test_messages_that_are_recorded_again_keep_the_ids_that_were_made_for_them():
+    conversation = opened()
+    conversation.user("Go.")
+    conversation.dispatch(asking(conversation, path="a"), lambda *_: "a")
+    conversation.sync([user("Edited."), *conversation.messages[1:]])
+    assert pairs(conversation) == [("a", "a")]

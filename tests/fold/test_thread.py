@@ -111,9 +111,7 @@ def test_a_finding_keeps_its_source():
     conversation = opened(budget=4_000)
     conversation.user("Compare the ports.")
     do(conversation, "fetch", filler("page", 60), url="https://example.org/dues")
-    conversation.assistant(
-        "Ships pay no dues in February.", [{"name": "ls", "arguments": {}}]
-    )
+    conversation.assistant("Ships pay no dues in February.", [{"name": "ls", "arguments": {}}])
     conversation.tool("nothing")
     assert re.search(r"no dues in February.*https://example.org/dues", folded(conversation, 60))
 

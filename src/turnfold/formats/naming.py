@@ -55,7 +55,8 @@ def name_parts(message: Message, ref: str, waiting: Iterable[tuple[str, str]]) -
             ids.append(next((i for i, name in left.items() if result.name in ("", name)), ""))
         left.pop(ids[-1], None)
     own = [*(call.id for call in calls), *(result.call_id for result in results)]
-    return () if ids == own else tuple(ids)
+    is_plain = ids == own and not any(each.startswith(MADE_ID) for each in ids)
+    return () if is_plain else tuple(ids)
 
 
 def given_id(call_id: str) -> str:

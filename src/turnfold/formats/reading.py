@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from turnfold.errors import InvalidMessage
 from turnfold.formats.blocks import blocks_in, read_arguments, read_name
+from turnfold.formats.naming import MADE_ID, with_ids
 from turnfold.formats.plain import expect, plain
 from turnfold.formats.registry import DEFAULT, PROVIDERS, provider
 from turnfold.messages import Format, Json, Message, ToolCall
@@ -19,7 +20,11 @@ def read(value: Any, field: str = "message", format: Format | None = None) -> li
         raise InvalidMessage(field, "must be one message, but is a list; record it with extend()")
     declared = format is not None
     if isinstance(value, Message):
-        value, format, declared = value.original, value.format, value.declared
+        # It keeps the ids that were made for it, so that its calls and results still pair.
+        (again,) = read(value.original, field, value.format)
+        ids = [*(c.id for c in value.tool_calls), *(r.call_id for r in value.tool_results)]
+        is_named = any(each.startswith(MADE_ID) for each in ids)
+        return [replace(with_ids(again, ids if is_named else ()), declared=value.declared)]
     data = expect(plain(value, field), dict, field)
     for each in PROVIDERS.values():
         if whole := each.unpack(data, field):

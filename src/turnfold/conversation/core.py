@@ -105,7 +105,9 @@ class Core:
             if not self.setup.isolated and (remembered := self.retrieval.remembered(ref)):
                 return message_of(remembered[1]).text
             for source in self.sources():
-                if (text := source.recall(ref)) is not None:
+                # Other contexts' notes may hold what a framework filtered out of a private history.
+                is_barred = for_model and source is self.notes and self.setup.private
+                if not is_barred and (text := source.recall(ref)) is not None:
                     return text
         raise NotFound(f"Nothing in this conversation has the ref {ascii(ref)[:60]}.")
 

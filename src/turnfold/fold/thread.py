@@ -71,6 +71,7 @@ def extend(
     """The thread with a segment for the notes that are `leaving`. `ahead` are those that stay.
 
     With `merge_early`, the cache is lost in any case, so a merge that is soon due is made now.
+    Without it, the detail may run to twice its share first.
     """
     old = [note for segment in thread for note in segment.notes]
     choice = _Choice([*old, *leaving.notes], ahead, room, count)
@@ -79,7 +80,7 @@ def extend(
     used = sum(segment.tokens for segment in thread)
     least, guarded = choice.needs(len(old))
     spare = detail - (sum(map(_cost, old)) - least - guarded)
-    if thread and spare >= detail * (1 - tuning.AFTER_MERGE) * merge_early:
+    if thread and spare >= detail * (tuning.SEGMENT_DETAIL if merge_early else -1):
         if not leaving.notes and leaving.start == leaving.end and used <= room.most:
             return list(thread)
         new, is_whole = choice.choose(len(old), words - least, detail * tuning.SEGMENT_DETAIL)

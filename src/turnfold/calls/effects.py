@@ -91,7 +91,7 @@ def effect_of(name: str, text: str) -> Effect:
     given = arguments_of(ToolCall("", name, text))
     arguments: Json = {"input": text} if given is None else given
     if given is not None:
-        plain = without_commentary(given)
+        plain = _without_commentary(given)
         text = json.dumps(plain, sort_keys=True, ensure_ascii=False) if plain else ""
     values = [(k, v) for k, v in leaves(arguments) if isinstance(v, str)][:_MOST_VALUES]
     words = _words_of(name)
@@ -132,7 +132,7 @@ def effect_of(name: str, text: str) -> Effect:
     )
 
 
-def without_commentary(arguments: Json) -> Json:
+def _without_commentary(arguments: Json) -> Json:
     remarks = _COMMENTARY | {"description"} if "command" in arguments else _COMMENTARY
     return {key: value for key, value in arguments.items() if key not in remarks} or arguments
 

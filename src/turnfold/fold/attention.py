@@ -115,7 +115,7 @@ class Attention:
                 is_form = is_newest and exchange.effect.keeps_list
                 if not folded or (exchange.is_told_elsewhere and not is_form):
                     continue
-                if exchange.outdated or (is_old and (exchange.failed or not call.passages)):
+                if exchange.outdated or (is_old and (exchange.failed or exchange.effect.looks)):
                     continue
                 if call.writes and exchange.failed and call.topic in mended:
                     continue

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from turnfold.calls.effects import Effect, effect_of, is_replaced_text, without_commentary
+from turnfold.calls.effects import Effect, effect_of, is_replaced_text
 from turnfold.messages import (
     Message,
     Reasoning,
@@ -102,7 +102,7 @@ def read(message: Message, sizes: list[int]) -> list[Reading]:
 
 def _read_call(call: ToolCall, reading: Reading) -> list[tuple[int, int]]:
     """Fills in what the call does, and gives the spans that may be quoted: never replaced text."""
-    arguments = (given := arguments_of(call)) and without_commentary(given)
+    arguments = arguments_of(call)
     effect = reading.effect = effect_of(call.name, call.arguments)
     reading.writes = bool(effect.writes)
     about = effect.check or effect.writes or effect.arguments

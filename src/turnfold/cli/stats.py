@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from turnfold.cli.app import AsJson, Store, app
+from turnfold.cli.store import time_of
 from turnfold.cli.terminal import complain, print_json, print_table
 from turnfold.errors import NotFound
 
@@ -29,7 +30,7 @@ class By(StrEnum):
 def stats(
     by: Annotated[By, typer.Option(help="What each row is. --json gives all.")] = By.day,
     since: Annotated[
-        datetime | None, typer.Option(metavar="DATE", help="Only calls from this local time on.")
+        str | None, typer.Option(metavar="AGE|DATE", help="Only since 2d, 12h or 2026-03-01.")
     ] = None,
     prefix: Annotated[str, typer.Option(metavar="TEXT", help="Only names that start so.")] = "",
     store: Store = None,
@@ -38,7 +39,7 @@ def stats(
     """Show what model calls used and cost, and an estimate of the cost without turnfold."""
     from turnfold.conversation.usage import Bill
 
-    labelled = list(_labelled_charges(store, since.timestamp() if since else 0, prefix))
+    labelled = list(_labelled_charges(store, time_of(since) / 1e6 if since else 0, prefix))
     total = Bill.of(charge for charge, _ in labelled)
 
     def bills(kind: By) -> dict[str, Bill]:

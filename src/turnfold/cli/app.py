@@ -26,6 +26,9 @@ Store = Annotated[
 Budget = Annotated[str, typer.Option(metavar="TOKENS", help="Input tokens: 32000, 32k or 32,000.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Open = Annotated[bool, typer.Option("--open", help="Open the result in the web inspector.")]
+Port = Annotated[
+    int | None, typer.Option(metavar="NUMBER", min=0, max=65_535, help="The port for --open.")
+]
 Results = Annotated[
     list[str] | None,
     typer.Option(metavar="TOOL=RULE", help="As in get_policy=keep,browser_*=latest."),

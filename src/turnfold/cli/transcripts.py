@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from turnfold.cli.app import AsJson, Budget, Open, Results, Store, app, rules_in
+from turnfold.cli.app import AsJson, Budget, Open, Port, Results, Store, app, rules_in
 from turnfold.cli.serve import open_inspector, require_inspector
 from turnfold.cli.terminal import complain, print_json
 from turnfold.errors import InvalidInput
@@ -36,6 +36,7 @@ def replay(
         typer.Option("--name", metavar="NAME", help="Save under this name, not the file's."),
     ] = None,
     open_: Open = False,
+    port: Port = None,
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
@@ -62,7 +63,7 @@ def replay(
     elif runs:
         print_report(runs, options.budget, store, offer=not open_)
     if runs and open_:
-        open_inspector(store, longest_of(runs).saved_as or "")
+        open_inspector(store, longest_of(runs).saved_as or "", port)
     if replayer.failed or not runs:
         raise typer.Exit(1)
 

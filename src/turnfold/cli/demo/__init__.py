@@ -8,13 +8,14 @@ from typing import Annotated
 
 import typer
 
-from turnfold.cli.app import Open, Store, app
+from turnfold.cli.app import Open, Port, Store, app
 
 
 @app.command()
 def demo(
     save: Annotated[bool, typer.Option("--save", help="Keep the run as a conversation.")] = False,
     open_: Open = False,
+    port: Port = None,
     store: Store = None,
 ) -> None:
     """Watch a scripted agent fold, get killed, resume and recall.
@@ -39,7 +40,7 @@ def demo(
             place, name = store, keep(conversation, store, name)
             out.print(f"\nSaved as '{name}'.")
         if open_:
-            open_inspector(place, name)
+            open_inspector(place, name, port)
         elif save:
             print_ways_to_look(name, store)
         else:

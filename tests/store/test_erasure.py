@@ -126,7 +126,8 @@ def test_an_erasure_that_is_killed_is_finished_by_the_next_opening(store, monkey
 
 
 @pytest.mark.parametrize("what", ["conversation", "user", "project"])
-def test_nothing_is_left_of_a_conversation_a_user_or_a_project(store, monkeypatch, what):
+def test_nothing_is_left_of_a_conversation_a_user_or_a_project(store, monkeypatch, tmp_path, what):
+    monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setattr(index, "SEGMENT_POSTINGS", 10)
     whose = {"user": "zq2x", "project": "zq3x", "memory": True, "store": store}
     projects.add_items("zq3x", {"name": "zq3x", "content": "zq3x"}, store=store)

@@ -104,8 +104,7 @@ def recall(core: Core, arguments: Json) -> str:
             source = source_of(core.log, record)
         elif remembered := core.retrieval.remembered(ref):
             log, record = remembered
-            with log.reading():
-                call = source_of(log, record)
+            call = source_of(log, record)
             hit = Hit(ref, "", message_of(record).role, source=call, time=record.timestamp)
             heading = f"{MEMORY}:\n{hit_line(hit)}\n"
     about = f" The result of {shorten(source, 400)}." if source else ""

@@ -99,8 +99,7 @@ class Retrieval(Source):
         if not (remembered := self.remembered(codec.quote_ref(found.stream, row.seq))):
             return None
         log = remembered[0]
-        with log.reading():
-            source = source_of(log, row, found.at)
+        source = source_of(log, row, found.at)
         ref = codec.quote_ref(log.id, row.seq)
         return Hit(ref, text, *place, source, conversation=log.name, time=row.timestamp)
 
@@ -116,10 +115,8 @@ class Retrieval(Source):
                 return None  # a fork has its own copy of all that it may know of that one
             with suppress(NotFound), (log := Journal(database, row.name, create=False)).reading():
                 record = log.get(seq) if log.id == conversation and 0 < seq <= log.head else None
-                # What is said in a fork may never have happened, so nobody remembers it.
-                if record and isinstance(record.event, Appended) and not log.view(Owner).origin:
-                    is_open = reaches_model(log, record, "main") and not self._is_too_late(record)
-                    return (log, record) if is_open else None
+                if record and _is_memorable(log, record) and not self._is_too_late(record):
+                    return log, record
         return None
 
     def _is_too_late(self, record: Record) -> bool:
@@ -134,10 +131,20 @@ class Retrieval(Source):
                 self.own.update()
 
 
+def _is_memorable(log: Journal, record: Record) -> bool:
+    # What is said in a fork may never have happened.
+    if not isinstance(said := record.event, Appended) or log.view(Owner).origin:
+        return False
+    return not (
+        log.view(Setup, said.context).private or is_taken_back(log, record.seq, said.context)
+    )
+
+
 def source_of(log: Journal, record: Record, at: int | None = None) -> str:
     """The calls that a message answers, or only the one whose result holds the offset `at`."""
     message, end = message_of(record), 0
-    results = message.tool_results
+    if not (results := message.tool_results):
+        return ""
     for part in message.parts if at is not None and len(results) > 1 else ():
         end += len(text := text_of(part)) + bool(text)
         if cast(int, at) < end:
@@ -145,7 +152,7 @@ def source_of(log: Journal, record: Record, at: int | None = None) -> str:
             break
     wanted, calls = {result.call_id for result in results}, []
     earlier: Iterable[Record] = log.read("message", message.context, upto=record.seq, reverse=True)
-    for before in islice(earlier, _MOST_PARALLEL if wanted else 0):
+    for before in islice(earlier, _MOST_PARALLEL):
         for call in reversed(message_of(before).tool_calls):
             if call.id in wanted:
                 wanted.remove(call.id)

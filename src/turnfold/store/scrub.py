@@ -51,6 +51,9 @@ def scrub(database: Database, seconds: float) -> None:
     driver, deadline = database.driver, time.monotonic() + seconds
     if not isinstance(driver, File):
         return
+    with database.session():
+        if _pragma(database.link, "user_version") == _CLEAN:
+            return
     try:
         # The session keeps the process from forking while our own connections are open.
         with (
@@ -59,7 +62,7 @@ def scrub(database: Database, seconds: float) -> None:
             closing(Link(driver)) as writer,
             files.locked(Path(driver.place).parent),  # two at once would wait for each other
         ):
-            if _pragma(reader, "user_version") == _CLEAN:
+            if _pragma(reader, "user_version") == _CLEAN:  # another has done it meanwhile
                 return
             _empty_log(database, reader, deadline)
             while not _zero_gaps(database, driver.raw(), reader, writer):

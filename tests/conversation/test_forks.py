@@ -1,3 +1,4 @@
+import itertools
 import re
 
 import pytest
@@ -18,6 +19,7 @@ def run(name, store=None, pin=None, **settings):
     passing = conversation.pin("For a while.")
     work(conversation, 10, tools=conversation.tools())
     conversation.unpin(passing)
+    conversation.prompt(conversation.tools(), fold=True)
     conversation.user("A slip.")
     conversation.rewind(len(conversation.messages) - 1)
     conversation.values.set("stage", "early")
@@ -29,8 +31,9 @@ def run(name, store=None, pin=None, **settings):
     return conversation
 
 
-def test_a_fork_is_the_conversation_as_it_stood_before_the_call(store):
-    old = run("old", store)
+@pytest.mark.parametrize("budget", [2_000, "auto"])
+def test_a_fork_is_the_conversation_as_it_stood_before_the_call(store, budget):
+    old = run("old", store, budget=budget, clock=itertools.count(1, 1_000).__next__)
     head = old._log.head
     for call in (1, 17, old.prompt_count):
         fork = old.fork(f"at-{call}", call)
@@ -43,7 +46,14 @@ def test_a_fork_is_the_conversation_as_it_stood_before_the_call(store):
 
 
 @pytest.mark.parametrize(
-    "settings", [{"budget": 3_000}, {"budget": 32_000}, {"pin": RULE}, {"system": "Be careful."}]
+    "settings",
+    [
+        {"budget": 3_000},
+        {"budget": 32_000},
+        {"pin": RULE},
+        {"results": {"read": "latest"}},
+        {"system": "Be careful."},
+    ],
 )
 def test_with_other_settings_it_is_as_if_they_had_held_from_the_start(settings):
     def plain(prompt):

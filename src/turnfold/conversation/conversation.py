@@ -144,8 +144,8 @@ class Conversation(Context):
                     raise
             else:
                 forks.copy(old, upto, origin, database, name)
-        summarize = settings.get("summarize", core.summarize)
-        return Conversation(Core(Journal(database, name, create=False), count, summarize))
+        functions = settings.get("summarize", core.summarize), settings.get("clock", core.clock)
+        return Conversation(Core(Journal(database, name, create=False), count, *functions))
 
     def delete(self) -> None:
         """Erase the conversation from the store, with all its contexts and state."""

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from turnfold.conversation.context import Context
 from turnfold.conversation.core import Core
 from turnfold.events import core as events
-from turnfold.events.core import Folded, Prompted, ToolsOffered
+from turnfold.events.core import Folded, Prompted, Reason, ToolsOffered
 from turnfold.events.log import Event, Record
 from turnfold.events.users import Forked, UserSet
 from turnfold.state.history import message_of
@@ -47,6 +47,8 @@ def fold_anew(
 ) -> None:
     """Fill `core`'s log: the events at its `start`, then the old ones but for settings `given`."""
     new, moved = core.log, {0: 0}
+    at = 0.0
+    core.clock = lambda: at
     context = Context(core, origin.context)
     given = given | _SIZE_SETTINGS if given & _SIZE_SETTINGS else given
     with new.writing():
@@ -59,6 +61,7 @@ def fold_anew(
             for record in some:
                 if is_prompt and record.event.key == origin.context:
                     new.replayed_time = record.time
+                    at = cast(Prompted, record.event).at or record.time / 1e6
                     _prompt_again(old, cast(Prompted, record.event), context)
                 elif kept := _carried(record.event, moved, given):
                     moved[record.seq] = new.emit(kept, at=record.time).seq
@@ -86,16 +89,14 @@ def call_of(log: Journal, seq: int) -> int | None:
 def _prompt_again(old: Journal, prompted: Prompted, context: Context) -> None:
     fold = cast(Folded, old.get(prompted.base).event)
     tools = cast(ToolsOffered, old.get(fold.tools).event).schemas if fold.tools else None
-    context.prompt(tools, focus=fold.focus)
+    context.prompt(tools, focus=fold.focus, fold=prompted.reason == Reason.ASKED)
 
 
 def _carried(event: Event, moved: dict[int, int], given: set[str]) -> Event | None:
     """The event as the fork is to have it, with its numbers of other events changed to the new."""
     changes: dict[str, Any] = {}
     match event:
-        case _ if event.topic() in _MADE_WITH_PROMPTS:
-            return None
-        case Forked():
+        case _ if event.topic() in _MADE_WITH_PROMPTS or isinstance(event, Forked):
             return None
         case UserSet() if "memory" in given:
             return None
@@ -103,6 +104,8 @@ def _carried(event: Event, moved: dict[int, int], given: set[str]) -> Event | No
             return None
         case events.Configured():
             changes = dict.fromkeys(given.intersection(event.__struct_fields__))
+        case events.Appended():
+            changes = {"unseen": tuple(moved[seq] for seq in event.unseen)}
         case events.Rewound():
             changes = {"upto": moved[event.upto]}
         case events.Unpinned():

@@ -137,3 +137,13 @@ def test_a_reminder_that_comes_back_as_history_is_not_taken_for_the_users_words(
     sent = "\n".join(message["content"] or "" for message in turnfold.fit(history, 2_000))
     assert "48213" not in re.sub(r"(?s)```quoted\n.*?\n```", "", sent)
     assert "KESTREL" in sent or not steps
+
+
+def test_a_result_that_a_rule_has_outdated_does_not_come_back():
+    conversation = opened(budget=1_500, results={"status": "latest"})
+    conversation.user("Check the hosts.")
+    for id, page in (("old", PAGE), ("new", "Nothing is running.")):
+        conversation.extend([calling(call(id, "status")), result(id, page)])
+    work(conversation, 20)
+    conversation.user(QUESTION)
+    assert "48213" not in text_of(conversation.prompt())

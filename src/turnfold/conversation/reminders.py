@@ -22,6 +22,7 @@ from turnfold.events.log import Record
 from turnfold.events.sources import Section
 from turnfold.fold import wording
 from turnfold.fold.items import Item
+from turnfold.fold.steps import pattern_of
 from turnfold.messages import arguments_of, leaves, words_of
 from turnfold.state.history import message_of
 from turnfold.store.ranking import Found, Query, Search
@@ -60,9 +61,8 @@ class _Cue:
         pairs = [term for term in terms if is_unspaced(term) and len(term) > 1]
         words = [term for term in terms if not is_unspaced(term)]
         is_short = len(words) + len(pairs) / 3 <= MOST_WORDS
-        self.query = Query(text)
         names = sorted(self.names, key=len, reverse=True)  # long ones are likelier to be rare
-        self.query.terms = words + pairs if is_short else names[:MOST_WORDS]
+        self.query = Query(terms=words + pairs if is_short else names[:MOST_WORDS])
 
 
 @dataclass(slots=True)
@@ -91,7 +91,7 @@ def reminder(
         is_ask = found.index is retrieval.own and cast(Record, found.item).seq == ask.seq
         return not is_ask and retrieval.may_read(found, context, for_model=True)
 
-    best = search.best(MOST_QUOTES, may_quote)
+    best = search.best(MOST_QUOTES, may_quote, beyond=4)
     if not best:
         return None
     passages = [_passage(found, found.index is retrieval.own) for found in best]
@@ -205,6 +205,9 @@ def _quote(core: Core, passage: _Passage) -> tuple[tuple[str, int], str, Mention
         name, _, _ = text.partition("\n")
         content = passage.text[max(0, len(name) + 1 - passage.start) :]
         return ("0", 0), f"-- {hit.ref} {name[:200]} (project item)\n{content}", None
+    rules = core.settings.results
+    if rules.get(pattern_of(hit.source.partition("(")[0], rules)) == "latest":
+        return None  # the prompt has the result that outdated it
     first = text.count("\n", 0, passage.start) + 1
     last = first + passage.text.count("\n")
     heading = f"-- {hit.ref} ({hit.source or hit.role}) lines {first}-{last}"

@@ -30,8 +30,7 @@ _LONGEST = 4.0
 _CLOSE, _EXACT = 0.5, 1.0
 _PASSAGE = 2_000
 _READ_BEYOND = 15
-"""How many more texts are read than were asked for."""
-_MOST_WEIGHED = 300
+_WEIGHED_PER_READ = 10
 _SPEAKERS = [0.5 if role == "assistant" else 1.0 for role in ROLES]
 """The user and the tools are where facts come from. The assistant mostly says them again."""
 _NEIGHBOURS = (0.15, 0.15, 0.08, 0.08)
@@ -40,9 +39,9 @@ _REPEATED = 0.5
 
 
 class Query:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str = "", terms: Iterable[str] = ()) -> None:
         text = text[:_LONGEST_QUERY]
-        terms = list(count_terms(text))
+        terms = [*count_terms(text), *terms]
         self.terms = ([term for term in terms if term not in COMMON] or terms)[:MOST_TERMS]
         self.weights: dict[str, float] = {}
         """How telling each term that occurs at all is. A `Search` works it out."""
@@ -82,16 +81,18 @@ class Search:
         postings = [matches.postings for _, matches in self._parts]
         return {term: sum(len(each[term]) for each in postings) for term in self.query.terms}
 
-    def best(self, limit: int, accept: Callable[[Found], bool]) -> list[Found]:
-        """The best first. There may be a few more than `limit`."""
+    def best(
+        self, limit: int, accept: Callable[[Found], bool], beyond: int = _READ_BEYOND
+    ) -> list[Found]:
+        """The best first. `beyond` more are read than `limit`, and they are given too."""
         texts = self.count
         self.query.weights = {
             term: math.log(1 + (texts - holders + 0.5) / (holders + 0.5))
             for term, holders in self.holders().items()
             if holders
         }
-        candidates = filter(accept, self._candidates(limit))
-        read = list(islice(candidates, limit and limit + _READ_BEYOND))
+        candidates = filter(accept, self._candidates((limit + beyond) * _WEIGHED_PER_READ))
+        read = list(islice(candidates, limit and limit + beyond))
         for found in read:
             bonus, found.at = _examine(self.query, found.text)
             found.score += bonus * _speaker_of(found)
@@ -103,13 +104,13 @@ class Search:
             seen.add(passage)
         return sorted(read, key=lambda found: -found.score)
 
-    def _candidates(self, limit: int) -> Iterator[Found]:
+    def _candidates(self, most: int) -> Iterator[Found]:
         ranked = []
         for part, (_, matches) in enumerate(self._parts):
             scores = self._scores(matches)
             roles, get = matches.roles, scores.get
             order = sorted(scores, key=scores.__getitem__, reverse=True)
-            for place in order[: _MOST_WEIGHED + limit]:
+            for place in order[:most]:
                 score = scores[place]
                 # A match among other matches is more likely to be on the subject.
                 for away, share in enumerate(_NEIGHBOURS, 1):

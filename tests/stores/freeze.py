@@ -77,6 +77,15 @@ def fill(store):
     c.prompt(c.tools())
     c.search("login")
 
+    ann = {"store": store, "user": "ann", "project": "shop", "memory": True}
+    for name, said in (("kept", "Ship to Elm Street."), ("gone", "Ship to Oak Avenue.")):
+        turnfold.open(name, **ann).user(said)
+    today = turnfold.open("today", **ann, budget="auto", results={"page": "latest"})
+    today.user("Where do you ship?")
+    today.prompt()
+    turnfold.open("gone", **ann).delete()
+    today.fork("fork", call=1)
+
 
 def contents(store):
     """What a user can get out of it, as plain data. Bulky things are given by their digests."""
@@ -88,7 +97,12 @@ def contents(store):
     prompts = map(c.prompt_at, range(1, c.prompt_count + 1))
     recorded = c.contexts.get_full_context()
     (item,) = projects.calculate_budget("shop", store=store).items
-    return {
+    users = {}
+    for name in turnfold.conversations(store, user="ann"):
+        hers = turnfold.open(name, store=store)
+        texts = [b.text for b in hers.prompt_at(1).explain().blocks] if hers.prompt_count else []
+        users[name] = [hers.project, hers.memory, list(hers.origin or ()), texts]
+    return ({"users": users} if users else {}) | {
         "recorded": {m.ref: digest([m.context, m.original, str(m.timestamp)]) for m in recorded},
         "visible": digest([message.ref for message in c.messages]),
         "prompts": [

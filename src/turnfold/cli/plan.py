@@ -62,17 +62,19 @@ def write_state(conversation: "Conversation", directory: Path | str) -> None:
 
 def _write(path: Path, values: Iterable[Any], indent: int | None = None) -> None:
     from turnfold.formats.plain import safe
+    from turnfold.store.files import write_whole
 
-    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
-        for value in values:
-            try:
-                text = json.dumps(value, indent=indent, ensure_ascii=False, allow_nan=False)
-            except ValueError:
-                text = json.dumps(safe(value), indent=indent, ensure_ascii=False)
-            # Some readers end a line at these too.
-            for char in "\x85\u2028\u2029":
-                text = text.replace(char, f"\\u{ord(char):04x}")
-            file.write(text + "\n")
+    lines = []
+    for value in values:
+        try:
+            text = json.dumps(value, indent=indent, ensure_ascii=False, allow_nan=False)
+        except ValueError:
+            text = json.dumps(safe(value), indent=indent, ensure_ascii=False)
+        # Some readers end a line at these too.
+        for char in "\x85\u2028\u2029":
+            text = text.replace(char, f"\\u{ord(char):04x}")
+        lines.append(text + "\n")
+    write_whole(path, "".join(lines).encode(errors="backslashreplace"))
 
 
 def _state(conversation: "Conversation") -> "Json":

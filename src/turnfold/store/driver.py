@@ -17,6 +17,8 @@ Execute = Callable[[str], list[Any]]
 class Driver(ABC):
     place: str
     """Where the store is, fit to be shown: it never holds a password."""
+    options = ""
+    """What else tells it from other stores at that place, such as its schema."""
     label: str
     """What to call it in an error that a server may pass on to its callers."""
     wait_seconds: float = 120

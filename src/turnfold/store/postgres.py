@@ -67,6 +67,7 @@ class Postgres(Driver):
         user = f"{given['user']}@" if "user" in given else ""
         port = f":{given['port']}" if "port" in given else ""
         self.place = f"postgresql://{user}{given.get('host', '')}{port}/{given.get('dbname', '')}"
+        self.options = str(given.get("options", ""))
         self.dialect = PGDialect_psycopg(paramstyle="pyformat")  # type: ignore[no-untyped-call]
         self._reached = False
         self._down_since: float | None = None

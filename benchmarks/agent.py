@@ -91,7 +91,7 @@ def main():
     parser.add_argument("--model", required=True)
     parser.add_argument("--api-key", default="none")
     parser.add_argument("--window", default="4k")
-    parser.add_argument("--steps", type=int, default=5, help="model calls for a task")
+    parser.add_argument("--steps", type=int, default=4, help="model calls for a task")
     parser.add_argument("--reply-tokens", type=int, default=200)
     parser.add_argument("--only", nargs="+", choices=ARMS, default=list(ARMS))
     parser.add_argument("--results", type=Path, default=Path(".turnfold/agent.jsonl"))

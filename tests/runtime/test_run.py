@@ -251,6 +251,7 @@ def test_replanning_is_bounded_whatever_the_reply(start, reply):
         ([python("1 / 0"), "All done!"], "ZeroDivisionError"),
         ([Reply("It is nearly", truncated=True)], "cut off"),
         ([" "], "empty"),
+        (["<tool_call>[{"], "could not be read"),
         (["FAILED: no data"], "no data"),
         ([lambda r: python(f"print({len(r.turns)})")], "not finished in 3 steps"),
     ],
@@ -479,10 +480,9 @@ def test_the_plan_tool_is_offered_only_for_long_work(start):
 
 
 @pytest.mark.parametrize(("budget", "reminded"), [("4k", True), ("32k", False)])
-def test_only_a_small_model_is_brought_to_answer(start, sandbox, budget, reminded):
+def test_only_a_small_model_is_reminded_to_answer(start, sandbox, budget, reminded):
     conversation = turnfold.open(store=":memory:", budget=budget)
-    runtime = start([python("print(7)")] * 2, conversation, sandbox=sandbox)
+    runtime = start([python("print(7)")], conversation, sandbox=sandbox)
     assert runtime.run("Count")
-    _, once, twice = runtime.provider.requests
-    assert once.tools
-    assert ("answer now" in once.results[0]) == (not twice.tools) == reminded
+    request = runtime.provider.requests[1]
+    assert ("answer now" in request.text) == ("FAILED" not in request.text) == reminded

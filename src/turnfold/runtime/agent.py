@@ -18,7 +18,6 @@ from turnfold.runtime.checks import (
     is_question,
     last_reply,
     problem_with,
-    repeats_itself,
 )
 from turnfold.runtime.tools import Toolbox, code_in
 from turnfold.runtime.workers import Workers
@@ -163,8 +162,6 @@ class Agent:
     def _tools_for(self, context: Context) -> list[Any]:
         """Until text is about to leave the prompt, recall and search would only distract."""
         main, tools = self.conversation, self.toolbox.schemas
-        if self.toolbox.nudge and repeats_itself(context.messages[-4:]):
-            return []  # with nothing to call, a small model gives the answer that it has
         parallel = self.caller.limits.parallel > 1
         if parallel or self.caller.focus or plans.may_help(main, self.request):
             tools = [plans.tool_schema(main, parallel=parallel), *tools]

@@ -77,7 +77,7 @@ def _turnfold():
         get_temp_contexts=lambda: {{name: Context(name) for name in ask("temporary")}},
         get_full_context=lambda names=None: ask("timeline", names),
         values=types.SimpleNamespace(
-            get=lambda key, default=None: (ask("latest", key) or [default])[0],
+            get=lambda key, default=None: [default, *ask("history", key)][-1],
             get_history=lambda key: ask("history", key),
         ),
     )
@@ -117,11 +117,8 @@ def _look_up(conversation: Conversation, question: Any) -> Any:
             return _plain(contexts.get_full_context(names))
         case ["messages", str(name)] if name in contexts.get_context_names():
             return _plain(contexts.get_context(name).messages)
-        case ["latest", str(key)]:
-            value = values.get(key, missing := object())
-            return [] if value is missing else [value]
         case ["history", str(key)]:
-            return values.get_history(key)
+            return [timed.value for timed in values.get_timed_history(key) if not timed.taken_back]
     raise LookupError("The conversation has no such thing to read.")
 
 

@@ -61,17 +61,13 @@ def problem_with(work: Sequence[Message]) -> str:
         return prompts.CUT_OFF
     if not reply or gave_up(reply):
         return prompts.brief(reply) or prompts.NO_REPLY
+    if reply.startswith("<tool_call>"):  # a local server passes on a call that it cannot parse
+        return prompts.UNREAD_CALL
     # A call that a crash cut off may well have worked.
     last = next(reversed(code_results(work)), None)
     if last and last.is_error and "outcome unknown" not in last.content[:200]:
         return prompts.CODE_FAILED.format(error=prompts.brief(last.content.strip().split("\n")[-1]))
     return ""
-
-
-def repeats_itself(steps: Sequence[Message]) -> bool:
-    """Whether these four messages are one call that worked and its result, twice."""
-    texts = [message.text for message in steps]
-    return texts[:2] == texts[2:] and steps[-1].role == "tool" and not steps[-1].is_error
 
 
 def code_results(work: Sequence[Message]) -> list[Message]:

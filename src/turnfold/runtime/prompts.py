@@ -37,6 +37,7 @@ FILES_PRESENT = "Other files in the work folder"
 
 TOO_MANY_STEPS = "It was not finished in {steps} steps."
 CUT_OFF = "The reply was cut off at the output limit."
+UNREAD_CALL = "The reply was a tool call that could not be read."
 NO_REPLY = "The reply was empty."
 CODE_FAILED = "The last code that was run failed: {error}"
 COMMAND_FAILED = "exit code {code}: {output}"

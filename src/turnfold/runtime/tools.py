@@ -102,7 +102,7 @@ class Toolbox:
         self, tools: Iterable[Tool], caller: Caller, *, images: bool = True, nudge: bool = False
     ) -> None:
         self._tools = {tool.name: tool for tool in tools}
-        self._caller, self._images, self.nudge = caller, images, nudge
+        self._caller, self._images, self._nudge = caller, images, nudge
         self.schemas = [tool.schema for tool in self._tools.values()]
 
     def run_as_call(self, context: Context, code: str) -> None:
@@ -125,7 +125,7 @@ class Toolbox:
                 raise
             urls = result.images if isinstance(result, Illustrated) and self._images else ()
             result = str(result) if isinstance(result, Illustrated) else result
-            if self.nudge and name in ("run_python", "write_file"):
+            if self._nudge and name in ("run_python", "write_file"):
                 result = f"{result}{prompts.ENOUGH}"
             images = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
             return [{"type": "text", "text": result}, *images] if images else result

@@ -3,7 +3,7 @@
     python -m benchmarks.focus
 
 One upload, and a plan of four tasks with three subtasks each. Each subtask runs code twice, and the
-last of each task saves a table. The state is the brief: workspace, plan and loops.
+last of each task saves a table. The state is the thread and the ledger.
 """
 
 import itertools
@@ -60,7 +60,7 @@ def measure(focus):
             runtime.upload(upload)
             assert runtime.run("Plan and make a report on each column of sales.csv.")
         blocks = [prompt.explain().blocks for prompt in prompts]
-        state = [sum(b.tokens for b in each if b.kind == "brief") for each in blocks]
+        state = [sum(b.tokens for b in each if b.kind in ("thread", "ledger")) for each in blocks]
         return state, [prompt.tokens for prompt in prompts]
 
 

@@ -67,7 +67,7 @@ def test_a_second_round_of_analysis_builds_on_the_first(start, sandbox, upload, 
     assert not runtime.provider.refusals
 
 
-@pytest.mark.parametrize("format", ["responses", "anthropic", "gemini"])
+@FORMATS
 def test_the_model_sees_the_plots_that_it_shows_saves_or_reads(start, sandbox, format):
     draw = "import matplotlib.pyplot as plt; plt.figure(figsize=(1, 1)); plt.plot([1, 2]); "
     calls = [python(draw + "plt.show()"), python(draw + "plt.savefig('a.png'); plt.close()")]

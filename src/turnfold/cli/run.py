@@ -1,6 +1,5 @@
 """`turnfold run` and `turnfold chat`: one agent, for one goal or for a conversation."""
 
-import hashlib
 import os
 import re
 import shlex
@@ -117,6 +116,7 @@ def run(
 ) -> None:
     from turnfold.cli.screen import Screen
     from turnfold.runtime import LocalSandbox, Model, Runtime
+    from turnfold.store.work_folders import slug
     from turnfold.tokens import parse_amount
 
     chat = command.info_name == "chat"
@@ -132,7 +132,8 @@ def run(
     client = Model(model, base_url=base_url, provider=chosen, max_tokens=reply)
     if not name:
         paths = [*([] if chat else files), *([workdir] if workdir else [])]
-        name = "chat" if chat and not paths else _name_for("chat" if chat else goal or "", paths)
+        words = "chat" if chat else " ".join((goal or "").split())
+        name = slug(words, *sorted(str(p.resolve()) for p in paths)) if paths or not chat else words
     conversation = turnfold.open(name, store=store, window=window, budget=budget, model=model)
     sandbox = LocalSandbox(
         workdir or conversation.folder,
@@ -255,13 +256,6 @@ def _ending(outcome: "Outcome", name: str) -> str:
         "failed": "Run the same command to try again.",
     }.get(outcome.status, "Run the same command to go on.")
     return f"Not completed ({outcome.status}). {outcome.reason}\n{advice}"
-
-
-def _name_for(goal: str, paths: list[Path]) -> str:
-    text = " ".join(goal.split())
-    words = "-".join(re.findall(r"[a-z0-9]+", text[:200].lower()))[:40].strip("-")
-    identity = ascii([text, *sorted(str(path.resolve()) for path in paths)])
-    return f"{words or 'run'}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
 
 
 def _readable(file: Path) -> Path:

@@ -54,23 +54,22 @@ def remove(database: Database, name: str) -> None:
         ) from error
 
 
+def slug(text: str, *more: str) -> str:
+    """A readable name for a folder or a run, which differs when any of these does."""
+    words = "-".join(re.findall(r"[a-z0-9]+", text[:200].lower()))[:40].strip("-")
+    return f"{words or 'run'}-{hashlib.sha256(ascii([text, *more]).encode()).hexdigest()[:8]}"
+
+
 def _place(database: Database, name: str) -> Path:
     if database.in_memory:
         root = _memory_roots[database]
     elif database.driver.remote:
-        root = Path.home() / files.FOLDER / "work" / f"store.{_digest(database.place)}"
+        root = Path.home() / files.FOLDER / "work" / f"store.{slug(database.place)[-8:]}"
     elif (store := Path(database.place)).match(DEFAULT):
         root = store.with_name("work")
     else:
         root = Path(f"{store}-work")
-    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,80}", name):
-        words = "-".join(re.findall(r"[a-z0-9]+", name[:200].lower()))[:40].strip("-")
-        name = f"{words or 'run'}-{_digest(name)}"
-    return root / name
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(ascii([text]).encode()).hexdigest()[:8]
+    return root / (name if re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,80}", name) else slug(name))
 
 
 def _remove_copies(listing: Path) -> None:

@@ -56,6 +56,9 @@ class Task:
         """Whether it has each answer, with numbers within 0.05, and none of the wrong words."""
         found = re.findall(r"\d+(?:\.\d+)?", re.sub(r"(?<=\d),(?=\d{3})", "", reply))
 
+        if len(found) > 10:  # a copy of the data holds the answer too, but does not give it
+            return False
+
         def has(wanted):
             if isinstance(wanted, str):
                 return wanted.lower() in reply.lower()

@@ -1,6 +1,6 @@
 """A support chat for two shops, with streaming, memory and erasure.
 
-    pip install 'turnfold[server]' openai
+    pip install '.[server]' openai
     uvicorn support_chat:app --app-dir examples
 
     ann() { curl -H 'Authorization: Bearer ann-at-books' "$@"; }

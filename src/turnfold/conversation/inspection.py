@@ -27,7 +27,7 @@ from turnfold.state.plan.tree import Replanned, Tree
 from turnfold.state.sent import Sent
 from turnfold.state.values import TimedValue
 from turnfold.state.values.events import Added
-from turnfold.state.values.values import latest, value_of
+from turnfold.state.values.values import latest, stands, value_of
 from turnfold.state.visibility import TakenBack
 
 Mark = Literal["", "taken back", "replaced", "compacted", "attempt failed", "no reply"]
@@ -187,6 +187,7 @@ class Inspection:
             if not (record := latest(self._log, key)):
                 raise NotFound(f"There is no value named {key!r}.")
             timed = TimedValue(value_of(self._log, record), record.timestamp)
+            timed.taken_back = not stands(self._log, record)
             return timed, cast(Added, record.event).length
 
     def replans(self) -> dict[str, list[Replan]]:

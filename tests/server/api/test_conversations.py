@@ -245,3 +245,21 @@ def test_the_workspace_is_changed_without_reading_the_servers_files(api, tmp_pat
     assert "/box/sales.csv" in api("POST /workspace/recovery", {"error": error})["advice"]
     api("DELETE /workspace")
     assert api("GET /workspace")["files"] == []
+
+
+def test_auto_rules_for_results_and_a_fold_on_request(http, store):
+    base = "/api/conversations/c"
+    settings = {"budget": "auto", "window": 100_000, "results": {"policy": "keep"}}
+    assert http.put(base, json=settings | {"cache": {"ttl": 60}}).json()["budget"] > 32_000
+    assert http.put(base, json={"results": {"policy": "forever"}}).status_code == 422
+    conversation, rule = turnfold.open("c", store=store), "Refunds take nine days. " * 20
+    conversation.user("Go")
+    for n in range(30):
+        call = {"name": "read" if n else "policy", "arguments": {"n": n}}
+        conversation.assistant(tool_calls=[call])
+        conversation.tool(f"text {n} " * 300 if n else rule)
+    prompt = http.post(f"{base}/prompts", json={"fold": True}).json()
+    assert "asked" in prompt["foldReason"] and prompt["tokens"] < prompt["fullTokens"]
+    assert rule.strip() in str(prompt["request"])
+    assert http.get(f"{base}/prompts/1/explanation").json()["figures"]["room"] > 32_000
+    assert http.get(f"{base}/usage").json()["inputTokens"] == 0

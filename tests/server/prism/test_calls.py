@@ -267,7 +267,7 @@ def test_a_fold_shows_its_figures_and_what_changed(page, visit, run):
     figures = [
         int(n.replace(",", "")) for n in re.findall(r"\d[\d,]*", page.inner_text("#figures"))
     ]
-    assert figures[0] > after.budget and {after.budget, after.tokens} <= set(figures)
+    assert figures[0] > after.budget and figures[1:3] == [after.budget, after.tokens]
     expect(page.locator("#changes")).to_contain_text(f"from call {number - 1}")
     old, new = (
         {line for b in prompt.explain().blocks if not b.ref for line in b.text.split("\n")}
@@ -317,3 +317,24 @@ def test_reported_usage_is_shown_with_the_cause_of_a_cache_miss(page, visit, sit
     expect(page.locator(".figures")).to_contain_text("Spent$0.0")
     expect(page.locator("#usage")).to_contain_text("14 out")
     expect(page.locator("#charge")).to_contain_text(re.compile(r"7 out.*Cache miss: .*tools"))
+
+
+def test_a_fold_that_auto_chose_shows_its_saving_and_its_cost(page, visit, site):
+    conversation = site.new(budget="auto", window=400_000)
+    conversation.user("Go")
+    while not (prompt := conversation.prompt()).fold_reason:
+        assert prompt.number < 100
+        conversation.assistant(tool_calls=[{"name": "read", "arguments": {"n": prompt.number}}])
+        conversation.tool(f"text {prompt.number} " * 2_000)
+    figures = prompt.explain().figures
+    visit(conversation)
+    for label in ("expected saving", "expected cost"):
+        expect(page.locator("#figures")).to_contain_text(f"{label.capitalize()}{figures[label]:,}")
+
+
+def test_a_fork_links_to_the_call_that_it_came_from(page, visit, follow, run):
+    for call, shown in ((7, 7), (None, 40)):
+        visit(run.conversation.fork(f"fork-{shown}", call))
+        follow(page.get_by_role("link", name="Forked from"))
+        expect(page.locator("h1")).to_have_text(run.conversation.name)
+        shows(page, shown)

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from hypothesis import given
@@ -6,7 +7,7 @@ from hypothesis import strategies as st
 
 import turnfold
 from turnfold.conversation.inspection import Inspection
-from turnfold.server.prism.call import CallLayout
+from turnfold.server.prism.call import CallLayout, sent_of
 from turnfold.server.prism.highlights import Phrase, pieces, sent_spans, visible
 from turnfold.server.prism.rendering import percent, rounded
 
@@ -104,3 +105,25 @@ def test_a_share_is_not_rounded_to_all_or_nothing():
 def test_numbers_round_into_the_next_unit():
     numbers = [0, 950, 1_000, 32_768, 999_900, 1_250_000]
     assert list(map(rounded, numbers)) == ["0", "950", "1k", "32.8k", "1M", "1.25M"]
+
+
+def test_whatever_a_fold_sends_in_part_has_just_that_part_highlighted():
+    conversation = turnfold.open(store=":memory:", budget=3_000)
+    inspection, fates = Inspection(conversation), set()
+    for n in range(14):
+        conversation.user(" ".join(f"Handle item_{n}_{i}." for i in range(3 if n % 3 else 90)))
+        conversation.assistant(tool_calls=[{"name": "read", "arguments": {"path": f"{n % 5}.py"}}])
+        conversation.tool("\n".join(f"def func_{n}_{i}(x): return x" for i in range(30)))
+        prompt = conversation.prompt()
+        conversation.assistant(" ".join(f"Did job_{n}_{i}." for i in range(50)))
+        request = "\n".join(block.text for block in prompt.explain().blocks)
+        for outcome in prompt.explain().messages:
+            if outcome.fate in ("clipped", "excerpted"):
+                text = conversation.recall(outcome.ref)
+                spans = sent_of(prompt, outcome.ref, inspection.seq_of(outcome.ref), text)
+                marked, name = marks(text, spans), r"\w+_\d+_\d+[.(]"
+                assert marked and all(piece.strip() in request for piece in marked)
+                sent = {each for each in re.findall(name, text) if each in request}
+                assert set(re.findall(name, " ".join(marked))) == sent
+                fates.add(outcome.fate)
+    assert "clipped" in fates

@@ -1,7 +1,7 @@
 """Conversations, their contexts and their pins."""
 
 from datetime import datetime
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, Literal, cast
 
 from fastapi import Path
 from msgspec.structs import asdict
@@ -51,6 +51,8 @@ class Settings(Body):
     project: str | None = None
     user: str | None = None
     memory: bool | None = None
+    results: dict[str, Literal["keep", "latest"]] | None = None
+    cache: dict[str, float] | None = None
 
 
 class Standing(Reply):

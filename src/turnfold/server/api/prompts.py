@@ -41,6 +41,7 @@ class NextPrompt(Body):
     format: Format = "openai"
     tools: list[Json] | None = None
     focus: bool = False
+    fold: bool = False
     cache: Cache = "5m"
 
 
@@ -96,6 +97,7 @@ class Explanation(Reply):
     cached_tokens: int
     tools_tokens: int
     fold_reason: str | None
+    figures: dict[str, int]
     blocks: list[Block]
     messages: list[Outcome]
     next_offset: int | None
@@ -143,7 +145,7 @@ def build_prompt(
 
     With nothing new, the same prompt comes back, so this is safe to retry.
     """
-    prompt = context_of(opened, name, context).prompt(body.tools, focus=body.focus)
+    prompt = context_of(opened, name, context).prompt(body.tools, focus=body.focus, fold=body.fold)
     note(tokens=prompt.tokens, folded=bool(prompt.fold_reason))
     return _written(prompt, body.format, body.cache)
 
@@ -197,6 +199,7 @@ def explain_prompt(
         why.cached_tokens,
         why.tools_tokens,
         why.fold_reason,
+        why.figures,
         convert(why.blocks, list[Block], from_attributes=True),
         convert(outcomes.items, list[Outcome], from_attributes=True),
         outcomes.next_offset,

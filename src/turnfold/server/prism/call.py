@@ -1,5 +1,6 @@
 """One call, laid out for reading: its prompt, what changed, and the fate of each message."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -108,10 +109,14 @@ class CallLayout:
 def sent_of(prompt: Prompt, ref: str, seq: int, original: str) -> list[Span]:
     """Where in a clipped or excerpted message's text are the parts that the prompt held."""
     explanation = prompt.explain()
+    outcome = next(iter(explanation.messages.at([seq])), None)
+    if outcome is None or outcome.fate == "folded":
+        return []
     own = [block.text for block in explanation.blocks if block.ref == ref]
-    sent = own or [block.text for block in explanation.blocks if not block.ref]
-    outcomes = (each for each in explanation.messages.at([seq]) if each.fate != "folded")
-    return [span for each in outcomes for span in sent_spans(original, each.lines, sent)]
+    # What turnfold's own text has of a message may follow a label with its ref on the same line.
+    label = re.compile(rf"\b{ref}\b[^:\n]{{0,80}}: ")
+    written = [label.sub("…", block.text) for block in explanation.blocks if not block.ref]
+    return [span for sent in (own, written) for span in sent_spans(original, outcome.lines, sent)]
 
 
 def left_out_of(request: Json, prompt: Prompt) -> list[str]:

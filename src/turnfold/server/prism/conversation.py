@@ -55,6 +55,8 @@ class Wanted(BaseModel):
     view: Literal["calls", "state", "timeline", "message", "request"] = "calls"
     context: str = "main"
     call: int | None = None
+    near: int | None = None
+    """As `call`, for one that may not have been made yet."""
     q: str = Field("", max_length=LONGEST_PHRASE)
     fate: Filter | None = None
     format: Format | None = None
@@ -96,6 +98,7 @@ def conversation_page(request: Request, path: str, wanted: Annotated[Wanted, Que
         api=f"/api/conversations/{segment(conversation.name)}",
         project=conversation.project,
         user=conversation.user_id,
+        origin=conversation.origin,
         view=wanted.view,
         context=wanted.context,
         contexts=contexts,
@@ -110,7 +113,7 @@ def _calls(inspection: Inspection, context: Context, wanted: Wanted) -> dict[str
     calls, phrase = inspection.calls(wanted.context), Phrase.of(wanted.q)
     if not calls and wanted.call is None:
         return {"call": None}
-    number = len(calls) if wanted.call is None else wanted.call
+    number = min(wanted.near or len(calls), len(calls)) if wanted.call is None else wanted.call
     layout = CallLayout(inspection, wanted.context, number, phrase)
     calls = calls if number <= len(calls) else inspection.calls(wanted.context)
     seen = inspection.sighting(wanted.context, phrase) if phrase else None

@@ -23,7 +23,7 @@ _JSON_LEVELS = 3
 """A result may be JSON that quotes JSON."""
 _ACCENTS = re.compile("[\u0300-\u036f]{2,}")
 _NO_MORE_OF_THE_LETTER = "(?![\u0300-\u036f\u1160-\u11ff\u3099\u309a])"
-_GAP = re.compile(r"\[…[^\]\n]{0,200}…\]|…")
+_GAP = re.compile(r"\[…[^\]\n]{0,200}\]|…")
 
 
 def visible(text: str) -> str:
@@ -112,7 +112,7 @@ def _places_unescaped(text: str, places: Sequence[int]) -> list[int]:
 def sent_spans(original: str, lines: Sequence[Span], sent: Iterable[str]) -> Iterator[Span]:
     """What `sent` holds of the original. `lines`, counted from 1, are where it was quoted from."""
     original, said = visible(original), "\n…\n".join(map(visible, sent))
-    if not lines:
+    if said and not lines:
         yield from _fragments(original, said, 0)
     rows = original.split("\n")
     starts = [0, *accumulate(len(row) + 1 for row in rows)]
@@ -130,6 +130,8 @@ def _fragments(text: str, said: str, offset: int) -> Iterator[Span]:
     for n, stretch in enumerate(stretches):
         if n == len(stretches) - 1 > 0 and stretch and text.rstrip().endswith(stretch):
             end = text.rindex(stretch)  # a clip's tail, which may repeat what came before
+        elif text.startswith(stretch):
+            end = 0
         lines = (line.strip() for line in stretch.split("\n"))
         for piece in [stretch] if stretch in text else lines:
             is_edge = piece == stretch and (text.startswith(piece) or text.endswith(piece))

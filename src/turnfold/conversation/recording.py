@@ -156,11 +156,10 @@ class Recorder:
         ids = name_parts(message, self._log.ref(self._log.head + 1), waiting)
         format = message.format or DEFAULT
         fields = (self._context, format, message.original, counted, self._core.counter, ids)
+        event: Said = Appended(*fields, message.response, message.declared, unseen)
         if system or (message.role == "system" and not history.spans):
-            return message_of(self._log.emit(SystemSet(*fields, None, message.declared, replaces)))
-        return message_of(
-            self._log.emit(Appended(*fields, message.response, message.declared, unseen))
-        )
+            event = SystemSet(*fields, None, message.declared, replaces)
+        return message_of(self._log.emit(event, parsed=message))
 
     def _last_prompt(self) -> Prompted | None:
         seq = self._log.view(Sent, self._context).last

@@ -20,6 +20,7 @@ from turnfold.errors import InvalidInput, NotFound, StoreError
 from turnfold.events.core import Created
 from turnfold.events.log import Event, Record, V
 from turnfold.events.users import QuotesErased
+from turnfold.messages import Message
 from turnfold.store import codec
 from turnfold.store.connections import Interrupted, Unanswered
 from turnfold.store.database import Database
@@ -192,11 +193,11 @@ class Journal:
                 "between. Nothing of this call was stored: make it again."
             )
 
-    def emit(self, event: Event, at: int | None = None) -> Record:
-        """Append an event. `at` gives an imported one its own time."""
+    def emit(self, event: Event, at: int | None = None, parsed: Message | None = None) -> Record:
+        """Append an event. `at` gives an imported one its own time; `parsed` is its message."""
         assert self._writing
         now = max(self._time, (self.replayed_time or _now()) if at is None else at)
-        record = self._records.add(self._head + 1, now, event, imported=at is not None)
+        record = self._records.add(self._head + 1, now, event, at is not None, parsed)
         self._advance(record)
         return record
 

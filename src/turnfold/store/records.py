@@ -18,6 +18,7 @@ from turnfold.events.topics import event_type
 from turnfold.events.users import UserSet
 from turnfold.formats.naming import with_ids
 from turnfold.formats.parsing import parse
+from turnfold.messages import Message
 from turnfold.store import codec
 from turnfold.store.database import Database
 from turnfold.store.schema import IS_LIVE, blobs, conversations, events, inserting, matching, quotes
@@ -97,8 +98,15 @@ class Records:
         self._sizes.clear()
         self._cached_bytes = 0
 
-    def add(self, seq: int, time: int, event: Event, imported: bool = False) -> Record:
-        record = self._record(seq, time, event)
+    def add(
+        self,
+        seq: int,
+        time: int,
+        event: Event,
+        imported: bool = False,
+        parsed: Message | None = None,
+    ) -> Record:
+        record = self._record(seq, time, event, parsed)
         shared: dict[bytes, bytes] = {}
         body = codec.encode(event, shared)
         copied = None
@@ -218,11 +226,11 @@ class Records:
         self._remember(record, len(body) + sum(sizes))
         return record
 
-    def _record(self, seq: int, time: int, event: Event) -> Record:
+    def _record(self, seq: int, time: int, event: Event, parsed: Message | None = None) -> Record:
         if not isinstance(event, Said):
             return Record(seq, time, event)
         message = replace(
-            with_ids(parse(event.original, event.format), event.ids),
+            with_ids(parsed or parse(event.original, event.format), event.ids),
             ref=f"{self.mark}{seq}",
             context=event.context,
             timestamp=as_datetime(time),

@@ -64,7 +64,8 @@ def _place(database: Database, name: str) -> Path:
     if database.in_memory:
         root = _memory_roots[database]
     elif database.driver.remote:
-        root = Path.home() / files.FOLDER / "work" / f"store.{slug(database.place)[-8:]}"
+        store_name = slug(database.place, database.driver.options)  # which may name a schema
+        root = Path.home() / files.FOLDER / "work" / f"store.{store_name}"
     elif (store := Path(database.place)).match(DEFAULT):
         root = store.with_name("work")
     else:

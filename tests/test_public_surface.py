@@ -30,7 +30,7 @@ MODULES = ["turnfold", "turnfold.aio", "turnfold.projects", "turnfold.runtime"] 
 def arguments(path, function):
     """A line for each argument, with its place, so that new ones can be added after them."""
     for place, (name, given) in enumerate(inspect.signature(function).parameters.items()):
-        if name != "self" and name in SHOWN:
+        if name != "self":
             named = given.kind in (given.KEYWORD_ONLY, given.VAR_KEYWORD)
             optional = " optional" if given.default is not given.empty else ""
             yield f"{path}({name}) {'keyword' if named else f'at {place}'}{optional}"
@@ -82,6 +82,7 @@ def signatures():
             r"\1\2",
             str(inspect.signature(function)),
         )
+        text = re.sub(r"\*<class .(\w+).>|~(?=T)|'(?=Iterable)|(?<=str)'", r"\1", text)
         text = re.sub(r"\b(?:turnfold|collections|typing)(?:\.[a-z_]+)*\.(?=[A-Z])", "", text)
         text = re.sub(
             r"\(self(?:, /)?(?:, )?|<object object at \w+>",

@@ -10,6 +10,8 @@ from turnfold.conversation import conversation
 P = ParamSpec("P")
 R = TypeVar("R")
 
+__all__ = ["open"]
+
 
 def _in_thread(function: Callable[P, R]) -> Callable[P, Awaitable[R]]:
     async def run(*args: P.args, **options: P.kwargs) -> R:

@@ -30,14 +30,15 @@ from benchmarks.speed_contenders import (
     Floor,
     LangGraph,
     Turnfold,
-    TurnfoldAsShipped,
+    TurnfoldChat,
+    TurnfoldUnflushed,
 )
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 START, END = "<!-- speed:start -->", "<!-- speed:end -->"
 SECTIONS = ("step", "reopen", "memory", "search", "disk", "start")
 KINDS = (Turnfold, Agents, LangGraph, Floor)
-COLUMNS = (Turnfold, TurnfoldAsShipped, *KINDS[1:])
+COLUMNS = (Turnfold, TurnfoldUnflushed, *KINDS[1:])
 SMALL, LARGE = 8_000, 32_000
 Kind = type[Contender]
 
@@ -71,8 +72,11 @@ class Bench:
                 for kind in COLUMNS if size == self.long else _at(size):
                     _, took, _ = self.stepped(kind, size, budget)
                     self.rows[f"A step at {size:,} steps, {budget // 1000}k"][kind] = _times(took)
-                    if kind is not TurnfoldAsShipped:
+                    if kind is not TurnfoldUnflushed:
                         self.panels[f"Budget of {budget:,} tokens"][kind.label][size] = took.cpu
+        for size in self.sizes[1:3] or self.sizes:
+            took = self.stepped(TurnfoldChat, size, LARGE)[1]
+            self.rows[f"A chat turn at {size:,} turns, 32k"][Turnfold] = _times(took)
 
     def reopen(self) -> None:
         loads = defaultdict(list)
@@ -119,7 +123,7 @@ class Bench:
 
     def filled(self, kind: Kind, size: int) -> tuple[str, float]:
         """A store that lacks only its warm-up steps, and the memory of the process that made it."""
-        kind = Turnfold if kind is TurnfoldAsShipped else kind
+        kind = Turnfold if kind is TurnfoldUnflushed else kind
         if (kind, size) not in self._filled:
             path = self._new_path()
             used = apart(probes.fill, kind, path, size - self._counts(kind)[0])

@@ -39,6 +39,13 @@ class Step(NamedTuple):
             {"role": "tool", "tool_call_id": self.id, "content": self.result},
         ]
 
+    def as_talk(self) -> list[dict]:
+        question = f"And what does {json.loads(self.arguments)['path']} do after that?"
+        return [
+            {"role": "assistant", "content": self.result},
+            {"role": "user", "content": question},
+        ]
+
 
 @cache
 def _sources() -> list[tuple[str, int]]:
@@ -97,9 +104,16 @@ class Turnfold(Contender):
         return self.conversation.prompt().to_openai()
 
 
-class TurnfoldAsShipped(Turnfold):
-    label = "turnfold, default sync"
+class TurnfoldUnflushed(Turnfold):
+    label = "turnfold, no flush"
     sync = "normal"
+
+
+class TurnfoldChat(Turnfold):
+    """Each step is a reply and the user's next question, so each looks for a reminder."""
+
+    def append(self, steps: list[Step]) -> None:
+        self.conversation.extend(message for step in steps for message in step.as_talk())
 
 
 class Agents(Contender):

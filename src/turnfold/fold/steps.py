@@ -14,6 +14,7 @@ from turnfold.fold import wording
 from turnfold.fold.items import Item
 from turnfold.fold.passages import Reading
 from turnfold.messages import READING_TOOLS, ToolCall, ToolResult, loaded_by, text_of
+from turnfold.text import shorten
 
 _POINTS_BACK = re.compile(r"(?i)unchanged|not (?:been )?(?:changed|modified)|same as|already read")
 _LONGEST_POINTER = 100  # tokens
@@ -104,7 +105,8 @@ class Exchange:
         if self.effect.writes and not (self.effect.command or self.failed):
             return wording.DONE
         if self.effect.check:
-            return wording.verdict(ref, *verdict(text, self.flagged))
+            said, line = verdict(text, self.flagged)
+            return wording.verdict(ref, said, shorten(line, 60) if said == "failed" else "")
         error = (error_of(text, self.flagged) or [text])[0] if self.failed else ""
         return wording.outcome(ref, error or text, self.failed)
 

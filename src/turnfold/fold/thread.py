@@ -179,7 +179,8 @@ class _Choice:
         answered = [place for place in replies if place < request][-1:]
         if request < 0 or len(notes[request].text) > tuning.SHORT_REQUEST:
             answered = []
-        give(answered or [p for p in replies[-1:] if p > request], tuning.ANSWERED_REPLY)
+        answered = answered or [place for place in replies[-1:] if place > request]
+        give(answered, tuning.share(tuning.ANSWERED_REPLY, room.work))
 
         # A skill serves the request that loaded it, and the bare answers that follow that.
         anew = [p for p in users if notes[p].is_request and not _is_bare(notes[p])]

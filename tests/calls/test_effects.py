@@ -29,6 +29,7 @@ def effect(name, arguments):
         ("sh", {"cmd": "grep '>' x.c | tee out.log"}, ["out.log"]),
         ("sh", {"cmd": "python - <<E\np = 'm.py'\nopen(p, 'w').write(s)\nE"}, ["m.py"]),
         ("python", {"code": "df = df[df.a > df.b]\ndf.to_csv('out.csv')"}, ["out.csv"]),
+        ("edit_file", {"path": "a.py", "edits": [], "dryRun": True}, []),
         ("send_mail", {"to": "a@example.com", "text": "Hello"}, []),
     ],
 )
@@ -41,10 +42,12 @@ def test_the_files_that_a_call_writes(name, arguments, written):
 @pytest.mark.parametrize(
     ("command", "check", "looks"),
     [
-        ("cd app && CI=1 npm run test 2>&1 | tail -5", "npm run test", False),
+        ("cd app && CI=1 npm run test 2>&1 | tail -5", "npm run test (in app)", False),
         ("python -m pytest tests/a.py", "python -m pytest tests/a.py", False),
         ("cat tests/test_a.py | grep check", "", True),
         ("git diff && sed -n 1,9p build.py", "", True),
+        ("npm install jest", "", False),
+        ("grep \"open('out.csv', 'w')\" .", "", True),
         ("git commit -m 'Fix the test'", "", False),
         ("cat $(rm -rf x)", "", False),
     ],
@@ -57,3 +60,8 @@ def test_checks_and_commands_that_only_look(command, check, looks):
 def test_order_spacing_and_commentary_do_not_tell_calls_apart():
     one = effect("run", '{"b": 1, "a": 2, "thought": "Hm."}')
     assert one.arguments == effect("run", '{"a":2,"b":1}').arguments
+
+
+def test_only_a_question_to_the_user_is_answered_by_the_user():
+    assert all(effect(name, {}).asks_user for name in ("AskUserQuestion", "ask_followup_question"))
+    assert not any(effect(name, {}).asks_user for name in ("perplexity_ask", "wiki_ask_question"))

@@ -33,6 +33,16 @@ def test_a_mention_of_failure_counts_only_on_request():
         ("Tests: 0 failed, 4 passed", False, ("passed", "Tests: 0 failed, 4 passed")),
         ("Traceback (most recent call last):\nKeyError: 1", False, ("failed", "KeyError: 1")),
         ("exit code 0", False, ("passed", "")),
+        (
+            f"Output: fine\nError: (none)\nExit Code: 0\n{'Signal: (none) ' * 5}",
+            False,
+            ("passed", ""),
+        ),
+        (
+            f"{'Wall time: 1 s ' * 5}\nProcess exited with code 1\n{'succeeded ' * 9}\nerror TS2",
+            False,
+            ("failed", "error TS2"),
+        ),
         ("42", False, ("unclear", "")),
         ("[turnfold notice] No result: outcome unknown.", True, ("unclear", "")),
     ],

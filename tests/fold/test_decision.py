@@ -153,3 +153,14 @@ def test_a_message_that_came_during_a_reply_is_still_to_be_answered(tmp_path):
     assert other.prompt().to_openai()["messages"][-1]["content"].endswith("No wait, keep it.")
     other.assistant("It stays.")
     assert one.finished
+
+
+def test_every_result_under_keep_stays_though_the_calls_are_alike_and_one_sounds_like_an_error():
+    conversation, pages = (
+        opened(budget=4_000, results={"next": "keep"}),
+        ["Failed payments: no.", "B", "C"],
+    )
+    conversation.user("Go.")
+    for n, page in enumerate(pages):
+        conversation.extend([calling(call(f"p{n}", "next")), result(f"p{n}", filler(page, 5))])
+    assert all(filler(page, 5) in text_of(work(conversation, 40)[-1]) for page in pages)

@@ -3,6 +3,8 @@
 import json
 import re
 
+import pytest
+
 from tests.support.histories import (
     assistant,
     call,
@@ -143,3 +145,22 @@ def test_colour_codes_and_progress_bars_are_not_quoted():
     )
     sent = json.dumps(work(conversation, 12)[-1].to_openai(), ensure_ascii=False)
     assert "handler_" in sent and "\\u001b" not in sent and "━" not in sent
+
+
+@pytest.mark.parametrize("change", ["written over", "read anew", "searched and replaced"])
+def test_a_cached_excerpt_is_never_stale_without_saying_so(change):
+    conversation, path = opened(budget=16_000), "app/views.py"
+    conversation.extend([user("Go."), calling(call("r", path=path)), result("r", SOURCE)])
+    work(conversation, 10)
+    assert OLD in quoted(conversation.prompt(fold=True))
+    changing = {
+        "written over": call("c", "write", path=path, content=NEW),
+        "read anew": call("c", path=path),
+        "searched and replaced": call(
+            "c", "replace", path=path, diff=f"------- SEARCH\n{OLD}\n=======\n{NEW}"
+        ),
+    }
+    conversation.extend([calling(changing[change]), result("c", NEW)])
+    work(conversation, 10, start=20)
+    text = quoted(conversation.prompt(fold=True))
+    assert OLD not in text or "edited since" in text

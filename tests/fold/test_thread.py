@@ -188,3 +188,49 @@ def test_a_history_that_arrives_at_once_or_through_fit_is_told_from_its_start():
     conversation.extend(history)
     assert "first.py" in text_of(conversation.prompt())
     assert "first.py" in json.dumps(turnfold.fit(history, 3_000))
+
+
+@pytest.mark.parametrize(
+    "said",
+    ["patch verification failed: no such line", "The user denied this.", "Permission denied"],
+)
+def test_an_edit_that_was_not_made_is_not_in_the_ledger(said):
+    conversation = opened(budget=4_000)
+    conversation.user("Go.")
+    do(conversation, "edit", "ok", path="made.py", new="a")
+    do(conversation, "edit", said, path="other.py", new="a")
+    do(conversation, "sh", "The user rejected this command.", command="rm prod.db")
+    assert "made.py" in (text := ledger(conversation)) and not re.search("other|prod", text)
+
+
+def test_a_pass_in_one_folder_leaves_the_failure_in_another_and_a_subagent_leaves_the_list():
+    conversation = opened(budget=4_000)
+    conversation.user("Go.")
+    do(conversation, "todo_write", "ok", todos=[{"content": "Ship it", "status": "pending"}])
+    do(conversation, "sh", "3 failed", command="cd api && npm test")
+    do(conversation, "sh", "9 passed", command="cd web && npm test")
+    do(conversation, "Task", "Done.", prompt="Check:\n- [ ] typos")
+    assert all(words in ledger(conversation) for words in ("3 failed", "9 passed", "Ship it"))
+
+
+def test_a_remark_keeps_its_retraction_and_a_message_its_tagged_part():
+    conversation = opened(budget=4_000)
+    conversation.extend([user("Go."), assistant("Anything else?")])
+    parts = ("See my feedback.", "<feedback>Never touch prod.</feedback>")
+    conversation.user([{"type": "text", "text": text} for text in parts])
+    remark = "The cache looked like the cause of the bug. Now I have ruled it out."
+    conversation.assistant(remark, [{"name": "ls", "arguments": {}}])
+    conversation.tool("nothing")
+    folded(conversation, 12)
+    told = [
+        block.text for block in conversation.prompt().explain().blocks if block.kind == "thread"
+    ]
+    assert remark in str(told) and "Never touch prod." in str(told)
+
+
+def test_a_counter_that_gives_short_words_no_tokens_still_ends_in_a_prompt():
+    conversation = opened(budget=170, counter=lambda text: len(text) // 4)
+    for _ in range(40):
+        conversation.user("ok")
+        assert conversation.prompt().tokens <= 170
+        conversation.assistant("Very well, then.")

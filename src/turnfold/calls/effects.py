@@ -33,6 +33,9 @@ _WRITING = _any_of(
 _RUNNING = _any_of("set run exec")
 _SCREENS = _any_of("browser playwright puppeteer computer screenshot")
 _LISTS, _TASKS = _any_of("todo todos checklist"), _any_of("task tasks plan")
+_ASKING = _any_of("ask question input clarify")
+_THE_USER = _any_of("user human followup clarification")
+_LIST_KEYS = _any_of("subject title status todos tasks task_list plan steps")
 _CHECKING = _any_of(
     "test tests pytest unittest runtests tox nox jest vitest mocha rspec phpunit ctest lint eslint "
     "ruff flake8 pylint mypy pyright tsc typecheck check vet clippy build compile make mvn gradle "
@@ -49,7 +52,9 @@ _NEW_KEY = re.compile(r"(?i)new|replace|(?:file_?)?(?:text|contents?)$|diff|patc
 _PATCHED = re.compile(
     r"^(?:\*\*\* (?:(?:Add|Update|Delete) File|Move to): |\+\+\+ (?:b/)?)([^\t\n]+)", re.MULTILINE
 )
-_HEREDOC = re.compile(r"""<<-?\s*['"\\]?(\w+)['"]?([^\n]*)\n.*?(?:^\s*\1\s*$|\Z)""", re.M | re.S)
+_HEREDOC = re.compile(
+    r"""<<-? *['"\\]?(\w++)['"]?([^\n]{0,999}+)\n.*?(?:^[ \t]*+\1 *$|\Z)""", re.M | re.S
+)
 _SHELL_WORD = re.compile(
     r"""&&|\|\||\d?>&\d|[\d&]?>>?|[|;\n]|(?:"(?:\\.|[^"\\])*+"|'[^']*+'|\\.|[^\s"'|;>&])++""", re.S
 )
@@ -98,7 +103,7 @@ def effect_of(name: str, text: str) -> Effect:
     verbs = words.union(*(_words_of(v) for k, v in values if k in _VERB_KEYS and v.isidentifier()))
     paths = [v for k, v in values if _PATH_KEY.search(k) and _is_path(v)]
     command = _command_of(arguments)
-    if paths and command.isidentifier():  # an editor's subcommand, such as "view"
+    if command.isidentifier() and (paths or words & _TASKS):  # a subcommand, such as "view"
         command = ""
     is_code = "(" in command and command == arguments.get("code")  # where ">" only compares
     programs = [] if is_code else list(_programs(command[:_LONGEST_SCRIPT]))
@@ -111,11 +116,16 @@ def effect_of(name: str, text: str) -> Effect:
         patches = (v for _, v in values if "\n@@" in v or "*** Begin Patch" in v)
         writes += (path.strip() for patch in patches for path in _PATCHED.findall(patch))
         writes += _written_by(programs, command)
-    writes = [path for path in dict.fromkeys(writes) if path != "/dev/null"]
+    is_trial = arguments.get("dry_run") is True or arguments.get("dryRun") is True
+    writes = [path for path in dict.fromkeys(writes) if path != "/dev/null" and not is_trial]
     if programs and not is_looking:
         only_looks = all(map(_only_looks, programs)) and not _HIDES_COMMANDS.search(command)
         is_looking = only_looks and not writes
     checks = [" ".join(program) for program in programs if _is_check(program)]
+    moves = (program[1:2] for program in programs if program[0] == "cd")
+    folder = str(arguments.get("workdir") or arguments.get("cwd") or "".join(next(moves, ())))
+    if checks and folder:
+        checks[-1] += f" (in {posixpath.basename(folder.rstrip('/')) or folder})"
     if not command and not writes and words & _CHECKING and words <= _CHECKING | _RUNNING:
         checks = [f"{name}({text})"]
     return Effect(
@@ -125,9 +135,10 @@ def effect_of(name: str, text: str) -> Effect:
         writes=tuple(writes),
         looks=is_looking or name in OWN_TOOLS,
         check=" && ".join(checks),
-        asks_user="ask" in words or (not words.isdisjoint({"user", "human"}) and "input" in words),
+        asks_user=(bool(words) and words <= _ASKING) or bool(words & _ASKING and words & _THE_USER),
         loads_skill="skill" in words or (is_looking and "SKILL.md" in text),
-        keeps_list=not writes and bool(words & _LISTS or (words & _TASKS and words & _WRITING)),
+        keeps_list=not writes
+        and bool(words & _LISTS or (words & _TASKS and _LIST_KEYS & {*arguments})),
         shows_screen=not words.isdisjoint(_SCREENS),
     )
 
@@ -192,7 +203,8 @@ def _written_by(programs: list[list[str]], command: str) -> Iterator[str]:
         for target in targets:
             if _FILE_NAME.fullmatch(path := target.strip("'\"")):
                 yield posixpath.normpath(posixpath.join(folder, path))
-    for found in _CODE_WRITES.finditer(command, 0, _LONGEST_SCRIPT) if "(" in command else ():
+    runs_code = "(" in command and not (programs and all(map(_only_looks, programs)))
+    for found in _CODE_WRITES.finditer(command, 0, _LONGEST_SCRIPT) if runs_code else ():
         target = next(filter(None, found.groups()))
         if target.isidentifier():  # a variable, which the script may have set to a plain path
             bound = re.search(rf"""\b{target} = (?:Path\()?(["'][^"'\n]+["'])""", command)
@@ -209,6 +221,8 @@ def _only_looks(program: list[str]) -> bool:
 
 def _is_check(program: list[str]) -> bool:
     if program[0] in _NEVER_CHECKS or program[0][0] == "#" or "(" in program[0]:
+        return False
+    if program[1:2] in (["install"], ["add"], ["i"]):
         return False
     named = (posixpath.basename(word) for word in program[:4] if word[0] not in "'\"")
     return any(not _words_of(word).isdisjoint(_CHECKING) for word in named)

@@ -10,6 +10,13 @@ UNKNOWN = "outcome unknown"
 
 _LINE = 160
 _EXIT = re.compile(r"(?:exit(?:ed with)?|return)[ _]?(?:code|status)\W{1,3}?(-?\d+)", re.I)
+_EXIT_LINE = re.compile(r"\n(?:Process exited with code|Exit [Cc]ode:) (-?\d+)\n")
+_REFUSED = re.compile(
+    r"\buser (?:\w+ )?(?:denied|rejected|declined|doesn't want|did not allow)|^\W*operation cancel"
+    r"|^\[turnfold\b.*\b(?:refused|blocked|not run)",
+    re.IGNORECASE,
+)
+_NOT_WRITTEN = re.compile(r"(?i)(?<![\w/.-])(?:failed|denied|rejected|not found)(?![\w/-]|\.\w)")
 _OPENS_BADLY = re.compile(
     r"""\W{0,4}(?:\w{0,60}(?:error|exception)\b(?!\W{1,4}(?:null|none|false|0)\b|": ?"")"""
     r"|fatal\b|fail(?:ed|ure)\b|traceback \(most)",
@@ -40,6 +47,7 @@ _MARKUP = re.compile(r"</?[a-z_]{1,30}>")
 def exit_code(text: str) -> str:
     """The code that a result states at its start or end, if any."""
     found = _EXIT.search(text[:60]) or _EXIT.search(text[-60:])
+    found = found or _EXIT_LINE.search(text, 0, 300) or _EXIT_LINE.search(text[-300:])
     return found[1] if found else ""
 
 
@@ -54,6 +62,16 @@ def has_failed(text: str, flagged: bool) -> bool:
     # A harness may put a line of its own before a short error.
     openings = text.split("\n", 2)[:2] if len(text) <= 400 else [text]
     return any(map(_OPENS_BADLY.match, openings))
+
+
+def was_refused(text: str) -> bool:
+    """Whether the call never ran, because a person or a guard stopped it."""
+    return bool(_REFUSED.search(text, 0, _LINE))
+
+
+def write_failed(text: str) -> bool:
+    """An editor says so in its first line, and often sets no error flag."""
+    return bool(_NOT_WRITTEN.search(text[:_LINE].partition("\n")[0]))
 
 
 def is_unknown(text: str) -> bool:

@@ -219,5 +219,5 @@ def _fold(now: Snapshot, policy: Policy, reason: str, figures: Figures) -> Rebui
 
 def _remind(now: Snapshot, layout: Layout, *, folded: bool) -> None:
     reminder = now.reminder((), layout.entries, folded)
-    if size(layout.entries + reminder) <= now.room:
+    if size(layout.entries + reminder) + layout.for_summary <= now.room:
         layout.entries += reminder

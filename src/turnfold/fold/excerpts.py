@@ -32,8 +32,10 @@ class Lasting(Struct, frozen=True):
     """How many of the thread's segments come before it."""
     upto: int
     """The newest step when it was written."""
-    views: list[str]
-    """The topics of the pages and statuses that it quotes, which a newer view would replace."""
+    views: dict[str, int]
+    """The results that it quotes, by the topic on which a newer one would replace each."""
+    files: list[str]
+    """The files that it quotes."""
     folds: int = 1
 
     @property
@@ -57,6 +59,7 @@ class Past:
     requests: Sequence[Item]
     held: Sequence[Item]
     told: Sequence[str]
+    item: Callable[[int], Item]
     spent: Callable[[int], bool]
     talk_from: int
     """What was said before this `seq` may have been withdrawn in words that the prompt lacks."""
@@ -79,10 +82,15 @@ def choose_excerpts(
     chooser, found = Chooser(offered, attention), Excerpts()
     chooser.hold(reading for item in past.held for reading in item.readings)
     told = list(past.told)
-    if before and before.entry.tokens <= room * tuning.LASTING_ROOM and _is_true(before, past):
+    if (
+        before
+        and _is_true(before, past)
+        and _size(before, past, count) <= room * tuning.LASTING_ROOM
+    ):
         found = Excerpts(replace(before, folds=before.folds + 1), [], list(before.mentions))
         told.append(before.entry.text)
-        room -= before.entry.tokens
+        found.fresh = _changes_since(before, past, count)
+        room -= before.entry.tokens + sum(entry.tokens for entry in found.fresh)
     read = [_names_and_lines(text) for text in told]
     chooser.hold_text(set().union(*(r[0] for r in read)), set().union(*(r[1] for r in read)))
     title = wording.EXCERPTS + wording.REFS * bool(past.steps[0].said[0].item.message.ref)
@@ -93,12 +101,12 @@ def choose_excerpts(
         settled = [choice for choice in chosen if not _is_passing(choice)]
         settled = settled[: _prefix(settled, spare * tuning.LASTING_SHARE)]
         if written := _written(title, settled, room, count):
-            views = {
-                c.quotable.exchange.topic for c in settled if c.quotable.exchange and _is_view(c)
-            }
+            views = dict(filter(None, map(_view, settled)))
+            calls = (c.quotable.exchange for c in settled if c.passage)
+            files = {file for call in calls if call for file in call.reading.files}
             entry, upto = replace(written[0], lasts=True), past.steps[-1].seq
             found = Excerpts(
-                Lasting(entry, written[1], after, upto, sorted(views)), [], written[1][:]
+                Lasting(entry, written[1], after, upto, views, sorted(files)), [], written[1][:]
             )
             taken, room = set(map(id, settled)), room - entry.tokens
             chosen = [choice for choice in chosen if id(choice) not in taken]
@@ -113,8 +121,28 @@ def _is_true(lasting: Lasting, past: Past) -> bool:
     if not lasting.may_last:
         return False
     lines = _names_and_lines(lasting.entry.text)[1]
+    for exchange in (e for step in past.steps if step.seq > lasting.upto for e in step.exchanges):
+        if not lines.isdisjoint(exchange.reading.removes):
+            return False
+        if (seq := lasting.views.get(exchange.topic)) and exchange.result:
+            is_same = past.item(seq).message.content == exchange.result.item.message.content
+            if not (is_same or exchange.points_back):
+                return False
+    return True
+
+
+def _changes_since(lasting: Lasting, past: Past, count: Count) -> list[Entry]:
+    """The layer cannot be marked without losing its cache, so what has changed is said after it."""
     later = (e for step in past.steps if step.seq > lasting.upto for e in step.exchanges)
-    return all(lines.isdisjoint(e.reading.removes) and e.topic not in lasting.views for e in later)
+    written = (e.reading.files for e in later if e.effect.writes and not e.failed)
+    if not (changed := sorted(set(lasting.files) & set().union(*written))):
+        return []
+    text = wording.edited_since(changed)
+    return [Entry("excerpts", MESSAGE_OVERHEAD + count(text), text=text)]
+
+
+def _size(lasting: Lasting, past: Past, count: Count) -> int:
+    return sum(entry.tokens for entry in (lasting.entry, *_changes_since(lasting, past, count)))
 
 
 def _is_passing(choice: Choice) -> bool:
@@ -126,10 +154,14 @@ def _is_passing(choice: Choice) -> bool:
     return bool(exchange.failed or effect.check or effect.shows_screen or exchange.rule == "latest")
 
 
-def _is_view(choice: Choice) -> bool:
-    exchange = choice.quotable.exchange
-    quotes_result = exchange and choice.passage and choice.quotable.item is not exchange.caller
-    return bool(exchange and quotes_result and not exchange.reading.files)
+def _view(choice: Choice) -> tuple[str, int] | None:
+    exchange, item = choice.quotable.exchange, choice.quotable.item
+    quotes_result = exchange and choice.passage and item is not exchange.caller
+    return (
+        (exchange.topic, item.seq)
+        if exchange and quotes_result and not exchange.effect.writes
+        else None
+    )
 
 
 @lru_cache(maxsize=64)

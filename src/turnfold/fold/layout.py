@@ -24,7 +24,7 @@ from turnfold.fold.thread import Place, Segment
 from turnfold.messages import Media, Opaque, Text, has_compaction, words_of
 from turnfold.tokens import MESSAGE_OVERHEAD
 
-_VERSION = 1
+_VERSION = 2
 """Raise it when a story's fields change. Stored ones are then worked out again from the log."""
 
 
@@ -255,7 +255,7 @@ class _Fold:
             if step.seq > story.upto:
                 for note in notes_of(step, before):
                     if step.seq > story.opening or note.inherited:
-                        tokens = self.count(note.text)
+                        tokens = max(1, self.count(note.text))
                         notes.append(replace(note, step=steps, asks=asks, tokens=tokens))
                     asks += note.kind == "user"
                     story.replied = story.replied or note.kind == "reply"
@@ -356,6 +356,7 @@ class _Fold:
             [material.item(seq) for seq in requests],
             [material.item(seq) for seq in sorted(whole)],
             [entry.text for entry in held if entry.text],
+            material.item,
             material.spent,
             thread.told_from(story.thread),
         )

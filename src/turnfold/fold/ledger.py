@@ -10,21 +10,20 @@ from typing import Any
 
 from msgspec import Struct
 
-from turnfold.calls.outcomes import verdict
+from turnfold.calls.outcomes import verdict, was_refused
 from turnfold.events.sources import Section
 from turnfold.fold import tuning, wording
 from turnfold.fold.steps import Exchange
 from turnfold.messages import OWN_TOOLS, Json, arguments_of, leaves
 from turnfold.text import safe_text, shorten
 
-_LIST_TOOL = re.compile(r"(?i)todo|to_do|task|plan|checklist")
 _LIST_KEY = re.compile(r"(?i)todo|task|plan|steps|checklist")
 _ADDS = re.compile(r"(?i)create|add|new")
 _TEXT_KEYS = ("subject", "title", "content", "step", "task", "text", "name", "description")
 _STATUS_KEYS = ("status", "state", "done", "completed")
 _ID_KEY = re.compile(r"(?i)(?:task|todo|item)?_?id")
 _NEW_ID = re.compile(r"""(?:#|\bid\W{1,4})([\w-]+)|\b(\d+)\b""", re.IGNORECASE)
-_BOX = re.compile(r"^\s*(?:[-*]|\d+\.)?\s*\[(.)\] +(.+)", re.MULTILINE)
+_BOX = re.compile(r"^[ \t]*+(?:[-*]|\d++\.)? *+\[(.)\] +(.+)", re.MULTILINE)
 _BOXES = {" ": "pending", "x": "done", "X": "done"}
 _LINE = 120
 
@@ -47,6 +46,8 @@ class Ledger(Struct):
 
     def hear(self, exchange: Exchange) -> None:
         effect = exchange.effect
+        if was_refused(exchange.text):
+            return
         # A command that fails at its end, such as "write a script and run it", has still written.
         if effect.writes and (effect.command or not exchange.failed):
             for path in map(safe_text, effect.writes):
@@ -72,7 +73,7 @@ class Ledger(Struct):
 
     def _follow_list(self, exchange: Exchange) -> None:
         """To-do tools write the whole list each time, or add and update one item by its id."""
-        is_list_tool = bool(_LIST_TOOL.search(exchange.call.name))
+        is_list_tool = exchange.effect.keeps_list
         if not is_list_tool and not _LIST_KEY.search(exchange.call.arguments, 0, _LINE):
             return
         arguments = arguments_of(exchange.call) or {}

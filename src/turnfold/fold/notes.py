@@ -1,6 +1,7 @@
 """Condensing a step, once, into the notes that the thread is made of."""
 
 import re
+import zlib
 from collections.abc import Iterator
 from typing import Literal, cast
 
@@ -16,11 +17,9 @@ Kind = Literal["user", "system", "answer", "reply", "said", "did", "saw", "skill
 reply; a remark on the way; a call that may have changed something; one that only looked; a skill
 that was loaded; a result under the rule `keep`."""
 
-_WRAPPED = re.compile(r"<[\w-]+[^>]*>.*>|\[[^\n]*\]", re.DOTALL)
+_WRAPPED = re.compile(r"<[\w-][^>]*+>.*>|\[[^\n]*\]", re.DOTALL)
 _SENTENCE = re.compile(r"(?<=[.!?。！？])\s+|(?<=[。！？])|\n+")
-_ANNOUNCES = re.compile(
-    r"(?i)\W*(?:\w+[:,] )?(?:now|next|then|first|let me|let's|i(?:'ll| will| need| should| want))\b"
-)
+_ANNOUNCES = re.compile(r"(?i)\W*+(?:\w+[:,]? ){0,2}(?:let me|let's|i(?:'ll| will| need| want))\b")
 _MOST_SAID = tuning.DETAIL_CHARACTERS["said"]
 _SOURCE = re.compile(r"https?://[^\s\"'<>)\]]+")
 
@@ -86,12 +85,14 @@ def _heard(piece: Piece) -> Iterator[Note]:
     parts = [message.parts[index] for index in piece.parts]
     texts = [part.text for part in parts if isinstance(part, Text)]
     parts = [p for p in parts if not (isinstance(p, Text) and wording.is_ours(p.text))]
-    typed = [p for p in parts if not (isinstance(p, Text) and is_wrapped(p.text))]
+    long = (p for p in parts if isinstance(p, Text) and len(p.text) > tuning.SHORT_REQUEST)
+    added = [part for part in long if is_wrapped(part.text)]  # by the client, such as a reminder
+    typed = [part for part in parts if part not in added]
     whole = words_of(parts).strip()
     if text := wording.without_quotes(words_of(typed).strip() or whole):
         yield Note(
             "system" if message.role == "system" else "user",
-            safe_text(text),
+            safe_text(text) + wording.CUT * (text != whole),
             item.seq,
             message.ref,
             cut=text != whole,
@@ -105,7 +106,7 @@ def _conclusions(text: str, before: Step | None) -> str:
     """What a remark says has been found, without what it announces, and with its source."""
     if not text:
         return ""
-    sentences = (each.strip() for each in _SENTENCE.split(text[: 8 * _MOST_SAID]))
+    sentences = [s for each in _SENTENCE.split(text[: 8 * _MOST_SAID]) if (s := each.strip())]
     stated = (s for s in sentences if s and s[0] != "#" and not s.rstrip("*").endswith((":", "：")))
     found = [sentence for sentence in stated if not _ANNOUNCES.match(sentence)]
     said = " ".join(found)
@@ -115,6 +116,8 @@ def _conclusions(text: str, before: Step | None) -> str:
     if not cited and before:
         cited = [url for each in before.exchanges for url in _SOURCE.findall(each.reading.gist)]
     said = opening(said, _MOST_SAID)
+    if len(found) < len(sentences) and not said.endswith(wording.CUT):
+        said += wording.CUT
     return " ".join([said, *(wording.source(url) for url in cited[:2] if url not in said)])
 
 
@@ -136,6 +139,10 @@ def _called(exchange: Exchange) -> Note:
             text = wording.answer(exchange.text, shorten(what, tuning.QUESTION_CHARACTERS))
     seq = result.item.seq if result else 0
     topic, failed = exchange.topic, exchange.failed
+    if kind in ("kept", "answer"):  # only the same text again outdates one of these
+        topic = f"{zlib.crc32(ascii(exchange.text).encode()):x}"
+    elif effect.shows_screen and not effect.looks:  # a click stays done when the page moves on
+        topic = ""
     return Note(kind, safe_text(text), caller.seq, ref, topic=topic, failed=failed, result=seq)
 
 

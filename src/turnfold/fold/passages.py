@@ -22,6 +22,7 @@ LONGEST_LINE = 480
 SHORTEST_LINE = 16
 TARGET = 240
 
+_SEARCH = ("<< SEARCH", "-- SEARCH")
 PADDING = re.compile(r"^ +(?=\d+[\t→|│])", re.MULTILINE)
 _WORD = re.compile(r"[\w/][\w/.\-]{3,200}\w")
 _CODE_LIKE = re.compile(r"[/_]|\w\.\w|[a-z][A-Z]|[A-Za-z]\d|\d[A-Za-z]")
@@ -129,8 +130,10 @@ def _read_call(call: ToolCall, reading: Reading) -> list[tuple[int, int]]:
             old.update(line_keys(text))
             continue
         lines, is_patch = text.split("\n"), "\n@@" in text
+        is_sought = False  # between "<<<<<<< SEARCH" and "======="
         for line, line_key in zip(lines, line_keys(text), strict=True):
-            (old if is_patch and line.startswith("-") else new).add(line_key)
+            is_sought = (is_sought or line.endswith(_SEARCH)) and not line.startswith("=====")
+            (old if is_sought or (is_patch and line.startswith("-")) else new).add(line_key)
         heads = [line for line in lines if line.startswith(("*** ", "+++ ")) and "." in line]
         head = (" ".join(heads[:4]) if heads else lines[0])[:TARGET]
         if len(gist) < 6 and not (old and gist):

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from typing import Literal, cast
 
 from turnfold.calls.effects import Effect
-from turnfold.calls.outcomes import error_of, is_unknown, verdict
+from turnfold.calls.outcomes import error_of, is_unknown, verdict, was_refused, write_failed
 from turnfold.errors import InvalidInput, check_name
 from turnfold.fold import wording
 from turnfold.fold.items import Item
@@ -77,7 +77,14 @@ class Exchange:
 
     @property
     def failed(self) -> bool:
-        return self.result is not None and self.result.item.failures[self.result.parts[0]]
+        if not self.result or self.rule == "keep":  # the program vouches for what these say
+            return self.flagged
+        if self.result.item.failures[self.result.parts[0]]:
+            return True
+        effect = self.effect
+        if not effect.writes:
+            return False
+        return was_refused(self.text) or (not effect.command and write_failed(self.text))
 
     @property
     def is_known(self) -> bool:

@@ -93,7 +93,7 @@ def extend(
         merged = _sized(replace(whole, notes=choice.choose(0, words, detail)[0]), count)
         if (excess := merged.tokens - room.most) <= 0 and (merged.notes or room.detailed):
             return [merged]
-        if not merged.notes:
+        if not merged.notes or words < -room.free:
             return []
         if detail > 0:
             detail = min(detail, choice.detail_used) - excess - tuning.NOTE_OVERHEAD

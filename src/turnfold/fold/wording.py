@@ -100,6 +100,10 @@ def check(name: str, said: str, line: str, ref: str, edited_since: bool) -> str:
     return f"- {name} → {verdict(ref, said, line)}{'; edits followed' * edited_since}"
 
 
+def edited_since(files: list[str]) -> str:
+    return f"[turnfold excerpts] Files quoted above, and {CHANGED}:\n{fence(', '.join(files))}"
+
+
 def outdated(ref: str) -> str:
     return f"[outdated{f', ref {ref}' if ref else ''}]"
 

@@ -22,8 +22,8 @@ from turnfold.errors import (
 if TYPE_CHECKING:
     from turnfold.conversation.context import Context
     from turnfold.conversation.conversation import Conversation, conversations, delete_user, open
-    from turnfold.conversation.explaining import Explanation
-    from turnfold.conversation.fitting import fit
+    from turnfold.conversation.explanation import Explanation
+    from turnfold.conversation.fit import fit
     from turnfold.conversation.prompt import Prompt
     from turnfold.conversation.summaries import summarizer
     from turnfold.events.sources import Hit
@@ -69,8 +69,8 @@ __all__ = [
 _HOMES = {
     "conversation.context": ["Context"],
     "conversation.conversation": ["Conversation", "conversations", "delete_user", "open"],
-    "conversation.explaining": ["Explanation"],
-    "conversation.fitting": ["fit"],
+    "conversation.explanation": ["Explanation"],
+    "conversation.fit": ["fit"],
     "conversation.prompt": ["Prompt"],
     "conversation.summaries": ["summarizer"],
     "events.sources": ["Hit"],

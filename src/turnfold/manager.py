@@ -5,8 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from turnfold.conversation import carrying
-from turnfold.conversation.context import log_of
+from turnfold.conversation import transfer
 from turnfold.conversation.conversation import Conversation, open
 from turnfold.messages import Json
 from turnfold.state.conversion import fingerprint
@@ -76,15 +75,9 @@ class ContextManager:
         if self._named or old.name == name:
             return old.plan.load_or_init(goal)
         if not connect(self._store).in_memory:
-            carrying.check_storable(old)
+            transfer.check_storable(old)
         new = open(name, store=self._store)
-        with log_of(new).writing():
-            if not self._placed or new.plan.goal is None:
-                carrying.carry_state(old, new)
-            if not self._placed:
-                carrying.carry_work(old, new)
-            resumed = new.plan.load_or_init(goal)
-        carrying.carry_extensions(old, new)
+        resumed = transfer.move_to_goal(old, new, goal, with_work=not self._placed)
         self._conversation, self._placed = new, True
         return resumed
 

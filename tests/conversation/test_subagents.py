@@ -6,7 +6,7 @@ import pytest
 
 import turnfold
 from turnfold.conversation.contexts import private_context
-from turnfold.conversation.matching import additions
+from turnfold.conversation.matcher import additions
 from turnfold.state.visibility import reaches_model
 
 

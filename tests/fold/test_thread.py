@@ -234,3 +234,15 @@ def test_a_counter_that_gives_short_words_no_tokens_still_ends_in_a_prompt():
         conversation.user("ok")
         assert conversation.prompt().tokens <= 170
         conversation.assistant("Very well, then.")
+
+
+def test_one_huge_message_does_not_cost_the_thread_its_past():
+    conversation = opened(budget=4_000)
+    for n in range(9):
+        conversation.extend([user(f"Rule {n}: " + "mind the gap " * 8), assistant("Noted.")])
+    folded(conversation)
+    conversation.user(filler("pasted", 400))
+    assert conversation.prompt().fold_reason
+    conversation.extend([assistant("Read."), user("Now carry on with the list of jobs.")])
+    text = folded(conversation)
+    assert all(f"Rule {n}:" in text for n in range(9))

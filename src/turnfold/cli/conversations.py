@@ -156,19 +156,18 @@ def search(
     from turnfold.cli import views
     from turnfold.cli.store import time_of
     from turnfold.conversation import forks, retrieval
-    from turnfold.conversation.context import log_of
+    from turnfold.conversation.inspection import Inspection
     from turnfold.store.database import connect
 
     start = time_of(since) if since else 0
     named = None if everywhere or len(words) == 1 else _existing(words[0], store)
     query = " ".join(words[1:] if named else words)
     if named and not since and user is None and project is None:
-        log = log_of(named)
-        found = [(hit, log, log.seq_of(hit.ref)) for hit in named.search(query, limit)]
+        hits = [(hit, Inspection(named).call_of(hit.ref)) for hit in named.search(query, limit)]
     else:
-        filters = {"user": user, "project": project, "id": log_of(named).id if named else None}
+        filters = {"user": user, "project": project, "id": Inspection(named).id if named else None}
         found = retrieval.search_all(connect(store, create=False), query, limit, start, **filters)
-    hits = [(hit, forks.call_of(log, seq) if seq else None) for hit, log, seq in found]
+        hits = [(hit, forks.call_of(log, seq) if seq else None) for hit, log, seq in found]
     if as_json:
         print_json([views.hit_json(*each) for each in hits])
     elif hits:

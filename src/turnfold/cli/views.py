@@ -9,14 +9,12 @@ import typer
 from msgspec.structs import asdict
 
 from turnfold.cli.terminal import one_line, print_table, printable
-from turnfold.conversation.context import log_of
 from turnfold.conversation.conversation import Conversation
-from turnfold.conversation.explaining import Explanation
-from turnfold.conversation.forks import call_of
+from turnfold.conversation.explanation import Explanation
+from turnfold.conversation.inspection import Inspection
 from turnfold.events.sources import Hit
 from turnfold.installation import for_shell, install_command, program
 from turnfold.messages import Json, Message
-from turnfold.state.sent import Sent
 from turnfold.text import counted, shorten
 
 _COLOURS = {"system": "magenta", "user": "green", "assistant": "cyan", "tool": "yellow"}
@@ -29,28 +27,23 @@ Numbered = tuple[Message, int | None]
 
 
 def overview(conversation: Conversation, context: str = "main") -> Json:
-    log = log_of(conversation)
-    with log.reading():
-        sent = log.view(Sent, context)
-        return {
-            "name": conversation.name,
-            "user": conversation.user_id,
-            "project": conversation.project,
-            "messages": len(conversation.contexts.get_context(context).messages),
-            "calls": sent.count,
-            "folds": sent.folds,
-            "budget": conversation.budget,
-            "updated": log.get(log.head).timestamp.isoformat(),
-        }
+    seen, messages = Inspection(conversation), conversation.contexts.get_context(context).messages
+    sent = seen.totals()[context]
+    return {
+        "name": conversation.name,
+        "user": conversation.user_id,
+        "project": conversation.project,
+        "messages": len(messages),
+        "calls": sent.count,
+        "folds": sent.folds,
+        "budget": conversation.budget,
+        "updated": seen.updated().isoformat(),
+    }
 
 
 def with_calls(conversation: Conversation, messages: Iterable[Message]) -> list[Numbered]:
-    log = log_of(conversation)
-    with log.reading():
-        return [
-            (each, call_of(log, log.seq_of(each.ref)) if each.role == "assistant" else None)
-            for each in messages
-        ]
+    seen = Inspection(conversation)
+    return [(m, seen.call_of(m.ref) if m.role == "assistant" else None) for m in messages]
 
 
 def hit_json(hit: Hit, call: int | None) -> Json:

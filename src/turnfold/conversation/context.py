@@ -11,11 +11,11 @@ from turnfold.conversation.dispatch import tool_message
 from turnfold.conversation.engine import Engine
 from turnfold.conversation.messages import Messages, handed_out
 from turnfold.conversation.prompt import Prompt
-from turnfold.conversation.tracing import traced
+from turnfold.conversation.telemetry import traced
 from turnfold.errors import InvalidInput
 from turnfold.events.sources import Hit
 from turnfold.formats.overflow import read_overflow
-from turnfold.formats.reading import chat_calls, read, read_all
+from turnfold.formats.reader import chat_calls, read, read_all
 from turnfold.formats.streams import Assembler
 from turnfold.messages import Format, Json, Message, ToolCall
 from turnfold.state.history import message_of

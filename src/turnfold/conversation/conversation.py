@@ -15,7 +15,7 @@ from turnfold.errors import InvalidInput, NotFound, WrongUser, check_name
 from turnfold.events.core import Configured, Pinned, Unpinned
 from turnfold.events.users import Forked, Owner, UserSet
 from turnfold.fold.steps import result_rules
-from turnfold.formats.reading import read
+from turnfold.formats.reader import read
 from turnfold.state.workspace import Workspace
 from turnfold.store import catalog, erasure, work_folders
 from turnfold.store.database import MEMORY, Database, Location, connect

@@ -12,14 +12,14 @@ from msgspec.structs import replace
 
 from turnfold.conversation import own_tools
 from turnfold.conversation.core import Core
-from turnfold.conversation.recording import Recorder
+from turnfold.conversation.recorder import Recorder
 from turnfold.errors import InvalidInput, NotFound
 from turnfold.events.core import CallStarted
 from turnfold.fold import wording
 from turnfold.formats.blocks import as_text, read_content
-from turnfold.formats.naming import given_id
+from turnfold.formats.call_ids import given_id
 from turnfold.formats.plain import field_of, plain
-from turnfold.formats.reading import read
+from turnfold.formats.reader import read
 from turnfold.messages import (
     OWN_TOOLS,
     READING_TOOLS,

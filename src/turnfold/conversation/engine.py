@@ -2,9 +2,9 @@
 
 from turnfold.conversation.core import Core
 from turnfold.conversation.dispatch import Dispatcher
-from turnfold.conversation.matching import Syncer
+from turnfold.conversation.matcher import Syncer
 from turnfold.conversation.prompter import Prompter
-from turnfold.conversation.recording import Recorder
+from turnfold.conversation.recorder import Recorder
 from turnfold.state.history import History
 from turnfold.state.sent import Sent
 from turnfold.state.settings import Settings

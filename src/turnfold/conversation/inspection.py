@@ -7,6 +7,7 @@ has changed.
 
 import json
 from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
 from itertools import islice
 from typing import Any, Literal, cast
 
@@ -15,11 +16,12 @@ from msgspec.structs import replace
 
 from turnfold.conversation.context import log_of
 from turnfold.conversation.conversation import Conversation
+from turnfold.conversation.forks import call_of
 from turnfold.conversation.usage import Bill, charges_in
 from turnfold.errors import NotFound
 from turnfold.events.core import Folded, Prompted, SystemSet, ToolsOffered
 from turnfold.events.log import Log, Record
-from turnfold.fold.showing import show
+from turnfold.fold.entries import show
 from turnfold.messages import Json, Message, Opaque, leaves
 from turnfold.state.history import History, message_of, recorded, size_of
 from turnfold.state.plan.actions import action_history
@@ -131,6 +133,20 @@ class Inspection:
                     return Sighting(search.stays.copy(), search.recorded.copy())
 
     # Messages
+
+    @property
+    def id(self) -> int:
+        """The conversation's number in its store."""
+        return self._log.id
+
+    def updated(self) -> datetime:
+        with self._log.reading():
+            return self._log.get(self._log.head).timestamp
+
+    def call_of(self, ref: str) -> int | None:
+        """The model call that a message belongs to."""
+        with self._log.reading():
+            return call_of(self._log, seq) if (seq := self._log.seq_of(ref)) else None
 
     def seq_of(self, ref: str) -> int:
         """Where a ref stands in the log."""

@@ -18,12 +18,12 @@ from turnfold.conversation import own_tools
 from turnfold.conversation.context import Context, engine_of
 from turnfold.conversation.contexts import private_context
 from turnfold.conversation.dispatch import Started, tool_message
-from turnfold.conversation.matching import Difference
+from turnfold.conversation.matcher import Difference
 from turnfold.conversation.prompt import Prompt, event_of, messages_of
-from turnfold.conversation.tracing import traced
+from turnfold.conversation.telemetry import traced
 from turnfold.errors import InvalidInput, NotFound
 from turnfold.events.core import Served, ThreadJoined
-from turnfold.formats.reading import read_all
+from turnfold.formats.reader import read_all
 from turnfold.messages import Format, Json, Message, ToolCall, arguments_of
 from turnfold.state.history import forwards, message_of
 from turnfold.state.loops import wording

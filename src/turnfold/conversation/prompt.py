@@ -7,15 +7,15 @@ from typing import Literal, cast
 
 import msgspec
 
-from turnfold.conversation.explaining import Explanation, explain
+from turnfold.conversation.explanation import Explanation, explain
 from turnfold.errors import InvalidInput
 from turnfold.events.core import SHARES, Entry, Folded, Prompted, ToolsOffered
 from turnfold.events.log import Log, Record
-from turnfold.fold.showing import show_all
+from turnfold.fold.entries import show_all
 from turnfold.formats.gemini import sdk_arguments
 from turnfold.formats.registry import provider
 from turnfold.formats.tools import write_tools
-from turnfold.formats.writing import WRITER_VERSION, Writer
+from turnfold.formats.writer import WRITER_VERSION, Writer
 from turnfold.messages import Format, Json, Message, loaded_by
 from turnfold.state.history import message_of
 

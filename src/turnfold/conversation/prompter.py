@@ -16,7 +16,7 @@ from turnfold.errors import NotFound
 from turnfold.events.core import Entry, Folded, Prompted, ToolsOffered
 from turnfold.fold.decision import Grown, NoRoom, Rebuilt, decide
 from turnfold.formats.tools import read_tools
-from turnfold.formats.writing import WRITER_VERSION
+from turnfold.formats.writer import WRITER_VERSION
 from turnfold.messages import Json
 from turnfold.state.history import History
 from turnfold.state.sent import Sent

@@ -16,13 +16,13 @@ from turnfold.events.log import Event, Record
 from turnfold.events.sources import Section
 from turnfold.fold import tuning, wording
 from turnfold.fold.decision import Prices
+from turnfold.fold.entries import size, system_entries
 from turnfold.fold.items import Item
-from turnfold.fold.laying import size, system_entries
 from turnfold.fold.layout import Material, Story
 from turnfold.fold.policy import Policy
 from turnfold.fold.steps import Step, apply_rules, repair
 from turnfold.formats.tools import deferred_tools, tools_text
-from turnfold.formats.writing import WRITER_VERSION
+from turnfold.formats.writer import WRITER_VERSION
 from turnfold.messages import OWN_TOOLS, Json, words_of
 from turnfold.state.history import History, backwards, forwards, message_of
 from turnfold.state.sent import Sent

@@ -1,5 +1,6 @@
-"""Moving whole conversations out of a store and into one, with their refs and times."""
+"""Moving a whole log in or out of a store, and one conversation's state into another."""
 
+import heapq
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import count
 
@@ -7,6 +8,12 @@ from turnfold.conversation.context import log_of
 from turnfold.conversation.conversation import Conversation, existing
 from turnfold.errors import check_name
 from turnfold.events.log import Record
+from turnfold.state.loops.events import LimitsSet
+from turnfold.state.plan import Goal
+from turnfold.state.values import as_json, storable
+from turnfold.state.values.events import KeyLimited
+from turnfold.state.workspace.facts import SandboxSet
+from turnfold.state.workspace.source import Extensions
 from turnfold.store import catalog
 from turnfold.store.database import Database, Location, connect
 from turnfold.store.journal import Journal
@@ -55,3 +62,62 @@ def keep(conversation: Conversation, store: Location, name: str | None = None) -
         free = next(name for name in names if name not in taken)
         restore(records_of(conversation)[1], database, free)
     return free
+
+
+def check_storable(source: Conversation) -> None:
+    """Raises if a value can live only in memory."""
+    with log_of(source).reading():
+        for record in log_of(source).read("value"):
+            storable(log_of(source), record)
+
+
+def move_to_goal(
+    old: Conversation, new: Conversation, goal: str | Goal, *, with_work: bool
+) -> bool:
+    """Resume or start the goal in `new`, with what `old` holds. True if it was resumed."""
+    with log_of(new).writing():
+        if with_work or new.plan.goal is None:
+            _carry_state(old, new)
+        if with_work:
+            _carry_work(old, new)
+        resumed = new.plan.load_or_init(goal)
+    # Added sections and recovery rules are functions, and so in no log.
+    log_of(new).local["workspace"] = Extensions.of(log_of(old))
+    return resumed
+
+
+def _carry_state(source: Conversation, target: Conversation) -> None:
+    """Values, workspace, pins and thresholds. Carrying the same ones again doubles no value."""
+    old, new = log_of(source), log_of(target)
+    with old.reading(), new.writing():
+        for key in source.values:
+            history = source.values.get_history(key)
+            stored = target.values.get_history(key)[-len(history) :]
+            # As JSON, since objects may not compare, and equal sets may differ in their order.
+            if repr(as_json(stored)) != repr(as_json(history)):
+                for value in history:
+                    target.values.add(key, value)
+        for topic in ("value", "values", "workspace", "loops"):
+            for record in old.read(topic):
+                match event := record.event:
+                    case KeyLimited():
+                        target.values.limit_history(event.limit or None, event.name)
+                    case SandboxSet():
+                        target.workspace.update_sandbox(event.fields)
+                    case _ if topic in ("values", "workspace") or isinstance(event, LimitsSet):
+                        new.emit(event)
+        for text in source.pins.values():
+            target.pin(text)
+
+
+def _carry_work(source: Conversation, target: Conversation) -> None:
+    """Messages, actions and plan, unless the target has its own to resume. Probes in any case."""
+    old, new = log_of(source), log_of(target)
+    with old.reading(), new.writing():
+        for name in source.contexts.get_context_names():
+            if not (context := target.contexts.get_context(name)).messages:
+                context.extend(source.contexts.get_context(name).messages)
+        if target.plan.goal is None:
+            for record in heapq.merge(old.read("plan"), old.read("action"), key=lambda r: r.seq):
+                new.emit(record.event)
+        target.plan.update_probe_state(source.plan.probe_state)

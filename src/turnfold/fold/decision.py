@@ -19,8 +19,8 @@ from msgspec.structs import replace
 from turnfold.events.core import Entry, Reason
 from turnfold.events.sources import Section
 from turnfold.fold import tuning
+from turnfold.fold.entries import OUTDATED, size, stub_for
 from turnfold.fold.items import Item, has_too_many_images
-from turnfold.fold.laying import OUTDATED, size, stub_for
 from turnfold.fold.layout import Material, fold
 from turnfold.fold.policy import Layout, Policy, least_standing
 from turnfold.fold.steps import Step, apply_rules, pattern_of, repair
@@ -113,7 +113,8 @@ class NoRoom:
 
 
 def decide(now: Snapshot) -> Grown | Rebuilt | NoRoom:
-    policy, reason, figures = Policy(now.room, now.count), now.forced, {"room": now.room}
+    policy = Policy(now.room, now.count, tuning.AUTO_WORK if now.auto else tuning.WORK)
+    reason, figures = now.forced, {"room": now.room}
     if now.last is not None and not reason:
         grown = _grow(now, now.last, policy, figures)
         if isinstance(grown, Grown):

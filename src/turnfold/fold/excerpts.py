@@ -15,9 +15,9 @@ from msgspec.structs import replace
 from turnfold.events.core import Entry, Mention
 from turnfold.fold import tuning, wording
 from turnfold.fold.attention import Attention
-from turnfold.fold.choosing import Choice, Chooser
 from turnfold.fold.items import Item
 from turnfold.fold.passages import PADDING, Passage, line_keys, names_in
+from turnfold.fold.selection import Choice, Chooser
 from turnfold.fold.steps import Step
 from turnfold.text import fence, safe_text
 from turnfold.tokens import MESSAGE_OVERHEAD, Count

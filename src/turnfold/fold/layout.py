@@ -13,9 +13,9 @@ from turnfold.events.core import Entry
 from turnfold.events.sources import Section
 from turnfold.fold import thread, tuning, wording
 from turnfold.fold.clip import shares, shrink
+from turnfold.fold.entries import CLIPPED, PAUSE, Laid, finish, lay, opening_reply, size
 from turnfold.fold.excerpts import Excerpts, Lasting, Past, choose_excerpts
 from turnfold.fold.items import Item, has_too_many_images
-from turnfold.fold.laying import CLIPPED, PAUSE, Laid, finish, lay, opening_reply, size
 from turnfold.fold.ledger import Ledger
 from turnfold.fold.notes import Note, is_wrapped, notes_of
 from turnfold.fold.policy import Layout, Policy, least_standing, sections_entry
@@ -133,6 +133,7 @@ class _Fold:
         self.spare = int(min(self.free - self.work, self.free - self.left) * tuning.BORROWED)
         self.left -= PAUSE.tokens
         self.kept: list[Laid] = []
+        self.shown = self.story.thread
 
     @property
     def first(self) -> int:
@@ -181,7 +182,7 @@ class _Fold:
             steps = opening_reply(steps)
         if not steps and not segments:
             steps = [self._ending(self.free - size(entries))]
-        mentions = [*thread.mentions(story.thread), *excerpts.mentions]
+        mentions = [*thread.mentions(self.shown), *excerpts.mentions]
         stored = msgspec.msgpack.encode(story) if material.remembered else b""
         kept_from = self.steps[self.first].seq if self.kept else 0
         return Layout([*entries, *steps], mentions, kept_from, stored, summary_at, for_summary)
@@ -283,20 +284,22 @@ class _Fold:
         entries: list[Entry] = []
         for step, tokens in zip(self.opening, shares(wanted, room), strict=True):
             laid = lay(step, self.count, room=tokens, moved=True)
-            entries += laid.entries if laid and laid.size <= tokens else self._start(step, tokens)
+            if laid and laid.size <= tokens:
+                entries += laid.entries
+            elif step.kind == "user":
+                entries += self._start(words_of(step.said[0].item.message.parts), tokens)
         tokens = size(entries) - self.rules
         self._take(tokens, tokens - tuning.LEAST_REQUEST)
         return entries
 
-    def _start(self, step: Step, tokens: int) -> list[Entry]:
+    def _start(self, words: str, tokens: int) -> list[Entry]:
         """A message's first few words, for when there is no room even for a clip's mark."""
-        words = words_of(step.said[0].item.message.parts).lstrip()
 
         def cut(length: int) -> str:
-            return wording.note("user", "", words[: length + 12] + wording.CUT)
+            return wording.note("user", "", words.lstrip()[: length + 12] + wording.CUT)
 
         room = tokens - MESSAGE_OVERHEAD
-        text = step.kind == "user" and shrink(cut, tuning.OPENING_CHARACTERS, room, self.count)
+        text = shrink(cut, tuning.OPENING_CHARACTERS, room, self.count)
         return [Entry("standing", MESSAGE_OVERHEAD + self.count(text), text=text)] if text else []
 
     def _ledger(self) -> list[Entry]:
@@ -314,13 +317,23 @@ class _Fold:
         story, old = self.story, self.story.thread
         if not old and not leaving.notes and (self.focus or leaving.start == leaving.end):
             return []
-        room = thread.Room(self.left + self.spare, self.free, self.work, not self.focus)
+        most = self.left + self.spare
+        room = thread.Room(max(self.free, tuning.SMALL_ROOM), self.free, self.work, not self.focus)
         renews = not (story.lasting and story.lasting.may_last)
         story.thread = thread.extend(old, leaving, ahead, room, self.count, merge_early=renews)
-        if story.thread[: len(old)] != old:
+        self.shown, notes = story.thread, [n for segment in story.thread for n in segment.notes]
+        if sum(segment.tokens for segment in story.thread) > most:
+            # A large step has left too little room. The story keeps more, for the folds after this.
+            whole, room.most = replace(story.thread[0], notes=notes, end=story.end), most
+            self.shown = thread.extend([], whole, ahead, room, self.count, merge_early=True)
+        if self.shown[: len(old)] != old:
             story.lasting = None
-        entries = [segment.entry for segment in story.thread]
-        self._take(size(entries), thread.guarded_tokens(story.thread))
+        entries = [segment.entry for segment in self.shown]
+        latest = [note for note in (*notes, *ahead) if note.kind == "user"][-1:]
+        shown = {note.seq for segment in self.shown for note in segment.notes}
+        if latest and latest[0] not in ahead and latest[0].seq not in shown:
+            self.shown, story.lasting, entries = [], None, self._start(latest[0].text, most)
+        self._take(size(entries), thread.guarded_tokens(self.shown))
         return entries
 
     def _pictures(self, ahead: Sequence[Note]) -> list[Entry]:
@@ -358,9 +371,9 @@ class _Fold:
             [entry.text for entry in held if entry.text],
             material.item,
             material.spent,
-            thread.told_from(story.thread),
+            thread.told_from(self.shown) if self.shown else story.upto,
         )
-        after = len(story.thread) if material.remembered else None
+        after = len(self.shown) if material.remembered and self.shown is story.thread else None
         return choose_excerpts(past, self.left, self.count, story.lasting, after)
 
     def _ending(self, room: int) -> Entry:

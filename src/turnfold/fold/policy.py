@@ -8,7 +8,7 @@ from turnfold.events.core import Entry, Mention
 from turnfold.events.sources import Section
 from turnfold.fold import tuning, wording
 from turnfold.fold.clip import shares
-from turnfold.fold.laying import PAUSE, finish, lay, notice, opening_reply, shortened, size
+from turnfold.fold.entries import PAUSE, finish, lay, notice, opening_reply, shortened, size
 from turnfold.fold.steps import Step
 from turnfold.tokens import JOIN_OVERHEAD, MESSAGE_OVERHEAD, Count
 

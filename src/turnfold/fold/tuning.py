@@ -9,9 +9,11 @@ prompt and the standing context leave. A pair is for a small room and for a larg
 SMALL_ROOM, LARGE_ROOM = 8_000, 32_000
 WORK = 32_000
 """The work at hand is no larger under a larger budget, so most shares are of at most this."""
-DEPTH = (0.62, 0.57)
+AUTO_WORK = 20_000
+"""Under `auto` a prompt is free to grow between folds, so each may keep less."""
+DEPTH = (0.66, 0.61)
 """All that a fold keeps. Deeper folds are rarer and so cheaper, but lose more."""
-BESIDE_NEWEST = (0.5, 0.4)  # what it keeps besides a large newest step
+BESIDE_NEWEST = (0.54, 0.44)  # what it keeps besides a large newest step
 FULLEST = 0.95  # a prompt any fuller would be folded again at once
 BORROWED = 0.5  # of the room beyond WORK, for text that is to stay whole
 LEAST_ROOM = 128  # below this, not even a request's opening and one clipped step fit
@@ -74,10 +76,10 @@ MOST_CANDIDATES = 600  # messages
 FEWEST_CANDIDATES = 60
 TOKENS_A_CANDIDATE = 130
 LOOK_BACK = 24  # how many times their room is looked into, of results
-LASTING_SHARE = 0.55
-LASTING_FOLDS = 4
+LASTING_SHARE = 0.65
+LASTING_FOLDS = 5
 LASTING_ROOM = 0.9  # a lasting layer that would take more of the excerpts' room is chosen anew
-LEAST_TO_LAST = 1_000  # providers cache nothing shorter
+LEAST_TO_LAST = 600  # with what stands before it, about the least that providers cache
 ESTIMATE_SLACK = 1.25  # more is chosen than fits, since sizes are first estimated from characters
 CHARACTERS_A_TOKEN = 3.3
 

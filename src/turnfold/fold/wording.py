@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from turnfold.events.sources import Section
-from turnfold.formats.writing import GO_ON
+from turnfold.formats.writer import GO_ON
 from turnfold.messages import Message
 from turnfold.text import counted, fence, shorten
 

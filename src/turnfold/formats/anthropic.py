@@ -19,7 +19,7 @@ from turnfold.formats.provider import (
     tokens_at,
     without,
 )
-from turnfold.formats.writing import GO_ON, Writer, joined, stand_in
+from turnfold.formats.writer import GO_ON, Writer, joined, stand_in
 from turnfold.messages import (
     NATIVE,
     Json,

@@ -22,7 +22,7 @@ from turnfold.formats.provider import (
     tokens_at,
     without,
 )
-from turnfold.formats.writing import Writer, joined, stand_in
+from turnfold.formats.writer import Writer, joined, stand_in
 from turnfold.messages import (
     NATIVE,
     Format,

@@ -12,7 +12,7 @@ from turnfold.errors import InvalidMessage
 from turnfold.formats.blocks import as_text, read_id, read_message, read_name
 from turnfold.formats.plain import expect, optional, safe, sendable
 from turnfold.formats.provider import Provider, Stream, Unpacked, Usage, tokens_at, without
-from turnfold.formats.writing import GO_ON, Writer, joined, stand_in
+from turnfold.formats.writer import GO_ON, Writer, joined, stand_in
 from turnfold.messages import (
     NATIVE,
     Content,

@@ -1,7 +1,7 @@
 """Ollama's own chat API, which is close to OpenAI Chat."""
 
+from turnfold.formats.call_ids import MADE_ID
 from turnfold.formats.chat import Chat, ChatWriter
-from turnfold.formats.naming import MADE_ID
 from turnfold.formats.plain import expect, field_of, optional
 from turnfold.formats.provider import Stream, Unpacked, Usage, merge, merged, tokens_at, without
 from turnfold.messages import Json, ToolCall, arguments_of

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 from msgspec import Struct
 
 from turnfold.formats.plain import field_of
-from turnfold.formats.writing import Writer
+from turnfold.formats.writer import Writer
 from turnfold.messages import Format, Json, Message
 
 

@@ -38,3 +38,8 @@ def tool_format(schema: Json) -> Format | None:
     """None for a bare name with parameters, or an MCP tool, which no provider takes as it is."""
     claiming = (each for each in PROVIDERS.values() if each.claims_tool(schema))
     return next((each.name for each in claiming), None)
+
+
+def parse(data: Json, format: Format, field: str = "message") -> Message:
+    """One message of a known format, as parts."""
+    return provider(format).parse(data, field)

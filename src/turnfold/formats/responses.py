@@ -18,7 +18,7 @@ from turnfold.formats.blocks import (
 )
 from turnfold.formats.plain import expect, field_of, optional, sendable
 from turnfold.formats.provider import Provider, Stream, Unpacked, Usage, tokens_at, without
-from turnfold.formats.writing import Writer, joined, stand_in
+from turnfold.formats.writer import Writer, joined, stand_in
 from turnfold.messages import (
     Json,
     Media,

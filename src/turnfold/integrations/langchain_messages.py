@@ -17,7 +17,7 @@ from langchain_core.messages import (
 from pydantic_core import to_jsonable_python
 
 from turnfold.formats.blocks import as_text
-from turnfold.formats.writing import joined, stand_in
+from turnfold.formats.writer import joined, stand_in
 from turnfold.integrations import native
 from turnfold.integrations.mirror import Shown
 from turnfold.messages import Json, Media, Message, Part, Reasoning, ToolCall, arguments_of

@@ -16,12 +16,12 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from turnfold.conversation.context import Context
-from turnfold.conversation.matching import additions, whole
+from turnfold.conversation.matcher import additions, whole
 from turnfold.conversation.port import Port
-from turnfold.formats.naming import given_id
+from turnfold.formats.call_ids import given_id
 from turnfold.formats.provider import Usage
-from turnfold.formats.reading import read_all
-from turnfold.formats.writing import PAUSE
+from turnfold.formats.reader import read_all
+from turnfold.formats.writer import PAUSE
 from turnfold.integrations.native import key_of, noted
 from turnfold.messages import (
     NATIVE,

@@ -12,7 +12,7 @@ from pydantic_ai import messages as ai
 
 from turnfold.formats.blocks import as_text
 from turnfold.formats.plain import safe
-from turnfold.formats.writing import joined, stand_in
+from turnfold.formats.writer import joined, stand_in
 from turnfold.integrations import native
 from turnfold.integrations.mirror import Shown
 from turnfold.messages import NATIVE, Json, Media, Message, Part, Reasoning, ToolCall

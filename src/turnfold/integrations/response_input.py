@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from turnfold.formats.naming import given_id
+from turnfold.formats.call_ids import given_id
 from turnfold.formats.responses import ResponsesWriter
-from turnfold.formats.writing import joined
+from turnfold.formats.writer import joined
 from turnfold.integrations.mirror import Shown
 from turnfold.messages import NATIVE, Json, Message, Reasoning, ToolCall, ToolResult
 

@@ -17,7 +17,7 @@ from weakref import WeakKeyDictionary
 
 from turnfold.errors import InvalidInput
 from turnfold.formats.plain import plain
-from turnfold.formats.reading import read_all
+from turnfold.formats.reader import read_all
 from turnfold.integrations.mirror import Piece, Request, Run
 from turnfold.integrations.response_input import as_items, input_of, is_item
 from turnfold.integrations.setup import Caller, Place, Setup, caller

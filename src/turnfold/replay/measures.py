@@ -19,9 +19,8 @@ from msgspec.structs import asdict
 from turnfold.conversation.conversation import Conversation, open
 from turnfold.conversation.usage import CLIENT_WINDOW, HIT, SUMMARISED_AT, SUMMARY_TOKENS, cost_of
 from turnfold.errors import BudgetTooSmall
-from turnfold.formats.parsing import parse
 from turnfold.formats.provider import Usage
-from turnfold.formats.registry import provider
+from turnfold.formats.registry import parse, provider
 from turnfold.formats.tools import tools_text
 from turnfold.messages import Json, Message
 from turnfold.replay.agents import Report

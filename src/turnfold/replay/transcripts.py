@@ -10,12 +10,12 @@ from typing import Any
 
 from turnfold.conversation import transfer
 from turnfold.conversation.conversation import Conversation, open
-from turnfold.conversation.fitting import fit
-from turnfold.conversation.matching import Point, essence
+from turnfold.conversation.fit import fit
+from turnfold.conversation.matcher import Point, essence
 from turnfold.conversation.prompt import tools_of
 from turnfold.errors import LONGEST_NAME, InvalidInput, InvalidMessage, check_name
 from turnfold.formats.provider import Provider
-from turnfold.formats.reading import detect, read
+from turnfold.formats.reader import detect, read
 from turnfold.formats.registry import DEFAULT, PROVIDERS, model_of, provider, usage_of
 from turnfold.formats.tools import read_tools
 from turnfold.messages import Format, Json, Message, Opaque

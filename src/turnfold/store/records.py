@@ -16,8 +16,8 @@ from turnfold.events.core import Configured, Said
 from turnfold.events.log import Event, Record, as_datetime
 from turnfold.events.topics import event_type
 from turnfold.events.users import UserSet
-from turnfold.formats.naming import with_ids
-from turnfold.formats.parsing import parse
+from turnfold.formats.call_ids import with_ids
+from turnfold.formats.registry import parse
 from turnfold.messages import Message
 from turnfold.store import codec
 from turnfold.store.database import Database

@@ -2,7 +2,7 @@
 
 from turnfold.tokens.amounts import parse_amount
 from turnfold.tokens.correction import FAR_BELOW, Correction, margin
-from turnfold.tokens.counting import Count, as_count, fingerprint, o200k
+from turnfold.tokens.counters import Count, as_count, fingerprint, o200k
 from turnfold.tokens.sizes import JOIN_OVERHEAD, MESSAGE_OVERHEAD, image_tokens, text_tokens
 
 __all__ = [

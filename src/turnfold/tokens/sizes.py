@@ -24,7 +24,7 @@ from turnfold.tokens.correction import (
     is_early_claude,
     is_openai,
 )
-from turnfold.tokens.counting import Count
+from turnfold.tokens.counters import Count
 
 MESSAGE_OVERHEAD = 3
 JOIN_OVERHEAD = 2

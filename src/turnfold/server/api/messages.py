@@ -15,7 +15,7 @@ from turnfold.conversation.context import Context
 from turnfold.conversation.inspection import Inspection
 from turnfold.conversation.port import KeyReused, Port
 from turnfold.errors import NotFound, check_name
-from turnfold.formats.reading import read_all
+from turnfold.formats.reader import read_all
 from turnfold.messages import Format, Json
 from turnfold.server.api.routing import (
     PAGE,

@@ -8,7 +8,7 @@ from msgspec import convert
 
 from turnfold import messages
 from turnfold.conversation import prompt as library
-from turnfold.conversation.explaining import Fate
+from turnfold.conversation.explanation import Fate
 from turnfold.conversation.inspection import Inspection
 from turnfold.conversation.port import Port
 from turnfold.events.log import as_datetime

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal, get_args
 
-from turnfold.conversation.explaining import Block, Fate, Outcome
+from turnfold.conversation.explanation import Block, Fate, Outcome
 from turnfold.conversation.inspection import Inspection
 from turnfold.conversation.prompt import Prompt, messages_of, tools_of
 from turnfold.events.core import SHARES

@@ -15,7 +15,7 @@ from turnfold.conversation.prompt import Prompt, event_of
 from turnfold.errors import BudgetTooSmall, InvalidMessage, NotFound, StoreError, WrongUser
 from turnfold.events.core import Reason
 from turnfold.formats.plain import plain
-from turnfold.formats.reading import read
+from turnfold.formats.reader import read
 from turnfold.messages import Json, Message
 from turnfold.server.monitoring import note, note_fault
 from turnfold.server.proxy import wire

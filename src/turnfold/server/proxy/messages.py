@@ -6,7 +6,7 @@ from typing import Any
 
 from turnfold.conversation.prompt import Prompt
 from turnfold.formats.plain import safe
-from turnfold.formats.reading import read
+from turnfold.formats.reader import read
 from turnfold.messages import Json
 from turnfold.server.proxy.route import (
     PROVIDERS_STATE,

@@ -22,10 +22,10 @@ from turnfold.conversation import conversation as library
 from turnfold.conversation.context import Context
 from turnfold.conversation.contexts import private_context
 from turnfold.conversation.conversation import Conversation
-from turnfold.conversation.matching import Difference, essence
+from turnfold.conversation.matcher import Difference, essence
 from turnfold.conversation.port import Port
 from turnfold.errors import InvalidInput, NotFound, check_name
-from turnfold.formats.reading import read, read_all
+from turnfold.formats.reader import read, read_all
 from turnfold.messages import OWN_TOOLS, Message, has_compaction, leaves
 from turnfold.server.proxy.callers import Caller, digest, session_name
 from turnfold.server.proxy.route import Route

@@ -7,8 +7,8 @@ from typing import Any, Unpack
 
 from turnfold.errors import InvalidInput
 from turnfold.events.log import Event
-from turnfold.formats.naming import name_parts, with_ids
-from turnfold.formats.reading import read
+from turnfold.formats.call_ids import name_parts, with_ids
+from turnfold.formats.reader import read
 from turnfold.messages import Json, Message
 from turnfold.state.conversion import as_text
 from turnfold.state.loops.events import Acted, Lifted, LimitsSet

@@ -220,3 +220,12 @@ def test_after_any_edits_and_other_writers_the_history_says_what_the_list_says(c
             m for m in history if m != assistant("")
         ]
         assert conversation.sync(history) == []
+
+
+def test_a_call_to_our_own_tool_that_has_no_id_is_known_by_what_it_says(tmp_path):
+    store = tmp_path / "store.db"
+    function = {"name": "turnfold_search", "arguments": {"query": "kettle"}}
+    history = [user("Find it."), {"role": "assistant", "tool_calls": [{"function": function}]}]
+    history += [{"role": "tool", "tool_name": "turnfold_search", "content": "Nothing."}]
+    turnfold.open(store=store).sync(history)
+    assert turnfold.open(store=store).sync(history) == []

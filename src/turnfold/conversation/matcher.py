@@ -34,12 +34,12 @@ from typing import Any, NamedTuple
 import msgspec
 
 from turnfold.conversation.core import Core
-from turnfold.conversation.recording import Recorder
+from turnfold.conversation.recorder import Recorder
 from turnfold.events.core import Rewound, Span
 from turnfold.events.log import Record
-from turnfold.formats.naming import given_id
+from turnfold.formats.call_ids import given_id
 from turnfold.formats.plain import MARKERS
-from turnfold.formats.reading import read, require_list
+from turnfold.formats.reader import read, require_list
 from turnfold.messages import (
     OWN_TOOLS,
     Format,
@@ -246,7 +246,7 @@ class Syncer:
             agreed.pop()
         start = agreed[-1] if agreed else _Agreed(lead, 0, 0)
         rest = theirs[start.theirs :]
-        known = {call.id for message in rest for call in message.tool_calls}
+        known = {call.id or repr(_call(call)) for message in rest for call in message.tool_calls}
         known |= {result.call_id for message in rest for result in message.tool_results}
         records = forwards(self._log, spans, start.ours)
         ours = _as_they_see_it(records, known)
@@ -284,6 +284,8 @@ def _as_they_see_it(records: Iterable[Record], known: set[str]) -> Iterator[_Our
     for record in records:
         message = message_of(record)
         for call in message.tool_calls:
+            if repr(_call(call)) in known:  # a call without an id is known by what it says
+                known.add(call.id)
             own = call.name in OWN_TOOLS and call.id not in known
             (hidden.add if own else hidden.discard)(call.id)
         answers = message.tool_results

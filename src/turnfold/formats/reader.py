@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from turnfold.errors import InvalidMessage
 from turnfold.formats.blocks import blocks_in, read_arguments, read_name
-from turnfold.formats.naming import MADE_ID, with_ids
+from turnfold.formats.call_ids import MADE_ID, with_ids
 from turnfold.formats.plain import expect, plain
 from turnfold.formats.registry import DEFAULT, PROVIDERS, provider
 from turnfold.messages import Format, Json, Message, ToolCall

@@ -18,9 +18,9 @@ from turnfold.events.core import (
     SystemSet,
 )
 from turnfold.fold.tuning import LEAST_ROOM
-from turnfold.formats.naming import name_parts
+from turnfold.formats.call_ids import name_parts
 from turnfold.formats.overflow import Overflow
-from turnfold.formats.reading import read
+from turnfold.formats.reader import read
 from turnfold.formats.registry import DEFAULT, model_of, provider, usage_of
 from turnfold.messages import Format, Message, Opaque, Text, ToolCall, ToolResult, gist_of
 from turnfold.state.history import History, backwards, between, message_of

@@ -8,8 +8,7 @@ from msgspec import Struct
 from turnfold.conversation.messages import Lazy
 from turnfold.events.core import Entry, Folded, Mention, Prompted
 from turnfold.events.log import Log, Record
-from turnfold.fold.laying import CLIPPED, OUTDATED
-from turnfold.fold.showing import show
+from turnfold.fold.entries import CLIPPED, OUTDATED, show
 from turnfold.messages import Message
 from turnfold.state.history import between, message_of, size_of
 from turnfold.text import shorten

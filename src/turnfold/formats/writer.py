@@ -13,7 +13,7 @@ from typing import ClassVar
 
 import msgspec
 
-from turnfold.formats.naming import given_id
+from turnfold.formats.call_ids import given_id
 from turnfold.formats.plain import MARKERS, safe
 from turnfold.messages import (
     Format,

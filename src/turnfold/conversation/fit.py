@@ -6,15 +6,14 @@ from typing import Any, Literal
 from turnfold.errors import BudgetTooSmall
 from turnfold.events.core import Entry
 from turnfold.fold import tuning
+from turnfold.fold.entries import PAUSE, lay, show_all, size, system_entries
 from turnfold.fold.items import Item
-from turnfold.fold.laying import PAUSE, lay, size, system_entries
 from turnfold.fold.layout import Material, fold, opening_of, rules_size
 from turnfold.fold.policy import Policy
-from turnfold.fold.showing import show_all
 from turnfold.fold.steps import Step, apply_rules, repair, result_rules
-from turnfold.formats.naming import name_parts, with_ids
+from turnfold.formats.call_ids import name_parts, with_ids
 from turnfold.formats.plain import MARKERS, safe
-from turnfold.formats.reading import check_format, format_of, read, read_all, settled
+from turnfold.formats.reader import check_format, format_of, read, read_all, settled
 from turnfold.formats.registry import provider
 from turnfold.formats.tools import deferred_tools, read_tools, tools_text
 from turnfold.messages import Format, Json, Message

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from turnfold.conversation.context import log_of
 from turnfold.conversation.conversation import Conversation
 from turnfold.conversation.forks import call_of
+from turnfold.conversation.prompt import entries_of
 from turnfold.conversation.usage import Bill, charges_in
 from turnfold.errors import NotFound
 from turnfold.events.core import Folded, Prompted, SystemSet, ToolsOffered
@@ -294,7 +295,7 @@ class _Search:
         log, entries, kinds = self._log, prompted.added, set(self._kinds)
         if prompted.base != self._fold:
             fold = cast(Folded, log.get(prompted.base).event)
-            entries = (*fold.entries, *entries)
+            entries = (*entries_of(log, fold), *entries)
             tools = cast(ToolsOffered, log.get(fold.tools).event).schemas if fold.tools else []
             kinds = {"tools"} if self._is_in(_strings_in(tools)) else set()
         for entry in entries:

@@ -26,7 +26,7 @@ class Frame:
     last: Prompted
     seq: int
 
-    def __init__(self, log: Log, record: Record) -> None:
+    def __init__(self, log: Log, record: Record, parent: "Frame | None" = None) -> None:
         self.log = log
         self.base = record.seq
         self.fold = cast(Folded, record.event)
@@ -38,6 +38,10 @@ class Frame:
         self._ends = [0]
         self._sizes = [self.fold.tools_tokens, 0, 0, 0]
         self._writers: dict[Format, tuple[Writer, int, list[Json]]] = {}
+        if self.fold.continues:
+            parent = parent or Frame.ending_at(log, log.get(self.fold.continues))
+            self.entries, self.messages = list(parent.entries), list(parent.messages)
+            self._sizes = list(parent.last.sizes)
         self._add(self.fold.entries)
 
     @classmethod
@@ -68,6 +72,8 @@ class Frame:
 
     def shared_with(self, fold: Folded) -> int:
         """The size of the prefix that a new fold has in common with this frame."""
+        if fold.continues:
+            return sum(self.last.sizes)
         if fold.tools != self.fold.tools:
             return 0
         shared = fold.tools_tokens
@@ -100,6 +106,12 @@ class Frame:
             self._ends.append(len(self.messages))
         for entry in entries:
             self._sizes[SHARES.get(entry.kind, 3)] += entry.tokens
+
+
+def entries_of(log: Log, fold: Folded) -> Sequence[Entry]:
+    """All of a fold's entries, also those that a branch has from its parent."""
+    before = Frame.ending_at(log, log.get(fold.continues)).entries if fold.continues else ()
+    return (*before, *fold.entries)
 
 
 class Prompt:

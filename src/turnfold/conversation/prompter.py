@@ -1,10 +1,11 @@
 """Building a context's next prompt: take a snapshot, decide, and append the decision."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import nullcontext
 from itertools import count
 from typing import Any
+from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
@@ -13,7 +14,7 @@ from turnfold.conversation.prompt import Frame, Prompt
 from turnfold.conversation.snapshot import Items, LogSnapshot, Request
 from turnfold.conversation.summaries import Summary
 from turnfold.errors import NotFound
-from turnfold.events.core import Entry, Folded, Prompted, ToolsOffered
+from turnfold.events.core import Folded, Prompted, ToolsOffered
 from turnfold.fold.decision import Grown, NoRoom, Rebuilt, decide
 from turnfold.formats.tools import read_tools
 from turnfold.formats.writer import WRITER_VERSION
@@ -91,13 +92,13 @@ class Prompter:
                 log.emit(event)
             if isinstance(decision, Rebuilt):
                 folded, grown = self._folded(now, decision, summary), Grown()
-            elif decision.amended:
-                folded, grown = self._amended(now, decision.amended, decision.added), decision
+            elif decision.amended or now.inherits:
+                folded, grown = self._amended(now, decision), decision
             else:
                 assert last
                 return self._record(last, now, decision, "", sum(last.last.sizes))
             cached = now.frame.shared_with(folded) if now.frame else 0
-            frame = Frame(log, log.emit(folded))
+            frame = Frame(log, log.emit(folded), now.frame)
             prompt = self._record(frame, now, Grown(rent=grown.rent), decision.reason, cached)
         if decision.reason:
             told = "Folded call %d, because %s: %d tokens of a budget of %d, for a history of %d"
@@ -105,10 +106,17 @@ class Prompter:
             logger.info(told, prompt.number, decision.reason, *sizes)
         return prompt
 
-    def _amended(self, now: LogSnapshot, entries: Sequence[Entry], added: list[Entry]) -> Folded:
+    def _amended(self, now: LogSnapshot, grown: Grown) -> Folded:
+        """An earlier prompt's fold with new entries: after a rewind, for a rule, or in a branch."""
         assert now.frame
-        spans = tuple(self._log.view(History, self._context).spans)
-        return replace(now.frame.fold, entries=(*entries, *added), spans=spans, figures=())
+        return replace(
+            now.frame.fold,
+            context=self._context,
+            entries=(*(grown.amended or ()), *grown.added),
+            spans=tuple(self._log.view(History, self._context).spans),
+            figures=(),
+            continues=0 if grown.amended else now.frame.seq,
+        )
 
     def _folded(self, now: LogSnapshot, decision: Rebuilt, summary: Summary) -> Folded:
         layout = decision.layout
@@ -155,6 +163,7 @@ class Prompter:
         )
         frame.extend(self._log.emit(prompted))
         self._frame, self._core.asked = frame, prompted
+        self._log.local.setdefault("frames", WeakValueDictionary())[self._context] = frame
         return frame.prompt()
 
     def _tell_of_unknown_window(self) -> None:

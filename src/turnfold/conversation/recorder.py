@@ -6,6 +6,7 @@ from itertools import takewhile
 from typing import cast
 
 from turnfold.conversation.core import Core
+from turnfold.conversation.prompt import entries_of
 from turnfold.errors import TruncationWarning
 from turnfold.events.core import (
     Appended,
@@ -213,7 +214,7 @@ class Recorder:
         prompts = self._log.read("prompt", self._context, after=asked.base)
         added = (entry for each in prompts for entry in cast(Prompted, each.event).added)
         certain, newest = fold.tools_tokens // 3, 0
-        for entry in (*fold.entries, *added):
+        for entry in (*entries_of(self._log, fold), *added):
             size, role = entry.tokens, "user"
             if entry.seq:
                 record = self._log.get(entry.seq)

@@ -118,7 +118,9 @@ class LogSnapshot:
 
         earlier = self._earlier_frame() if self._sent.rewound else None
         self.went_back = earlier is not None
-        frame = self.frame = earlier or frame
+        inherited = None if frame else self._parents_frame(request)
+        self.inherits = inherited is not None
+        frame = self.frame = earlier or frame or inherited
         self._since_prompt, self._since_message = (frame.seq, frame.last.upto) if frame else (0, 0)
         self.forced = self._forced(frame) if frame else ""
         if request.fold and not (frame and frame.last.reason == Reason.ASKED and not self._unsent):
@@ -158,7 +160,7 @@ class LogSnapshot:
 
     @property
     def has_news(self) -> bool:
-        return self._unsent != [] or bool(self._notices)
+        return self._unsent != [] or bool(self._notices) or self.inherits
 
     def holds(self, seq: int) -> bool:
         """Whether the message at `seq` is in the history."""
@@ -296,6 +298,23 @@ class LogSnapshot:
             if self.holds(cast(Prompted, record.event).upto):
                 return Frame.ending_at(self._log, record)
         return None
+
+    def _parents_frame(self, request: Request) -> Frame | None:
+        """For a branch's first prompt: its parent's last, if it would be told just the same."""
+        core, parent = self._core, self._core.setup.parent
+        if not parent or core.setup.isolated or core.setup.private or self._settings.project:
+            return None
+        frame = cast(Frame | None, self._log.local.get("frames", {}).get(parent))
+        if not frame or frame.seq != self._log.view(Sent, parent).last or request.fold:
+            return None
+        if not self.holds(frame.last.upto) or self._forced(frame):
+            return None
+        share = int(core.room * tuning.ONE_SECTION)
+        is_alike = all(
+            source.sections(self._context, share) == source.sections(parent, share)
+            for source in core.sources()
+        )
+        return frame if is_alike else None
 
     def _story(self) -> Story:
         """The newest that still holds: this context's, or that of one which it branched from."""

@@ -258,6 +258,8 @@ class Folded(ContextEvent, frozen=True, tag="fold.made"):
     """What the next fold starts from. It is a cache, in a form that is the fold's own."""
     figures: tuple[tuple[str, int], ...] = ()
     """The numbers behind the decision, each with its label."""
+    continues: int = 0
+    """For a branch's first prompt: the parent's prompt, whose entries come before `entries`."""
 
 
 class Prompted(ContextEvent, frozen=True, tag="prompt.built"):

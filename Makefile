@@ -9,8 +9,10 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 demo: .venv/.core
 	$(BIN)/turnfold demo
 
+# Many tests wait for a server or a browser, so there are more workers than cores. Many also start
+# Python anew, which is slow unless it may keep the bytecode of what it imports.
 test: .venv/.all
-	$(BIN)/pytest --numprocesses 2 --quiet $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 3 --dist worksteal --quiet $(ARGS)
 
 # The tests again, with each dependency at the lower bound that pyproject.toml gives it.
 oldest: $(BIN)/uv

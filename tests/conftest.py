@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -9,6 +11,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# A shell's background job inherits SIGINT as ignored, and would hand that on to what tests start.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 pytest_plugins = ["tests.support.server", "tests.support.stores"]
 
@@ -28,6 +34,7 @@ def pytest_runtest_makereport(item):
 @pytest.fixture(autouse=True)
 def _private_default_store(tmp_path, monkeypatch):
     monkeypatch.setenv("TURNFOLD_STORE", str(tmp_path / "default.db"))
+    monkeypatch.setenv("TURNFOLD_SYNC", "normal")  # the tests of flushing take this off again
     monkeypatch.delenv("TURNFOLD_TOKEN", raising=False)
 
 

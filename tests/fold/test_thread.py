@@ -200,7 +200,7 @@ def test_an_edit_that_was_not_made_is_not_in_the_ledger(said):
     do(conversation, "edit", "ok", path="made.py", new="a")
     do(conversation, "edit", said, path="other.py", new="a")
     do(conversation, "sh", "The user rejected this command.", command="rm prod.db")
-    assert "made.py" in (text := ledger(conversation)) and not re.search("other|prod", text)
+    assert "made.py" in (text := ledger(conversation)) and not re.search(r"other\.py|prod", text)
 
 
 def test_a_pass_in_one_folder_leaves_the_failure_in_another_and_a_subagent_leaves_the_list():

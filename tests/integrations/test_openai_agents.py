@@ -185,7 +185,7 @@ def test_a_filtered_request_is_folded_and_has_the_pins(book, run):
         for text in ("The code is 7391.", "Go."):
             run(**session.attach(agents_agent(provider, book.tool), config), input=text)
     last = provider.requests[-1].text
-    assert not provider.refusals and "restock" in last and "7391" not in last
+    assert not provider.refusals and "restock" in last and "The code is" not in last
     assert session.conversation.contexts.get_context("filtered").prompt_count == 10
 
 

@@ -122,6 +122,8 @@ class Recorder:
         """Keep later prompts within `ceiling`, in place of what earlier refusals taught."""
         with self._log.writing():
             self._limit(ceiling)
+            if (settings := self._core.settings).slot in settings.passing:
+                self._limit(0, passing=True)
 
     def _limit(self, ceiling: int, *, passing: bool = False) -> None:
         settings = self._core.settings

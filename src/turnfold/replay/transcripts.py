@@ -252,6 +252,8 @@ def _checked(found: Found, source: str, name: str) -> Transcript:
     for place, node in enumerate(found.messages):
         try:
             new = read(node.value, node.field, format)
+            for message in new:  # the file's format is only our guess, so it excuses nothing
+                provider(message.format).check(message.original, node.field)
         except InvalidMessage as error:
             faults.append((node, error))
             continue

@@ -1,9 +1,10 @@
 """Calling the model, within the limits of one run."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from turnfold import Context, Conversation, InvalidInput, Message, Prompt
 from turnfold.formats.registry import usage_of
@@ -15,6 +16,8 @@ Kind = Literal["plan", "subtask", "step", "text", "call", "result", "error", "co
 Status = Literal["completed", "needs_input", "failed", "step_limit", "token_limit", "interrupted"]
 
 _MOST_RETRIES = 3
+
+_Chunks = Generator[Any, None, None]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,10 +127,16 @@ class Caller:
     def _send(self, context: Context, prompt: Prompt, schema: dict[str, Any] | None) -> None:
         """Whole responses are recorded, since the library learns the window from their usage."""
         if self.stream and isinstance(self._model, Model) and not schema:
-            for chunk in context.record(self._model.stream(prompt)):
-                self.check()
-                if text := self._model.text_in(chunk):
-                    self.tell("text", text, context)
+            with closing(cast(_Chunks, self._model.stream(prompt))) as stream:
+                chunks = cast(_Chunks, context.record(stream))
+                try:
+                    for chunk in chunks:
+                        self.check()
+                        if text := self._model.text_in(chunk):
+                            self.tell("text", text, context)
+                except BaseException as error:
+                    # Merely closing it would record half a reply, which a resumed run would accept.
+                    chunks.throw(error)
             return
         response = self._model(prompt, schema)
         self.check()

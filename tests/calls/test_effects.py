@@ -19,7 +19,7 @@ def effect(name, arguments):
         ("move_file", {"source": "a.txt", "destination": "b.txt"}, ["a.txt", "b.txt"]),
         ("NotebookEdit", {"notebook_path": "n.ipynb", "new_source": "x"}, ["n.ipynb"]),
         ("editor", {"command": "insert", "path": "a.py", "insert_line": 1}, ["a.py"]),
-        ("editor", {"command": "view", "path": "a.py"}, []),
+        ("str_replace_editor", {"command": "view", "path": "a.py"}, []),
         ("search_files", {"path": "src", "text": "needle"}, []),
         ("apply_patch", PATCH, ["a/x.py", "b/x.py"]),
         ("shell", {"command": ["apply_patch", PATCH]}, ["a/x.py", "b/x.py"]),

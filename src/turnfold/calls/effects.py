@@ -100,7 +100,9 @@ def effect_of(name: str, text: str) -> Effect:
         text = json.dumps(plain, sort_keys=True, ensure_ascii=False) if plain else ""
     values = [(k, v) for k, v in leaves(arguments) if isinstance(v, str)][:_MOST_VALUES]
     words = _words_of(name)
-    verbs = words.union(*(_words_of(v) for k, v in values if k in _VERB_KEYS and v.isidentifier()))
+    chosen = (_words_of(v) for k, v in values if k in _VERB_KEYS and v.isidentifier())
+    # A subcommand says more than its tool's name: str_replace_editor can also "view".
+    verbs = next((each for each in chosen if each & (_LOOKING | _WRITING)), words)
     paths = [v for k, v in values if _PATH_KEY.search(k) and _is_path(v)]
     command = _command_of(arguments)
     if command.isidentifier() and (paths or words & _TASKS):  # a subcommand, such as "view"

@@ -216,7 +216,7 @@ class _Choice:
             if place not in kept and _cost(outcome := self._outcome(place)) < room:
                 kept[place], self.words_used = outcome, _cost(outcome)
         for place in words[: tuning.FIRST_WORDS]:
-            is_short = len(notes[place].text) <= tuning.SHORT_REQUEST or not notes[place].asks
+            is_short = len(notes[place].text) <= tuning.CORRECTION or not notes[place].asks
             if start or not is_short or notes[place].asks > tuning.FIRST_WORDS:
                 break
             if not add([place, *[p for p in replies if p < place][-1:]]):

@@ -53,7 +53,8 @@ SEGMENT_DETAIL = 0.25  # of DETAIL, for one new segment
 AFTER_MERGE = 0.75  # a merged thread leaves room for a few more segments
 SHORT_REQUEST = 300  # characters. Such a request leans on the reply before it
 BARE_ANSWER = 24  # characters. Such an answer means nothing without its question
-FIRST_WORDS = 3  # short messages at the start stay with the first, which they may correct
+FIRST_WORDS, CORRECTION = 3, 60
+"""So many messages of so few characters stay behind the first request, which they may correct."""
 OPENING_CHARACTERS = 110
 QUESTION_CHARACTERS = 160
 DETAIL_CHARACTERS = {"user": 800, "system": 1_600, "answer": 1_200, "reply": 600, "said": 400}

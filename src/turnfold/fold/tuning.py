@@ -9,7 +9,7 @@ prompt and the standing context leave. A pair is for a small room and for a larg
 SMALL_ROOM, LARGE_ROOM = 8_000, 32_000
 WORK = 32_000
 """The work at hand is no larger under a larger budget, so most shares are of at most this."""
-AUTO_WORK = 24_000
+AUTO_WORK = 20_000
 """Under `auto` a prompt is free to grow between folds, so each may keep less."""
 DEPTH = (0.66, 0.61)
 """All that a fold keeps. Deeper folds are rarer and so cheaper, but lose more."""

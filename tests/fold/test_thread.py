@@ -116,6 +116,17 @@ def test_a_finding_keeps_its_source():
     assert re.search(r"no dues in February.*https://example.org/dues", folded(conversation, 60))
 
 
+def test_findings_outrank_the_pages_that_they_came_from():
+    conversation = opened(budget=6_000)
+    conversation.user("Compare the ports.")
+    for n in range(15):
+        do(conversation, "fetch", filler(n, 150), url=f"https://example.org/{n}")
+        conversation.assistant(f"Port {n} charges by the length of the ship.", [{"name": "next"}])
+        conversation.tool("ok")
+    text = folded(conversation)
+    assert all(f"Port {n} charges" in text for n in range(15))
+
+
 def test_a_picture_stays_while_its_request_is_open():
     conversation = opened(budget=6_000)
     picture = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{png(64, 64)}"}}

@@ -77,13 +77,16 @@ def extend(
     choice = _Choice([*old, *leaving.notes], ahead, room, count)
     detail = room.work * tuning.share(tuning.DETAIL, room.work) * room.detailed
     words = room.work * tuning.share(tuning.WORDS, room.work)
+    most = room.work * tuning.FINDINGS * room.detailed
+    for_segment = detail * tuning.SEGMENT_DETAIL + min(most, _findings(leaving.notes))
+    detail += min(most, _findings([*old, *leaving.notes]) / tuning.AFTER_MERGE)
     used = sum(segment.tokens for segment in thread)
     least, guarded = choice.needs(len(old))
     spare = detail - (sum(map(_cost, old)) - least - guarded)
     if thread and spare >= detail * (tuning.SEGMENT_DETAIL if merge_early else -1):
         if not leaving.notes and leaving.start == leaving.end and used <= room.most:
             return list(thread)
-        new, is_whole = choice.choose(len(old), words - least, detail * tuning.SEGMENT_DETAIL)
+        new, is_whole = choice.choose(len(old), words - least, for_segment)
         segment = _sized(replace(leaving, notes=new, first=False), count)
         if is_whole and used + segment.tokens <= room.most:
             return [*thread, segment]
@@ -298,6 +301,11 @@ class _Choice:
         text = clip(note.text, tokens, self._count, note.ref, opening=start)
         is_sound = text and text[:start] == note.text[:start]
         return _as(note, text if text and is_sound else opening(note.text, start))
+
+
+def _findings(notes: Sequence[Note]) -> float:
+    """The size of the remarks that cite a source."""
+    return sum(_cost(note) for note in notes if note.kind == "said" and cites(note.text))
 
 
 def _is_bare(note: Note) -> bool:

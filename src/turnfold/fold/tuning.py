@@ -49,6 +49,7 @@ KEPT_RESULTS = 0.35  # skills, and results under the rule `keep`
 PICTURES = 0.25
 WORDS = (0.16, 0.22)  # the openings of the user's messages
 DETAIL = (0.035, 0.07)  # everything else in the thread
+FINDINGS = 0.2  # on top of that, for remarks that cite their source
 SEGMENT_DETAIL = 0.25  # of DETAIL, for one new segment
 AFTER_MERGE = 0.75  # a merged thread leaves room for a few more segments
 SHORT_REQUEST = 300  # characters. Such a request leans on the reply before it

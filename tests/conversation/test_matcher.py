@@ -229,3 +229,18 @@ def test_a_call_to_our_own_tool_that_has_no_id_is_known_by_what_it_says(tmp_path
     history += [{"role": "tool", "tool_name": "turnfold_search", "content": "Nothing."}]
     turnfold.open(store=store).sync(history)
     assert turnfold.open(store=store).sync(history) == []
+
+
+def test_a_client_may_make_up_an_id_for_a_call_that_came_without():
+    def turn(role, kind, **fields):
+        return {"role": role, "parts": [{kind: {"name": "read", **fields}}]}
+
+    conversation, asked = (
+        turnfold.open(store=":memory:"),
+        {"role": "user", "parts": [{"text": "Go."}]},
+    )
+    conversation.extend([asked, turn("model", "functionCall", args={})])
+    answer = turn("user", "functionResponse", id="read_17", response={"output": "the text"})
+    conversation.sync([asked, turn("model", "functionCall", id="read_17", args={}), answer])
+    sent = str(conversation.prompt().to_gemini())
+    assert "the text" in sent and "turnfold" not in sent and not conversation.pending_calls

@@ -17,7 +17,7 @@ from turnfold.errors import InvalidInput, NotFound
 from turnfold.events.core import CallStarted
 from turnfold.fold import wording
 from turnfold.formats.blocks import as_text, read_content
-from turnfold.formats.call_ids import given_id
+from turnfold.formats.call_ids import LATE, given_id
 from turnfold.formats.plain import field_of, plain
 from turnfold.formats.reader import read
 from turnfold.messages import (
@@ -158,7 +158,7 @@ class Dispatcher:
                 is_waiting = state.seq == seq and not state.result
             except NotFound:
                 is_waiting = False
-            answered = call if is_waiting else replace(call, id=f"late_{call.id}")
+            answered = call if is_waiting else replace(call, id=LATE + call.id)
             return self._answer(answered, content, is_error)
 
     def _answer(self, call: ToolCall, content: Any, is_error: bool) -> Message:

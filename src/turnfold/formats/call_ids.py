@@ -16,6 +16,8 @@ from turnfold.messages import (
 )
 
 MADE_ID = "call_tf_"
+LATE = "late_"
+"""Starts the id of output that came after its call had been answered or rewound."""
 _WAS = "_was_"
 
 
@@ -47,16 +49,23 @@ def name_parts(message: Message, ref: str, waiting: Iterable[tuple[str, str]]) -
         ids.append(f"{made}{_WAS}{call.id}" if call.id in left else call.id or made)
         left[ids[-1]] = call.name
     for result in results:
-        if result.call_id in left:
-            ids.append(result.call_id)
-        elif result.call_id:
-            ids.append(next((i for i in left if given_id(i) == result.call_id), result.call_id))
-        else:
-            ids.append(next((i for i, name in left.items() if result.name in ("", name)), ""))
+        ids.append(result.call_id if result.call_id in left else _answered(result, left))
         left.pop(ids[-1], None)
     own = [*(call.id for call in calls), *(result.call_id for result in results)]
     is_plain = ids == own and not any(each.startswith(MADE_ID) for each in ids)
     return () if is_plain else tuple(ids)
+
+
+def _answered(result: ToolResult, waiting: dict[str, str]) -> str:
+    """The id of the call that a result answers, when no waiting call has the result's own."""
+    named = [call_id for call_id, name in waiting.items() if result.name in ("", name)]
+    if not result.call_id:
+        return next(iter(named), "")
+    twins = [call_id for call_id in waiting if given_id(call_id) == result.call_id]
+    # A client may make up an id of its own for a call that came without one, as Gemini CLI does.
+    is_made_up = bool(result.name) and MADE_ID not in result.call_id and LATE not in result.call_id
+    unnamed = [call_id for call_id in named if is_made_up and not given_id(call_id)]
+    return next(iter(twins + unnamed), result.call_id)
 
 
 def given_id(call_id: str) -> str:

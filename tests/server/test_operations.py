@@ -59,15 +59,16 @@ def test_each_request_gets_one_line_of_json_with_no_text_name_or_key():
                 client.get("/api/conversations/ann", headers={"X-Turnfold-Token": "sesame?"})
             server.terminate()
             log = server.stderr.read()
-    lines = list(map(json.loads, log.splitlines()))
+    # A line is written after its reply has gone, so the next request's may overtake it.
+    lines = sorted(map(json.loads, log.splitlines()), key=lambda line: line["status"])
     assert [(line["route"], line["status"], line["level"]) for line in lines] == [
         ("/api/conversations/{name}/messages", 200, "info"),
+        ("/api/*", 401, "info"),
+        ("/sign-in", 403, "info"),
         ("/api/conversations/{name}/recall/{ref}", 404, "info"),
         ("/v1/chat/completions", 504, "error"),
-        ("/sign-in", 403, "info"),
-        ("/api/*", 401, "info"),
     ]
-    assert "silent" in lines[2]["error"] and lines[2]["tokens"] > 0
+    assert "silent" in lines[-1]["error"] and lines[-1]["tokens"] > 0
     assert not [word for word in ("Private", "ann", "sesame", "sk-") if word in log]
 
 

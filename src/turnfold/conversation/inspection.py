@@ -29,8 +29,8 @@ from turnfold.state.plan.actions import action_history
 from turnfold.state.plan.tree import Replanned, Tree
 from turnfold.state.sent import Sent
 from turnfold.state.values import TimedValue
-from turnfold.state.values.events import Added
-from turnfold.state.values.values import latest, stands, value_of
+from turnfold.state.values.events import Added, Keys
+from turnfold.state.values.values import history, timed
 from turnfold.state.visibility import TakenBack
 
 Mark = Literal["", "taken back", "replaced", "compacted", "attempt failed", "no reply"]
@@ -198,14 +198,17 @@ class Inspection:
 
     # State
 
+    def value_keys(self) -> list[str]:
+        """Also those that hold only notes which were taken back."""
+        with self._log.reading():
+            return list(self._log.view(Keys).names)
+
     def latest_value(self, key: str) -> tuple[TimedValue, int]:
         """A key's value, and the length of its history."""
         with self._log.reading():
-            if not (record := latest(self._log, key)):
+            if not (record := next(history(self._log, key), None)):
                 raise NotFound(f"There is no value named {key!r}.")
-            timed = TimedValue(value_of(self._log, record), record.timestamp)
-            timed.taken_back = not stands(self._log, record)
-            return timed, cast(Added, record.event).length
+            return timed(self._log, record), cast(Added, record.event).length
 
     def replans(self) -> dict[str, list[Replan]]:
         """Those of the present goal, oldest first, by their task's description."""

@@ -28,6 +28,7 @@ from turnfold.messages import Format, Json, Message, ToolCall, arguments_of
 from turnfold.state.history import forwards, message_of
 from turnfold.state.loops import wording
 from turnfold.state.values.events import Choices
+from turnfold.state.visibility import reaches_model
 from turnfold.store.database import Database
 
 _BATCH = 100
@@ -250,6 +251,12 @@ class Port:
             text, failed = self.answer(call.name, arguments_of(call) or {})
             results.append(tool_message(text, call.name, call.id, failed))
         return self.reply(results) if results else []
+
+    def may_read(self, message: Message) -> bool:
+        """Whether this context's model may get a recorded message, as it could by a recall."""
+        with self._log.reading():
+            record = self._log.get(self._log.seq_of(message.ref))
+            return reaches_model(self._log, record, self.context.name)
 
     def refusal(self, name: str, arguments: Any) -> str:
         """What to answer in place of running a blocked call; empty if it may run."""

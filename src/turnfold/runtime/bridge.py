@@ -13,6 +13,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from turnfold import Conversation, Message
+from turnfold.conversation.port import Port
 
 _MARK = "\0turnfold"
 SETUP = f"""
@@ -108,17 +109,18 @@ def answer(conversation: Conversation, titles: dict[str, str], prompt: str) -> s
 
 def _look_up(conversation: Conversation, question: Any) -> Any:
     contexts, values = conversation.contexts, conversation.values
+    may_read = Port(conversation).may_read
     match question:
         case ["names"]:
             return contexts.get_context_names()
         case ["temporary"]:
             return list(contexts.get_temp_contexts())
         case ["timeline", names]:
-            return _plain(contexts.get_full_context(names))
+            return _plain(filter(may_read, contexts.get_full_context(names)))
         case ["messages", str(name)] if name in contexts.get_context_names():
-            return _plain(contexts.get_context(name).messages)
+            return _plain(filter(may_read, contexts.get_context(name).messages))
         case ["history", str(key)]:
-            return [timed.value for timed in values.get_timed_history(key) if not timed.taken_back]
+            return values.get_history(key)
     raise LookupError("The conversation has no such thing to read.")
 
 

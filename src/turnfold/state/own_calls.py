@@ -37,8 +37,9 @@ class OwnCalls(View):
                 self.answered[key] = record.seq
 
 
-def note_key(key: str, text: str) -> str:
-    return fingerprint(key.strip(), text)
+def call_key(what: str, text: str = "") -> str:
+    """For a note, its key and text. For the plan tool, the action, and the note of a mark."""
+    return fingerprint(what.strip(), text)
 
 
 def has_call(log: Log, context: str, key: str, after: int = 0) -> bool:
@@ -59,5 +60,5 @@ def took_back_since(log: Log, context: str, since: int) -> bool:
 
 def _key_of(call: ToolCall) -> str:
     if call.name == NOTES_TOOL and (given := arguments_of(call)):
-        return note_key(str(given.get("key")), as_text(given.get("text"), "A note"))
+        return call_key(str(given.get("key")), as_text(given.get("text"), "A note"))
     return PLAN_TOOL if call.name == PLAN_TOOL else ""

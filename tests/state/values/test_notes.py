@@ -5,6 +5,8 @@ import pytest
 
 import turnfold
 from turnfold.conversation.contexts import private_context
+from turnfold.conversation.inspection import Inspection
+from turnfold.runtime import bridge
 
 
 @pytest.fixture
@@ -155,6 +157,33 @@ def test_a_rewind_leaves_the_notes_as_they_were_before_it(conversation):
     assert [t.taken_back for t in conversation.values.get_timed_history("rate")] == [False, True]
 
 
+def test_a_note_that_was_taken_back_is_given_out_only_with_its_mark(conversation):
+    values = conversation.values
+    conversation.workspace.add_section("All", lambda: str({k: values.get(k) for k in values}))
+    note(conversation, key="rate", text="first")
+    kept = len(conversation.messages)
+    note(conversation, key="rate", text="second")
+    note(conversation, key="pin", text="7291")
+    conversation.rewind(kept)
+
+    assert (values.get("rate"), values.get_history("rate")) == ("first", ["first"])
+    assert (values.get("pin", 0), "pin" in values, values.keys()) == (0, False, ["rate"])
+    assert values.get_timed_history("pin")[0].taken_back
+    assert Inspection(conversation).value_keys() == ["rate", "pin"]
+    assert "second" not in text(conversation) and "7291" not in text(conversation)
+
+
+def test_code_in_the_sandbox_reads_nothing_that_was_taken_back(conversation):
+    note(conversation, key="pin", text="7291")
+    conversation.rewind(1)
+    with pytest.raises(KeyError), conversation.contexts.attempt("Try.") as attempt:
+        note(attempt, key="pin", text="7291")
+        raise KeyError
+    questions = ["history", "pin"], ["timeline", None], ["messages", attempt.name]
+    read = repr([bridge._look_up(conversation, question) for question in questions])
+    assert "Go." in read and "7291" not in read
+
+
 def test_a_rewind_never_shows_what_the_program_put_in_a_removed_notes_place(conversation):
     note(conversation, key="k", text="mine")
     kept = len(conversation.messages)
@@ -164,10 +193,13 @@ def test_a_rewind_never_shows_what_the_program_put_in_a_removed_notes_place(conv
     assert "hunter2" not in text(conversation)
 
 
-def test_a_note_that_another_context_took_back_leaves_the_prompt_that_had_it(conversation):
+@pytest.mark.parametrize("later", [[], ["still open"], [""]])
+def test_a_note_that_another_context_took_back_leaves_the_prompt_that_had_it(conversation, later):
     worker = conversation.contexts.get_context("worker")
     note(worker, key="verdict", text="safe to close")
     assert "safe to close" in text(conversation)
+    for said in later:
+        note(worker, key="verdict", text=said)
     worker.rewind(0)
     assert "safe to close" not in text(conversation)
     assert conversation.prompt() == conversation.prompt()

@@ -168,7 +168,7 @@ def _state(inspection: Inspection, context: Context, wanted: Wanted) -> dict[str
     subtasks = [(n, subtask) for n, task in enumerate(tasks) for subtask in task["subtasks"]]
     active = next((n for n, subtask in subtasks if subtask["id"] == plan["active"]), 0)
     blocked = [subtask for _, subtask in subtasks if subtask["status"] == "blocked"]
-    contexts, keys = conversation.contexts, conversation.values.keys()
+    contexts, keys = conversation.contexts, inspection.value_keys()
 
     def values(start: int, stop: int) -> list[Json]:
         return [_value(inspection, key, wanted) for key in keys[start:stop]]

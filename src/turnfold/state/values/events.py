@@ -58,10 +58,12 @@ class Hidden(Event, frozen=True, tag="values.hidden"):
 class Choices(View):
     """The limits for all keys, each with its `seq`, and the shown keys, least recent first."""
 
-    version: ClassVar[int] = 2
+    version: ClassVar[int] = 3
 
     limits: list[tuple[int, int]] = []
     shown: dict[str, tuple[int, str]] = {}
+    writers: set[str] = set()
+    """The contexts whose models have saved notes."""
     unnoted: dict[str, tuple[int, str]] = {}
     """The notes that a model removed, each with when and in which context."""
     last_shown: int = 0
@@ -83,6 +85,8 @@ class Choices(View):
                 self.unnoted.pop(event.name, None)
                 self.shown[event.name] = (record.seq, event.known_to)
                 self.last_shown = record.seq
+                if event.known_to:
+                    self.writers.add(event.known_to)
             case Hidden():
                 self.shown.pop(event.name, None)
                 self.unnoted.pop(event.name, None)
@@ -94,13 +98,16 @@ class Choices(View):
 class Keys(View):
     """Loaded only to list the keys."""
 
-    names: dict[str, None] = {}
+    version: ClassVar[int] = 2
+
+    names: dict[str, bool] = {}
+    """Each key, and whether its latest value is a note."""
 
     def follows(self) -> Iterable[tuple[str, str | None]]:
         return [("value", None)]
 
     def apply(self, record: Record, log: Log) -> None:
         if isinstance(record.event, Added):
-            self.names[record.event.name] = None
+            self.names[record.event.name] = record.event.note
         elif isinstance(record.event, Removed):
             self.names.pop(record.event.name, None)

@@ -8,9 +8,9 @@ from turnfold.errors import InvalidInput
 from turnfold.events.log import Log, Record
 from turnfold.events.sources import Section, Source
 from turnfold.messages import Json
-from turnfold.state.own_calls import NOTES_TOOL, has_call, note_key, took_back_since
+from turnfold.state.own_calls import NOTES_TOOL, call_key, has_call, took_back_since
 from turnfold.state.values.events import Added, Choices, Hidden, Shown
-from turnfold.state.values.values import append, as_json, history, latest, stands, value_of
+from turnfold.state.values.values import append, as_json, history, stands, value_of
 from turnfold.state.visibility import Setup, is_taken_back
 from turnfold.text import shorten
 from turnfold.tokens import o200k
@@ -62,10 +62,13 @@ class ValueSource(Source):
         if choices.last_withdrawn > since:
             return "a value was hidden"
         # This context may have been told of a note that another has taken back since.
-        told = ((seq, by) for seq, by in choices.shown.values() if seq <= since and by)
-        writers = {by for seq, by in told if by != context and is_taken_back(log, seq, by)}
-        is_stale = any(took_back_since(log, writer, since) for writer in writers)
-        return "a note was taken back" if is_stale else ""
+        for writer in choices.writers - {context}:
+            if took_back_since(log, writer, since):
+                told = log.read("values", "", upto=since)
+                notes = (r for r in told if getattr(r.event, "known_to", "") == writer)
+                if any(is_taken_back(log, note.seq, writer) for note in notes):
+                    return "a note was taken back"
+        return ""
 
     def answer(self, context: str, arguments: Json) -> str:
         key, text = arguments.get("key"), arguments.get("text")
@@ -75,7 +78,7 @@ class ValueSource(Source):
             raise InvalidInput("Give 'text': the fact to save.")
         if len(text := _as_text(text)) > LONGEST_NOTE:
             raise InvalidInput(f"A note can have {LONGEST_NOTE} characters. Save a shorter one.")
-        last = latest(self._log, key)
+        last = next(history(self._log, key), None)
         shown = key in self._shown()
         is_taken = not cast(Added, last.event).note if last else shown
         if is_taken:
@@ -105,14 +108,13 @@ class ValueSource(Source):
         """A history that a framework filtered gets no note that the filter took out of it."""
         event = cast(Added, record.event)
         if event.note and event.context != context and self._log.view(Setup, context).private:
-            return has_call(self._log, context, note_key(event.name, event.value))
+            return has_call(self._log, context, call_key(event.name, event.value))
         return stands(self._log, record)
 
     def _lines(self, keys: Sequence[str], context: str = "main") -> Iterator[str]:
         for key in keys:
-            if record := next(
-                (r for r in history(self._log, key) if self._may_see(context, r)), None
-            ):
+            seen = (record for record in history(self._log, key) if self._may_see(context, record))
+            if record := next(seen, None):
                 text = _as_text(value_of(self._log, record))
                 yield f"{key}: {text}".replace("\n", "\n  ")
 

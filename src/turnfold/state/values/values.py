@@ -4,7 +4,7 @@ import reprlib
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
-from itertools import islice, takewhile
+from itertools import chain, islice
 from typing import Any, NamedTuple, cast
 
 from msgspec.structs import replace
@@ -13,7 +13,7 @@ from turnfold.errors import InvalidInput
 from turnfold.events.log import Event, Log, Record
 from turnfold.formats.plain import safe
 from turnfold.state.conversion import jsonable
-from turnfold.state.own_calls import is_undone, note_key
+from turnfold.state.own_calls import call_key, is_undone
 from turnfold.state.values.codec import Unstorable, pack, unpack
 from turnfold.state.values.events import (
     Added,
@@ -71,9 +71,9 @@ class Values:
         """Remove the key and its history, also from the next prompt. False if it had no value."""
         log = self._log
         with log.writing():
-            if not (last := latest(log, _checked(key))):
+            if not (last := next(history(log, _checked(key)), None)):
                 return False
-            log.emit(Removed(key, 0, _standing(log, key)[1]))
+            log.emit(Removed(key, 0, _extent(log, key)[1]))
             _release(log, key, 0)
             if key in log.view(Choices).shown or key in log.view(Choices).unnoted:
                 log.emit(Hidden(key, withdrawn=True))
@@ -82,24 +82,26 @@ class Values:
             return True
 
     def get(self, key: str, default: Any = None) -> Any:
-        """The key's latest value."""
+        """The key's latest value, leaving out notes that were taken back."""
         with self._log.reading():
-            record = latest(self._log, _checked(key))
+            record = next(self._standing(key), None)
             return value_of(self._log, record) if record else default
 
     def get_history(self, key: str) -> list[Any]:
-        """The key's values, oldest first, in a new list."""
-        return [timed.value for timed in self.get_timed_history(key)]
+        """The key's values, oldest first, in a new list, without notes that were taken back."""
+        with self._log.reading():
+            return [value_of(self._log, record) for record in self._standing(key)][::-1]
 
     def get_timed_history(self, key: str) -> list[TimedValue]:
-        """As `get_history`, each value with when and by which context it was added."""
+        """Each value with when and by which context it was added, and whether it was taken back."""
         with self._log.reading():
-            return list(map(self._timed, history(self._log, _checked(key))))[::-1]
+            return [timed(self._log, record) for record in history(self._log, _checked(key))][::-1]
 
     def keys(self) -> list[str]:
         """Every key that has a value, in the order of first use."""
         with self._log.reading():
-            return list(self._log.view(Keys).names)
+            names = self._log.view(Keys).names
+            return [key for key, is_note in names.items() if not is_note or key in self]
 
     def limit_history(self, limit: int | None, key: str | None = None) -> None:
         """Keep only the last `limit` values of every key, or of one, whose own limit then wins.
@@ -112,13 +114,13 @@ class Values:
         with log.writing():
             for_all = log.view(Choices).limit
             if key is not None:
-                length, own = _standing(log, _checked(key))
+                length, own = _extent(log, _checked(key))
                 if wanted != own:
                     log.emit(KeyLimited(key, _capped(length, wanted or for_all), wanted))
             elif wanted != for_all:
                 log.emit(AllLimited(wanted))
             for name in _objects(log) if key is None else [key]:
-                _release(log, name, _standing(log, name)[0])
+                _release(log, name, _extent(log, name)[0])
 
     def show_in_brief(self, *keys: str) -> None:
         """Show the model the latest value of these keys, now and whenever it changes."""
@@ -136,16 +138,14 @@ class Values:
 
     def __contains__(self, key: object) -> bool:
         with self._log.reading():
-            return _is_key(key) and latest(self._log, cast(str, key)) is not None
+            return _is_key(key) and any(self._standing(cast(str, key)))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.keys())
 
-    def _timed(self, record: Record) -> TimedValue:
-        timed = TimedValue(value_of(self._log, record), record.timestamp)
-        timed.context = _writer(self._log, record) or None
-        timed.taken_back = not stands(self._log, record)
-        return timed
+    def _standing(self, key: str) -> Iterator[Record]:
+        """What a program reads may go into a prompt, where nothing would mark it as taken back."""
+        return (r for r in history(self._log, _checked(key)) if stands(self._log, r))
 
     def _write(self, pairs: dict[str, Any], *, replaces: bool) -> None:
         log = self._log
@@ -164,24 +164,29 @@ class Values:
 
 def append(log: Log, event: Added, context: str, replaces: bool = False) -> Record:
     """Emit the event with its key's new standing."""
-    length, own = _standing(log, event.name)
+    length, own = _extent(log, event.name)
     length = 1 if replaces else _capped(length + 1, own or log.view(Choices).limit)
     return log.emit(replace(event, length=length, limit=own, context=context))
 
 
-def latest(log: Log, key: str) -> Record | None:
-    return next(_newest_first(log, key), None)
-
-
 def history(log: Log, key: str) -> Iterator[Record]:
-    """The key's values, the newest first."""
-    return islice(_newest_first(log, key), _standing(log, key)[0])
+    """The key's values, the newest first, with those that were taken back."""
+    records = log.read("value", key, reverse=True)
+    if newest := next(records, None):
+        added = (r for r in chain([newest], records) if isinstance(r.event, Added))
+        yield from islice(added, _length_after(log, newest))
+
+
+def timed(log: Log, record: Record) -> TimedValue:
+    value = TimedValue(value_of(log, record), record.timestamp)
+    value.context, value.taken_back = _writer(log, record) or None, not stands(log, record)
+    return value
 
 
 def stands(log: Log, record: Record) -> bool:
     """False for a note whose turn was taken back."""
     event = cast(Added, record.event)
-    key = note_key(event.name, event.value) if event.note else ""
+    key = call_key(event.name, event.value) if event.note else ""
     return not key or not is_undone(log, record.seq, _writer(log, record), key)
 
 
@@ -228,24 +233,17 @@ def _event(key: str, value: Any, in_memory: bool) -> Added:
         ) from None
 
 
-def _newest_first(log: Log, key: str) -> Iterator[Record]:
-    records = log.read("value", key, reverse=True)
-    kept = takewhile(lambda record: not isinstance(record.event, Removed), records)
-    return (record for record in kept if isinstance(record.event, Added))
-
-
-def _standing(log: Log, key: str) -> tuple[int, int]:
+def _extent(log: Log, key: str) -> tuple[int, int]:
     """The length of the key's history, and its own limit."""
-    record = next(log.read("value", key, reverse=True), None)
-    if record is None:
-        return 0, 0
-    event = cast(KeyEvent, record.event)
-    length = event.length
-    for seq, limit in () if event.limit else reversed(log.view(Choices).limits):
-        if seq < record.seq:
-            break
-        length = _capped(length, limit)
-    return length, event.limit
+    newest = next(log.read("value", key, reverse=True), None)
+    return (_length_after(log, newest), cast(KeyEvent, newest.event).limit) if newest else (0, 0)
+
+
+def _length_after(log: Log, newest: Record) -> int:
+    """A limit for all keys may have come since the key's newest event."""
+    event = cast(KeyEvent, newest.event)
+    since = (limit for seq, limit in log.view(Choices).limits if seq > newest.seq and limit)
+    return event.length if event.limit else min([event.length, *since])
 
 
 def _capped(length: int, limit: int) -> int:

@@ -38,9 +38,21 @@ def test_a_conversation_is_refused_to_another_user_and_left_as_it_was(store):
     assert again.budget == 32_000 and len(again.messages) == 1
 
 
-def test_a_conversation_with_no_user_goes_to_the_first_who_opens_it(store):
-    turnfold.open("old", store=store).user(ADDRESS)
-    turnfold.open("old", store=store, user="ann")
+@pytest.mark.parametrize("write", ["user", "system", "pin"])
+def test_text_that_has_no_user_is_refused_to_all_who_name_one(write):
+    getattr(turnfold.open("old", project="shop"), write)(ADDRESS)
+    for stranger in ({"user": "ann"}, {"user": "", "project": "bank"}):
+        with pytest.raises(WrongUser, match="give_to"):
+            turnfold.open("old", **stranger)
+    assert turnfold.open("old", user="").project == "shop"
+
+
+def test_a_conversation_with_no_user_can_be_given_one(store):
+    (old := turnfold.open("old", store=store)).user(ADDRESS)
+    old.give_to("ann")
+    old.give_to("ann")
+    with pytest.raises(WrongUser):
+        old.give_to("bob")
     assert chat("new", store).search("ship")[0].conversation == "old"
 
 

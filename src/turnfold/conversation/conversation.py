@@ -12,7 +12,7 @@ from turnfold.conversation.contexts import MAIN, Contexts, require
 from turnfold.conversation.core import Core
 from turnfold.conversation.usage import Bill, charges_in
 from turnfold.errors import InvalidInput, NotFound, WrongUser, check_name
-from turnfold.events.core import Configured, Pinned, Unpinned
+from turnfold.events.core import Configured, Created, Pinned, Unpinned
 from turnfold.events.users import Forked, Owner, UserSet
 from turnfold.fold.steps import result_rules
 from turnfold.formats.reader import read
@@ -40,6 +40,14 @@ class Conversation(Context):
         """Whose conversation this is, as `open` was told; else empty."""
         with self._log.reading():
             return self._log.view(Owner).user
+
+    def give_to(self, user: str) -> None:
+        """Make a conversation that has no user this one's, with all that it holds."""
+        check_name(user, "A user's id")
+        with self._log.writing():
+            if self.user_id:
+                require_user(self, user)
+            _set_user(self._log, user, None)
 
     @property
     def memory(self) -> bool:
@@ -234,10 +242,18 @@ def existing_context(conversation: Conversation, name: str) -> Context:
 
 
 def require_user(conversation: Conversation, user: str | None, project: str | None = None) -> None:
-    """Refuse a conversation that has another user. In another project, an id is another person."""
-    if (owner := conversation.user_id) and (
-        user not in (None, owner) or project not in (None, conversation.project)
-    ):
+    """Refuse a conversation that is someone else's. In another project, an id is another person.
+
+    One with no user may hold a stranger's text, so it is free for the taking only while blank.
+    """
+    owner = conversation.user_id
+    is_other = user not in (None, owner) or project not in (None, conversation.project)
+    if is_other and not owner and user is not None and not _is_blank(log_of(conversation)):
+        raise WrongUser(
+            f"The conversation '{conversation.name}' was begun with no user, and may be anyone's. "
+            "Choose another name, or say whose it is with give_to()."
+        )
+    if is_other and owner:
         raise WrongUser(
             f"The conversation '{conversation.name}' belongs to another user or project. "
             "Choose another name."
@@ -270,6 +286,11 @@ def delete_user(user: str, project: str | None = None, *, store: Location = None
     if project not in (None, ""):
         check_name(project, "A project's id")
     return len(list(erasure.erase_all(connect(store, create=False), user=user, project=project)))
+
+
+def _is_blank(log: Journal) -> bool:
+    with log.reading():
+        return all(isinstance(record.event, Created | Configured) for record in log.read(None))
 
 
 def _set_user(log: Journal, user: str | None, memory: bool | None) -> None:

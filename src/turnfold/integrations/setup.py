@@ -132,6 +132,8 @@ class Setup:
 
     def _settings_for(self, about: Any) -> Json:
         settings = dict(self._settings)
+        if callable(settings.get("project")):
+            settings.setdefault("user", "")  # or else a run could move a thread to its own tenant
         for key in _FOR_EACH_RUN:
             if callable(choose := settings.get(key)):
                 settings[key] = "" if (chosen := choose(about)) is None else str(chosen)

@@ -44,7 +44,25 @@ def test_no_route_gives_a_conversation_to_another_user_or_project(http):
     assert len(http.get(f"{C}/hers/messages", headers=ANN).json()["items"]) == 1
 
 
-def test_what_a_user_says_in_a_conversation_of_nobodys_makes_it_theirs(http, store):
+def test_no_route_or_page_reaches_beyond_the_project_of_the_headers(http, store):
+    item = {"id": "i", "name": "Code 7291", "content": "7291"}
+    turnfold.projects.add_items("shop", item, store=store)
+    say(http, "visitor", "My locker code is 7291.", {"X-Turnfold-Project": "shop"})
+    paths = http.get("/openapi.json").json()["paths"]
+    routes = [(m, path) for path, each in paths.items() if "{projectId}" in path for m in each]
+    routes += [("get", "/projects/shop"), ("get", "/projects/shop?item=i")]
+    routes += [(m, f"{C}/visitor") for m in ("get", "put")] + [("get", "/conversations/visitor")]
+    for stranger in ({"X-Turnfold-Project": "bank"}, ANN | {"X-Turnfold-Project": ""}):
+        for method, path in routes:
+            url = path.format(projectId="shop", contextItemId="i")
+            assert http.request(method, url, headers=stranger).status_code == 403, (method, path)
+        for url in ("/api/projects", "/projects", C, "/"):
+            assert not re.search("shop|visitor", http.get(url, headers=stranger).text), url
+    own = ANN | {"X-Turnfold-Project": "shop"}
+    assert "7291" in http.get("/api/projects/shop/context/items/i", headers=own).text
+
+
+def test_what_a_user_says_in_a_blank_conversation_makes_it_theirs(http, store):
     turnfold.open("open", store=store)
     assert http.get(f"{C}/open", headers=ANN).status_code == 404
     say(http, "open", "Hello", ANN)

@@ -70,14 +70,14 @@ class ItemChange(Body):
 @route("GET")
 def list_projects(opened: Opened, offset: Offset = 0, limit: Limit = PAGE) -> Page[ProjectSummary]:
     """List the projects that have been changed"""
-    return page(budgets.list_projects(store=opened.database)[offset:], offset, limit)
+    return page(opened.projects()[offset:], offset, limit)
 
 
 @route("DELETE", "/{projectId}")
 def delete_project(opened: Opened, project: ProjectId) -> Erased:
     """Erase a project, with its items and all its conversations"""
-    if opened.user is not None or opened.project not in (None, project):
-        raise WrongUser("A request for one user, or for another project, cannot erase this one.")
+    if opened.user is not None:
+        raise WrongUser("A request for one user cannot erase a project.")
     return Erased(budgets.delete_project(project, store=opened.database))
 
 

@@ -43,7 +43,6 @@ Segment = Annotated[str, AfterValidator(lambda segment: name_in(unquote(segment)
 Offset = Annotated[int, Query(ge=0, le=10**12, description="How many to skip.")]
 Limit = Annotated[int, Query(ge=1, le=1_000, description="How many to give, at most.")]
 PAGE = 100
-USER_HEADER, PROJECT_HEADER = "X-Turnfold-User", "X-Turnfold-Project"
 
 MEANINGS = {
     400: "It is well formed, but cannot be done.",
@@ -203,9 +202,9 @@ def _endpoint(handler: Callable[..., Any], body: Any) -> Callable[..., Any]:
             data = await request.body() if body else b""
         except ClientDisconnect:
             raise HTTPException(400, "The body was cut short.") from None
-        whose = (request.headers.get(name) for name in (USER_HEADER, PROJECT_HEADER))
-        names = (name and name.encode("latin-1").decode(errors="replace") for name in whose)
-        arguments["opened"] = request.app.state.opened.for_user(*names)
+        opened = arguments["opened"] = request.app.state.opened.for_request(request)
+        if "projectId" in request.path_params:
+            opened.require_project(arguments["project"])
         if inspect.iscoroutinefunction(handler):
             return JsonReply(await handler(**arguments))
         return await run_in_threadpool(serve, data, arguments)

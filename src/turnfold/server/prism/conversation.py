@@ -78,7 +78,7 @@ class Wanted(BaseModel):
 
 @routes.get("/conversations/{path:path}")
 def conversation_page(request: Request, path: str, wanted: Annotated[Wanted, Query()]) -> Response:
-    conversation = request.app.state.opened.existing(name_in(path))
+    conversation = request.app.state.opened.for_request(request).existing(name_in(path))
     inspection = Inspection(conversation)
     version = version_of(inspection.version)
     if reply := unchanged(request, version):

@@ -29,12 +29,13 @@ _SKETCHED_CALLS = 70
 
 @routes.get("/")
 def conversations(request: Request, q: str = "", user: str = "", page: int = 1) -> Response:
-    database = request.app.state.opened.database
-    total, newest = catalog.summary(database, user=user or None)
+    opened = request.app.state.opened.for_request(request)
+    database, whose = opened.database, opened.whose(user or None)
+    total, newest = catalog.summary(database, **whose)
     version = version_of(total, newest)
     if reply := unchanged(request, version):
         return reply
-    find = functools.partial(catalog.find, database, user=user or None, latest_first=True)
+    find = functools.partial(catalog.find, database, **whose, latest_first=True)
     if words := list(filter(None, map(Phrase.of, q.split()))):  # SQL knows no Unicode forms
         shown = sliced([r for r in find() if all(w(f"{r.name} {r.user}") for w in words)], page)
     else:

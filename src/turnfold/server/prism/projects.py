@@ -33,7 +33,7 @@ def project_list(request: Request, name: str | None = None, page: int = 1) -> Re
         if not name.strip():
             raise InvalidInput("A project needs a name that is not blank.")
         return RedirectResponse(project_url(name.strip()), 303)
-    found = projects.list_projects(store=request.app.state.opened.database)
+    found = request.app.state.opened.for_request(request).projects()
     version = version_of(found)
     return unchanged(request, version) or render(
         request, "projects", version=version, page=sliced(found, page)
@@ -42,7 +42,8 @@ def project_list(request: Request, name: str | None = None, page: int = 1) -> Re
 
 @routes.get("/projects/{path:path}")
 def project_page(request: Request, path: str, item: str = "", page: int = 1) -> Response:
-    store, name = request.app.state.opened.database, name_in(path)
+    opened = request.app.state.opened.for_request(request)
+    store, name = opened.database, opened.require_project(name_in(path))
     if item:
         return render(request, "item", name=name, item=projects.get_item(name, item, store=store))
     budget = projects.calculate_budget(name, store=store)

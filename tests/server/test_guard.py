@@ -15,8 +15,9 @@ from starlette.requests import Request
 import turnfold
 from tests.support.server import client_for, serving
 from turnfold.cli import serve as command
-from turnfold.server import access, guard, listening
+from turnfold.server import access, guard
 from turnfold.server.app import create_app
+from turnfold.server.listener import listen, server_for
 
 TOKEN = "a-long-secret"
 API = "/api/projects/p/context"
@@ -84,7 +85,7 @@ def test_without_a_token_the_owner_gets_in_and_other_users_do_not(stranger):
 
 @pytest.mark.parametrize("called", ["127.0.0.1", "::ffff:127.0.0.1"])
 def test_a_socket_is_the_owners_only_while_a_program_holds_it(called):
-    with listening.listen("127.0.0.1", 0) as listener:
+    with listen("127.0.0.1", 0) as listener:
         client = socket.create_connection((called, listener.getsockname()[1]))
         served, address = listener.accept()
         with served:
@@ -229,12 +230,12 @@ def test_a_port_that_is_taken_gives_a_clear_error():
         socket.create_server(("127.0.0.1", 0)) as taken,
         pytest.raises(turnfold.InvalidInput, match="Choose another --host or --port"),
     ):
-        listening.listen(*taken.getsockname())
+        listen(*taken.getsockname())
 
 
 def open_inspector(monkeypatch, visits):
     """Runs `--open` with a browser that is given a link, and gives the pages of `visits(link)`."""
-    servers, pages, server_for = Queue(), [], listening.server_for
+    servers, pages = Queue(), []
 
     def kept(*given):
         servers.put(server := server_for(*given))
@@ -248,7 +249,7 @@ def open_inspector(monkeypatch, visits):
             servers.get(timeout=60).should_exit = True
 
     turnfold.open("a/b").user("Hello")
-    monkeypatch.setattr(listening, "server_for", kept)
+    monkeypatch.setattr("turnfold.server.listener.server_for", kept)
     monkeypatch.setattr(webbrowser, "open", browse)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         monkeypatch.setattr(command, "PORT", taken.getsockname()[1])

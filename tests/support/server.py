@@ -11,7 +11,7 @@ import httpx2
 import pytest
 
 from turnfold.server.app import create_app
-from turnfold.server.listening import listen, server_for, url_of
+from turnfold.server.listener import listen, server_for, url_of
 
 
 @contextmanager

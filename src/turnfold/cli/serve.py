@@ -78,8 +78,8 @@ def serve(
     """
     with needs_extra("server"):
         from turnfold.server.app import create_app
-        from turnfold.server.listening import listen, url_of
-        from turnfold.server.monitoring import StderrLog
+        from turnfold.server.listener import listen, url_of
+        from turnfold.server.monitor import StderrLog
 
     application = create_app(
         store,
@@ -109,7 +109,7 @@ def open_inspector(store: "Location", name: str, port: int | None = None) -> Non
 
     with needs_extra("server"):
         from turnfold.server.app import create_app
-        from turnfold.server.listening import listen, url_of
+        from turnfold.server.listener import listen, url_of
 
     application = create_app(store)
     try:
@@ -129,7 +129,7 @@ def open_inspector(store: "Location", name: str, port: int | None = None) -> Non
 def _link(application: "FastAPI", listener: "socket", page: str) -> str:
     """The address of a page. A token that the server made is in it, and one of the user's never."""
     from turnfold.server.guard import SIGN_IN
-    from turnfold.server.listening import url_of
+    from turnfold.server.listener import url_of
 
     access = application.state.access
     query = {"token": access.token} | ({"next": page} if page else {})
@@ -139,7 +139,7 @@ def _link(application: "FastAPI", listener: "socket", page: str) -> str:
 def _run(
     application: "FastAPI", listener: "socket", greeting: str, *, page: str = "", drain: float = 5
 ) -> None:
-    from turnfold.server.listening import server_for
+    from turnfold.server.listener import server_for
 
     access, lines = application.state.access, [f"{greeting} (Ctrl+C stops it)"]
     if access.made_token and not access.knows_owner:

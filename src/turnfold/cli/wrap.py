@@ -52,8 +52,8 @@ def wrap(
 
         from turnfold.server.access import Access
         from turnfold.server.guard import Guard
-        from turnfold.server.listening import listen, server_for, url_of
-        from turnfold.server.monitoring import Metrics, Monitor
+        from turnfold.server.listener import listen, server_for, url_of
+        from turnfold.server.monitor import Metrics, Monitor
         from turnfold.server.proxy.relay import Proxy
     from turnfold.cli.clients import Launch, point
     from turnfold.store.database import connect

@@ -1,6 +1,6 @@
 """The HTTP server: the API, the proxy and the inspector, behind one guard.
 
-`app` puts them together and `listening` runs them. `guard` refuses those whom `access` does not
-know, `monitoring` logs and counts requests, and `opened` holds the conversations that all three
+`app` puts them together and `listener` runs them. `guard` refuses those whom `access` does not
+know, `monitor` logs and counts requests, and `opened` holds the conversations that all three
 share. Only this package needs the `server` extra.
 """

@@ -13,7 +13,7 @@ from turnfold.server import prism
 from turnfold.server.access import Access
 from turnfold.server.api import add_api
 from turnfold.server.guard import Guard
-from turnfold.server.monitoring import Metrics, Monitor
+from turnfold.server.monitor import Metrics, Monitor
 from turnfold.server.opened import Opened
 from turnfold.server.proxy.relay import Proxy
 from turnfold.server.replies import refusal, refusal_for

@@ -9,7 +9,7 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from turnfold.server.access import TOKEN_HEADER, Access, is_loopback
-from turnfold.server.monitoring import note_fault
+from turnfold.server.monitor import note_fault
 from turnfold.server.proxy.routes import PROXIED, is_proxied
 from turnfold.server.proxy.wire import MOST_BYTES
 from turnfold.server.replies import refusal

@@ -10,7 +10,7 @@ from starlette.responses import Response
 from turnfold.errors import InvalidInput, NotFound, StoreBusy, StoreError, TurnfoldError, WrongUser
 from turnfold.formats.plain import MAX_DEPTH
 from turnfold.projects.items import DuplicateItemError, OutOfRange
-from turnfold.server.monitoring import note
+from turnfold.server.monitor import note
 from turnfold.server.proxy.routes import is_proxied, route_for
 
 TOO_DEEP = f"The body is nested deeper than the limit of {MAX_DEPTH} levels."

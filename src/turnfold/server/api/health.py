@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from turnfold.errors import StoreError
 from turnfold.server.api.routing import Reply, Routes
 from turnfold.server.guard import HEALTH
-from turnfold.server.monitoring import note
+from turnfold.server.monitor import note
 from turnfold.server.opened import Opened
 
 route = Routes(HEALTH, "server")

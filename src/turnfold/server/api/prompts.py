@@ -26,7 +26,7 @@ from turnfold.server.api.routing import (
 )
 from turnfold.server.api.scope import CONVERSATION, ContextName, Name, context_of
 from turnfold.server.api.shapes import Message
-from turnfold.server.monitoring import note
+from turnfold.server.monitor import note
 from turnfold.server.opened import Opened
 
 route = Routes(CONVERSATION, "prompts")

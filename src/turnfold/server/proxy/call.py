@@ -17,7 +17,7 @@ from turnfold.events.core import Reason
 from turnfold.formats.plain import plain
 from turnfold.formats.reader import read
 from turnfold.messages import Json, Message
-from turnfold.server.monitoring import note, note_fault
+from turnfold.server.monitor import note, note_fault
 from turnfold.server.proxy import wire
 from turnfold.server.proxy.callers import NAME_HEADER, Caller
 from turnfold.server.proxy.route import Route

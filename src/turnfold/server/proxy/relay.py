@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from turnfold.errors import NotFound, TurnfoldError, WrongUser
 from turnfold.formats.streams import Assembler
 from turnfold.messages import Json
-from turnfold.server.monitoring import note, note_fault
+from turnfold.server.monitor import note, note_fault
 from turnfold.server.proxy import wire
 from turnfold.server.proxy.call import IN_STREAM, ModelCall
 from turnfold.server.proxy.callers import NAME_HEADER, caller_of

@@ -7,7 +7,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from turnfold.errors import InvalidInput
-from turnfold.server.monitoring import logger
+from turnfold.server.monitor import logger
 
 
 def listen(host: str, port: int) -> socket.socket:

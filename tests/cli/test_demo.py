@@ -9,7 +9,7 @@ import pytest
 
 import turnfold
 from tests.support.commands import command
-from turnfold.cli.demo import agent
+from turnfold.cli import demo_agent
 
 
 @pytest.fixture
@@ -60,11 +60,11 @@ def test_what_the_demo_tells_is_what_its_conversation_holds(empty_folder):
     quoted = demo.messages[-1].content
     path, ref = re.search(r"with which (\S+) refuses.* recalls (\w+)\.", told).groups()
     assert quoted.startswith("raise ")
-    assert quoted in (agent.LIBRARY / path).read_text("utf-8")
+    assert quoted in (demo_agent.LIBRARY / path).read_text("utf-8")
     assert quoted in demo.recall(ref)
     assert "no longer in the prompt" in told
 
 
 def test_a_python_without_its_source_is_told_so(tmp_path, monkeypatch):
-    monkeypatch.setattr("turnfold.cli.demo.story.LIBRARY", tmp_path)
+    monkeypatch.setattr("turnfold.cli.demo.LIBRARY", tmp_path)
     assert "lacks it" in command("demo").problem

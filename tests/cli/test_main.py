@@ -4,10 +4,12 @@ import subprocess
 import sys
 
 import pytest
+import typer
 
 import turnfold
 from tests.support.commands import command
 from tests.support.runs import chat_run, saved
+from turnfold.cli import COMMANDS, commands
 from turnfold.cli.app import rules_in
 
 TURNFOLD = [sys.executable, "-m", "turnfold"]
@@ -21,6 +23,16 @@ def test_the_version_is_printed():
 def test_no_arguments_give_the_help():
     assert command() == command("--help")
     assert "replay" in command().out
+
+
+def test_the_help_lists_every_command_with_the_module_that_has_it():
+    loaded = typer.main.get_command(commands()).commands
+    homes = {
+        name: (each.callback or each.commands["list"].callback) for name, each in loaded.items()
+    }
+    assert {name: home.__module__.rpartition(".")[2] for name, home in homes.items()} == {
+        name: module for name, (module, _) in COMMANDS.items()
+    }
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,9 @@
 import json
-import subprocess
-import sys
 
 import pytest
 
 import turnfold
+from tests.support.commands import command
 from turnfold import InvalidInput, Subtask
 from turnfold.cli.plan import write_state
 
@@ -22,11 +21,6 @@ Checks
 Blocked calls
   ls()
 """
-
-
-def run(*arguments):
-    command = [sys.executable, "-X", "utf8", "-m", "turnfold", *arguments]
-    return subprocess.run(command, capture_output=True, encoding="utf-8")
 
 
 @pytest.fixture
@@ -48,19 +42,19 @@ def conversation():
 
 
 def test_plan_draws_the_tree(conversation):
-    assert run("plan", "parser").stdout == TREE
+    assert command("plan", "parser").out == TREE
 
 
 def test_plan_says_when_there_is_none_or_no_such_conversation():
     turnfold.open("empty")
-    assert "has no plan" in run("plan", "empty").stderr
-    missing = run("plan", "other")
-    assert (missing.returncode, "no conversation named 'other'" in missing.stderr) == (1, True)
+    assert "has no plan" in command("plan", "empty").err
+    missing = command("plan", "other")
+    assert (missing.status, "no conversation named 'other'" in missing.err) == (1, True)
 
 
 def test_export_writes_the_state_as_readable_files(conversation, tmp_path):
     folder = tmp_path / "new" / "state"
-    assert run("export", "parser", "--state", str(folder)).returncode == 0
+    assert command("export", "parser", "--state", str(folder)).status == 0
     state, loops, history = (
         (folder / name).read_text("utf-8") for name in ("state.json", "loops.json", "history.jsonl")
     )

@@ -159,9 +159,7 @@ def test_a_saved_replay_has_every_prompt_and_overwrites_nothing(tmp_path, store)
 
 def test_open_saves_and_starts_the_inspector_on_the_longest_run(tmp_path, monkeypatch):
     opened = []
-    monkeypatch.setattr(
-        "turnfold.cli.transcripts.open_inspector", lambda *given: opened.append(given)
-    )
+    monkeypatch.setattr("turnfold.cli.replay.open_inspector", lambda *given: opened.append(given))
     paths = [saved(tmp_path, chat_run(steps), f"{steps}.json") for steps in (1, 3, 2)]
     assert command("replay", *paths, "--open", "--port", 9000).status == 0
     assert (opened, turnfold.conversations()) == ([(None, "3", 9000)], ["1", "2", "3"])

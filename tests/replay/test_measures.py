@@ -8,8 +8,9 @@ from tests.support.validators import count_text
 from turnfold.events.core import Reason
 from turnfold.messages import ToolCall
 from turnfold.replay.files import decode
-from turnfold.replay.measures import POLICIES, Call, Options, Replay, Score, figures
+from turnfold.replay.measures import POLICIES, Call, Replay, figures
 from turnfold.replay.needs import Needs
+from turnfold.replay.tariffs import Options, Score
 from turnfold.replay.transcripts import transcripts_in
 
 LINE = "total = add_prices(basket, tax_rate)"
@@ -17,11 +18,14 @@ LINE = "total = add_prices(basket, tax_rate)"
 
 def replay_of(run, budget):
     (transcript,) = transcripts_in(decode(json.dumps(run).encode(), "run.json"))
-    return Replay(transcript, Options(budget))
+    replay = Replay(transcript, Options(budget), set())
+    for turn in replay.turns:
+        replay.take(turn)
+    return replay
 
 
 def calls_of(run, budget=32_000):
-    return replay_of(run, budget).calls(set(), lambda done: None)
+    return replay_of(run, budget).calls
 
 
 def billed(run, *, unrecorded=20_000, pause=10, cached=lambda n, size: size, model="gpt-5"):
@@ -128,7 +132,7 @@ def test_without_usage_the_client_is_not_taken_to_outgrow_its_window():
 
 def test_trimming_breaks_the_cache_at_every_call_and_turnfold_only_at_a_fold():
     replay = replay_of(chat_run(40), 3_000)
-    calls, conversation = replay.calls(set(), lambda done: None), replay.conversation
+    calls, conversation = replay.calls, replay.conversation
     over = [call.scores for call in calls if call.scores["client"].tokens > 3_000]
     assert len(over) > 20
     assert all(max(s["trimming"].tokens, s["turnfold"].tokens) <= 3_000 for s in over)
@@ -151,7 +155,7 @@ def test_a_call_is_starved_when_its_prompt_lacks_what_it_copied(source, starved)
 def test_auto_folds_by_the_runs_own_clock():
     def cold_folds(pause):
         replay = replay_of(billed(chat_run(140), pause=pause), "auto")
-        calls = replay.calls(set(), lambda done: None)
+        calls = replay.calls
         reasons = (replay.conversation.prompt_at(n + 1).fold_reason for n in range(len(calls)))
         return sum(reason == Reason.COLD for reason in reasons)
 
@@ -170,8 +174,7 @@ def test_tools_take_room_in_every_policy():
 def test_a_loop_is_reported_with_its_call_and_the_calls_that_it_wasted():
     stuck = [m for n in range(10, 15) for m in step(n, {"command": "make"}, "No rule.")]
     replay = replay_of([*chat_run(2)[:-1], *stuck], 32_000)
-    replay.calls(set(), lambda done: None)
-    seen = replay.loops()
+    seen = replay.run().figures
     (loop,) = seen["loops"]
     assert (loop["call"], loop["kind"], loop["level"]) == (5, "repetition", "block")
     assert (loop["wasted_calls"], seen["wasted_calls"], seen["loops_seen"]) == (4, 4, 1)

@@ -1,7 +1,7 @@
 """Commands and terminal output.
 
-Each module in `_MODULES` adds its commands to `app` when it is imported. They import what does the
-work inside the command, so that `--help` stays quick.
+A module adds its commands to `app` when it is imported. Only the one that is asked for is imported,
+and `turnfold --help` imports none, so that it stays quick.
 """
 
 import os
@@ -12,29 +12,43 @@ from typing import NoReturn
 
 import typer
 
-from turnfold.cli.app import app
+from turnfold.cli.app import app, new_app
 from turnfold.cli.terminal import complain, suit_streams
 from turnfold.errors import TurnfoldError
 
-_MODULES = (
-    "demo",
-    "wrap",
-    "transcripts",
-    "conversations",
-    "stats",
-    "plan",
-    "serve",
-    "project",
-    "run",
-    "mcp",
-    "store",
-)
+COMMANDS = {
+    "demo": ("demo", "Watch a scripted agent fold, get killed, resume and recall."),
+    "wrap": ("wrap", "Run an agent with turnfold between it and its model."),
+    "replay": ("replay", "Price recorded runs with and without turnfold."),
+    "fit": ("files", "Fit messages to a budget."),
+    "list": ("conversations", "List a store's conversations."),
+    "show": ("conversations", "Show a conversation, or what the model saw at one call."),
+    "timeline": ("conversations", "Show the messages of all contexts in time order."),
+    "search": ("conversations", "Search one conversation, or all."),
+    "recall": ("conversations", "Print the whole text behind a ref."),
+    "fork": ("conversations", "Make a new conversation, as one stood before a model call."),
+    "export": ("files", "Write a conversation's whole log as JSON Lines."),
+    "import": ("files", "Add an export or a transcript to the store."),
+    "delete": ("store", "Erase a conversation, or all of a user's."),
+    "stats": ("stats", "Show what model calls used and cost."),
+    "plan": ("plan", "Draw a conversation's plan."),
+    "project": ("project", "Keep items under one budget, shared by conversations."),
+    "serve": ("serve", "Serve the HTTP API, the web inspector and the proxy."),
+    "run": ("run", "Run the agent on a goal."),
+    "chat": ("run", "Talk to the agent."),
+    "mcp": ("serve", "Serve a conversation to an MCP client."),
+    "check": ("store", "Verify a store."),
+    "backup": ("store", "Copy a store to a file."),
+    "prune": ("store", "Delete the conversations that have been idle for a given time."),
+}
+"""Each command's module, and its line in `turnfold --help`."""
 _INTERRUPTED = 130
 
 
-def commands() -> typer.Typer:
-    for name in _MODULES:
-        import_module(f"{__name__}.{name}")
+def commands(only: str = "") -> typer.Typer:
+    """`app` with that command loaded, or with all if there is no such."""
+    for name in [only] if only in COMMANDS else COMMANDS:
+        import_module(f"{__name__}.{COMMANDS[name][0]}")
     return app
 
 
@@ -42,8 +56,9 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     suit_streams()
     try:
         asked = sys.argv[1:] if arguments is None else arguments
+        chosen = _menu() if COMMANDS.keys().isdisjoint(asked) else commands(asked[0])
         # None lets Typer read the arguments itself, and so expand wildcards on Windows.
-        status = commands()(arguments if asked else ["--help"], "turnfold", standalone_mode=False)
+        status = chosen(arguments if asked else ["--help"], "turnfold", standalone_mode=False)
         sys.stdout.flush()
     except TurnfoldError as error:
         _fail(str(error))
@@ -63,6 +78,14 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     sys.exit(status if isinstance(status, int) else 0)
 
 
+def _menu() -> typer.Typer:
+    """The commands by name only, which is enough for the help and for a mistyped one."""
+    menu = new_app()
+    for name, (_, summary) in COMMANDS.items():
+        menu.command(name, help=summary)(lambda: None)
+    return menu
+
+
 def _usage_problem(error: typer.TyperException) -> str:
     context = getattr(error, "ctx", None)
     command = context.command_path if context else "turnfold"
@@ -70,9 +93,8 @@ def _usage_problem(error: typer.TyperException) -> str:
     if problem.startswith("Usage:"):  # a group of commands, given none, answers with its help
         print(problem, file=sys.stderr)
         sys.exit(error.exit_code)
-    return (
-        f"{problem if problem.endswith(('.', '?', ')')) else problem + '.'} See: {command} --help"
-    )
+    stop = "" if problem.endswith((".", "?", ")")) else "."
+    return f"{problem}{stop} See: {command} --help"
 
 
 def _fail(problem: str, status: int = 1) -> NoReturn:

@@ -15,7 +15,7 @@ class Bar(NamedTuple):
     folded: bool
 
 
-def chart(bars: Sequence[Bar], budget: int, width: int, behind: str = "everything") -> Text:
+def chart(bars: Sequence[Bar], budget: int, width: int, behind: str) -> Text:
     """With more calls than columns, a column shows the largest of its calls.
 
     `behind` names what the bars behind turnfold's stand for.

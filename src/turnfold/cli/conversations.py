@@ -1,83 +1,103 @@
-"""The commands that look into a store's conversations, move them and delete them."""
+"""The commands that look into a store's conversations, and `fork`."""
 
-import sys
+from collections import Counter
 from collections.abc import Iterable
-from enum import StrEnum
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from contextlib import suppress
+from datetime import datetime
+from typing import Annotated
 
 import typer
+from msgspec.structs import asdict
 
-from turnfold.cli.app import AsJson, Name, Results, Store, app, rules_in
-from turnfold.cli.store import Yes, confirm_erasure
-from turnfold.cli.terminal import complain, one_line, print_json, printable
+from turnfold.cli.app import (
+    Api,
+    AsJson,
+    Name,
+    Prefix,
+    Results,
+    Since,
+    Store,
+    app,
+    argument,
+    option,
+    rules_in,
+    time_of,
+)
+from turnfold.cli.terminal import complain, one_line, print_json, print_table, printable
+from turnfold.conversation import forks, retrieval
+from turnfold.conversation.conversation import (
+    Conversation,
+    conversations,
+    existing,
+    existing_context,
+)
+from turnfold.conversation.explanation import Explanation
+from turnfold.conversation.inspection import Inspection
 from turnfold.errors import InvalidInput, NotFound
-from turnfold.text import counted
+from turnfold.messages import Json, Message
+from turnfold.store.database import connect
+from turnfold.text import counted, shorten
 
-if TYPE_CHECKING:
-    from turnfold import Conversation
+_COLOURS = {"system": "magenta", "user": "green", "assistant": "cyan", "tool": "yellow"}
+_LONGEST_LINE = 1_000
+_MOST_CHANGES = 10
+_HOW_MUCH = {"folded": 0, "excerpted": 1, "clipped": 2, "kept": 3}
+_DAY_AND_TIME = "%Y-%m-%d %H:%M:%S"
 
-
-class Shape(StrEnum):
-    openai = "openai"
-    responses = "responses"
-    anthropic = "anthropic"
-    gemini = "gemini"
-
-
-InContext = Annotated[str, typer.Option(metavar="NAME", help="The context to read.")]
-OfUser = Annotated[str | None, typer.Option(metavar="ID", help="Only this user's.")]
-OfProject = Annotated[str | None, typer.Option(metavar="ID", help="Only this project's.")]
-
-
-def _existing(name: str, store: str | None) -> "Conversation":
-    from turnfold.conversation.conversation import existing
-
-    return existing(name, store)
+InContext = Annotated[str, option("NAME", "The context to read.")]
+OfUser = Annotated[str | None, option("ID", "Only this user's.")]
+OfProject = Annotated[str | None, option("ID", "Only this project's.")]
 
 
 @app.command("list")
 def list_(
-    prefix: Annotated[str, typer.Option(metavar="TEXT", help="Only names that start so.")] = "",
+    prefix: Prefix = "",
     user: OfUser = None,
     project: OfProject = None,
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
     """List a store's conversations."""
-    from turnfold.cli import views
-    from turnfold.conversation.conversation import conversations
-
     rows = []
     for name in conversations(store, prefix, user=user, project=project):
-        try:
-            rows.append(views.overview(_existing(name, store)))
-        except NotFound:
-            continue  # deleted since it was listed
+        with suppress(NotFound):  # deleted since it was listed
+            rows.append(overview(existing(name, store)))
     if as_json:
         print_json(rows)
     elif rows:
-        views.print_overviews(rows)
-    elif user is not None or project is not None:
+        whose = [name for name in ("user", "project") if any(row[name] for row in rows)]
+        columns = ("name", *whose, "messages", "calls", "folds")
+        cells = [(*(row[name] for name in columns), _local(row["updated"])) for row in rows]
+        print_table((*columns, "updated"), cells)
+    elif prefix or user is not None or project is not None:
         complain("No conversation matches.")
-    elif prefix:
-        complain(f"No conversation's name starts with '{prefix}'.")
     else:
         complain("There are no conversations yet. To make one, try: turnfold demo --save")
+
+
+def overview(conversation: Conversation, context: str = "main") -> Json:
+    seen = Inspection(conversation)
+    sent = seen.totals()[context]
+    return {
+        "name": conversation.name,
+        "user": conversation.user_id,
+        "project": conversation.project,
+        "messages": len(conversation.contexts.get_context(context).messages),
+        "calls": sent.count,
+        "folds": sent.folds,
+        "budget": conversation.budget,
+        "updated": seen.updated(),
+    }
 
 
 @app.command()
 def show(
     name: Name,
-    call: Annotated[
-        int | None, typer.Option(metavar="N", help="The prompt of that model call, from 1.")
-    ] = None,
+    call: Annotated[int | None, option("N", "The prompt of that model call, from 1.")] = None,
     explain: Annotated[
-        bool, typer.Option("--explain", help="What became of each message, and why.")
+        bool, typer.Option("--explain", help="Why each message is in or out.")
     ] = False,
-    format: Annotated[
-        Shape | None, typer.Option(help="Print the prompt as that provider's request.")
-    ] = None,
+    format: Annotated[Api | None, typer.Option(help="Print the prompt as this request.")] = None,
     context: InContext = "main",
     store: Store = None,
     as_json: AsJson = False,
@@ -86,66 +106,105 @@ def show(
 
     Without --call, --explain and --format are about the latest call.
     """
-    from turnfold.cli import views
-    from turnfold.conversation.conversation import existing_context
-
     if explain and format:
         raise InvalidInput("Give --explain or --format, not both.")
-    conversation = _existing(name, store)
+    conversation = existing(name, store)
     stream = existing_context(conversation, context)
     if call is None and not explain and not format:
-        overview = views.overview(conversation, context)
-        messages = views.with_calls(conversation, stream.messages)
-        if as_json:
-            print_json({**overview, "history": [views.message_json(*each) for each in messages]})
-        else:
-            views.print_history(overview, messages)
+        messages = _with_calls(conversation, stream.messages)
+        _print_history(overview(conversation, context), messages, as_json)
         return
     prompt = stream.prompt_at(max(1, stream.prompt_count) if call is None else call)
     if explain and as_json:
-        print_json(views.explanation_json(prompt.explain()))
+        print_json(prompt.explain())
     elif explain:
-        views.print_explanation(prompt.explain())
+        _print_explanation(prompt.explain())
     elif format or as_json:
-        print_json(prompt.request((format or Shape.openai).value))
+        print_json(prompt.request(format or "openai"))
     else:
-        views.print_prompt(prompt.explain())
+        _print_prompt(prompt.explain())
+
+
+def _print_history(row: Json, messages: list[tuple[Message, int | None]], as_json: bool) -> None:
+    if as_json:
+        print_json({**row, "history": [_message_json(*each) for each in messages]})
+        return
+    counts = (counted(row[f"{noun}s"], noun) for noun in ("message", "call", "fold"))
+    typer.secho(f"{row['name']}: {', '.join(counts)}, budget {row['budget']:,}", bold=True)
+    for message, call in messages:
+        error = "error" if message.is_error else ""
+        facts = [message.ref, _call(call), _local(message.timestamp), error]
+        _print_block(message.role, facts, message.text)
+
+
+def _print_prompt(prompt: Explanation) -> None:
+    _print_heading(prompt)
+    for block in prompt.blocks:
+        kind = "" if block.kind in ("message", "system") else block.kind
+        facts = [kind, block.ref, counted(block.tokens, "token"), "cached" if block.cached else ""]
+        _print_block(block.role, facts, block.text)
+
+
+def _print_explanation(prompt: Explanation) -> None:
+    _print_heading(prompt)
+    outcomes = list(prompt.messages)
+    fates = Counter(outcome.fate for outcome in outcomes)
+    summary = ", ".join(f"{count:,} {fate}" for fate, count in fates.items())
+    print(f"Of {counted(len(outcomes), 'message')}: {summary or 'none'}.")
+    for block in prompt.blocks:
+        if block.note and not block.ref:
+            print(printable(block.note))
+    print()
+    cells = [(m.ref, m.role, m.tokens, m.fate, m.reason) for m in outcomes]
+    print_table(("ref", "role", "tokens", "fate", "why"), cells)
+
+
+def _print_heading(prompt: Explanation) -> None:
+    parts = [f"{prompt.tokens:,} of {prompt.budget:,} tokens", f"{prompt.cached_tokens:,} cached"]
+    if prompt.tools_tokens:
+        parts.append(f"{prompt.tools_tokens:,} for tools")
+    typer.secho(f"Call {prompt.number}: {', '.join(parts)}", bold=True)
+    if prompt.fold_reason:
+        print(printable(f"Folded: {prompt.fold_reason}."))
+
+
+def _print_block(role: str, facts: Iterable[str], text: str) -> None:
+    """The text is indented, so that it cannot pass for a heading."""
+    typer.secho(f"\n{' · '.join(filter(None, (role, *facts)))}", fg=_COLOURS[role], bold=True)
+    print("  " + printable(text).replace("\n", "\n  "))
 
 
 @app.command()
 def timeline(
     name: Name,
-    context: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only this context. May be repeated.")
-    ] = None,
+    context: Annotated[list[str] | None, option("NAME", "Only this one. May be repeated.")] = None,
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
     """Show the messages of all contexts in time order."""
-    from turnfold.cli import views
-
-    conversation = _existing(name, store)
-    messages = views.with_calls(
-        conversation, conversation.contexts.get_full_context(context or None)
-    )
+    conversation = existing(name, store)
+    messages = _with_calls(conversation, conversation.contexts.get_full_context(context or None))
     if as_json:
-        print_json([views.message_json(*each) for each in messages])
-    else:
-        views.print_timeline(messages)
+        print_json([_message_json(*each) for each in messages])
+        return
+    days = {_local(message.timestamp, "%Y-%m-%d") for message, _ in messages}
+    when, pattern = (days.pop(), "%H:%M:%S") if len(days) == 1 else ("time", _DAY_AND_TIME)
+    cells = []
+    for message, call in messages:
+        role = f"{message.role}!" if message.is_error else message.role
+        place = _local(message.timestamp, pattern), message.context, message.ref, str(call or "")
+        cells.append((*place, role, shorten(message.text, _LONGEST_LINE)))
+    print_table((when, "context", "ref", "call", "role", "text"), cells, clips=True)
 
 
 @app.command()
 def search(
-    words: Annotated[list[str], typer.Argument(metavar="[NAME] QUERY...", help="Any text.")],
-    everywhere: Annotated[
-        bool, typer.Option("--all", help="Every conversation: no word is a NAME.")
-    ] = False,
-    since: Annotated[
-        str | None, typer.Option(metavar="AGE|DATE", help="Only since 2d, 12h or 2026-03-01.")
-    ] = None,
+    words: Annotated[list[str], argument("[NAME] QUERY...", "Any text.")],
+    everywhere: Annotated[bool, typer.Option("--all", help="Search all: give no NAME.")] = False,
+    since: Since = None,
     user: OfUser = None,
     project: OfProject = None,
-    limit: Annotated[int, typer.Option(metavar="N", min=1, help="The most hits to show.")] = 10,
+    limit: Annotated[int, option("N", "The most hits to show.", min=1)] = 10,
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
@@ -153,14 +212,8 @@ def search(
 
     A query alone, in quotes if it has several words, searches every conversation.
     """
-    from turnfold.cli import views
-    from turnfold.cli.store import time_of
-    from turnfold.conversation import forks, retrieval
-    from turnfold.conversation.inspection import Inspection
-    from turnfold.store.database import connect
-
-    start = time_of(since) if since else 0
-    named = None if everywhere or len(words) == 1 else _existing(words[0], store)
+    start = time_of(since)
+    named = None if everywhere or len(words) == 1 else existing(words[0], store)
     query = " ".join(words[1:] if named else words)
     if named and not since and user is None and project is None:
         hits = [(hit, Inspection(named).call_of(hit.ref)) for hit in named.search(query, limit)]
@@ -169,24 +222,40 @@ def search(
         found = retrieval.search_all(connect(store, create=False), query, limit, start, **filters)
         hits = [(hit, forks.call_of(log, seq) if seq else None) for hit, log, seq in found]
     if as_json:
-        print_json([views.hit_json(*each) for each in hits])
-    elif hits:
-        views.print_hits(hits)
-    else:
+        print_json([asdict(hit) | {"call": call} for hit, call in hits])
+        return
+    if not hits:
         complain("Nothing matches. Try other words.")
+    for hit, call in hits:
+        context = "" if hit.context == "main" else hit.context
+        facts = (hit.conversation, hit.ref, hit.role, context, _call(call), f"line {hit.line}")
+        more = (_local(hit.time), hit.source, "taken back" if hit.taken_back else "")
+        typer.secho(printable(" · ".join(filter(None, facts + more))), fg=_COLOURS.get(hit.role))
+        print(f"  {printable(hit.snippet)}")
+
+
+@app.command()
+def recall(
+    name: Name,
+    ref: Annotated[str, argument("REF", "As search and show give it.")],
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print the whole text behind a ref."""
+    text = existing(name, store).recall(ref)
+    if as_json:
+        print_json({"ref": ref, "text": text})
+    else:
+        print(printable(text))
 
 
 @app.command()
 def fork(
     name: Name,
-    new: Annotated[str, typer.Option("--as", metavar="NEW", help="The new conversation's name.")],
-    call: Annotated[
-        int | None, typer.Option(metavar="N", help="Before this model call. Default: as it is now.")
-    ] = None,
-    budget: Annotated[str | None, typer.Option(metavar="TOKENS", help="Another budget.")] = None,
-    pin: Annotated[
-        list[str] | None, typer.Option(metavar="TEXT", help="A further pin. May be repeated.")
-    ] = None,
+    new: Annotated[str, option("NEW", "The new conversation's name.", "--as")],
+    call: Annotated[int | None, option("N", "Before this model call. Default: now.")] = None,
+    budget: Annotated[str | None, option("TOKENS", "Another budget.")] = None,
+    pin: Annotated[list[str] | None, option("TEXT", "A further pin. May be repeated.")] = None,
     results: Results = None,
     context: InContext = "main",
     store: Store = None,
@@ -195,139 +264,49 @@ def fork(
 
     With other settings, its history is folded again as if they had held from the start.
     """
-    from turnfold.cli import views
-    from turnfold.conversation.conversation import existing_context
-
-    old, rules = _existing(name, store), rules_in(results)
+    old, rules = existing(name, store), rules_in(results)
     made = old.fork(new, call, context=context, pins=pin or (), budget=budget, results=rules)
     print(one_line(f"Made '{new}', as '{name}' {f'stood before call {call}' if call else 'is'}."))
     before, after = (existing_context(each, context) for each in (old, made))
     if (budget or pin or rules) and (number := after.prompt_count):
-        views.print_changes(before.prompt_at(number).explain(), after.prompt_at(number).explain())
+        _print_changes(before.prompt_at(number).explain(), after.prompt_at(number).explain())
         for text in pin or ():
             print(one_line(f"Gained the pin: {text}"))
 
 
-@app.command()
-def recall(
-    name: Name,
-    ref: Annotated[str, typer.Argument(metavar="REF", help="As search and show give it.")],
-    store: Store = None,
-    as_json: AsJson = False,
-) -> None:
-    """Print the whole text behind a ref."""
-    text = _existing(name, store).recall(ref)
-    if as_json:
-        print_json({"ref": ref, "text": text})
-    else:
-        print(printable(text))
+def _print_changes(old: Explanation, new: Explanation) -> None:
+    """What a call's prompt gained and lost in a fork. Refs are the fork's."""
+    print(f"Call {new.number} now has {new.tokens:,} tokens, and had {old.tokens:,}.")
+    # Both have the same messages, but for a system prompt, which comes first.
+    pairs = list(zip(reversed(old.messages), reversed(new.messages), strict=False))[::-1]
+    for verb, sign in (("Gained", 1), ("Lost", -1)):
+        changes = [
+            (now.ref, now.role, was.fate, now.fate, now.opening)
+            for was, now in pairs
+            if sign * (_HOW_MUCH[now.fate] - _HOW_MUCH[was.fate]) > 0
+        ]
+        some = f" The newest {_MOST_CHANGES}:" if len(changes) > _MOST_CHANGES else ""
+        print(f"\n{verb} text of {counted(len(changes), 'message')}.{some}")
+        if changes:
+            print_table(("ref", "role", "was", "now", "text"), changes[-_MOST_CHANGES:], clips=True)
 
 
-@app.command()
-def export(
-    name: Name,
-    output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="A new file; .gz is compressed."),
-    ] = None,
-    format: Annotated[
-        Shape | None, typer.Option(help="Only the messages, as that provider's request.")
-    ] = None,
-    state: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Only the plan and loops, as files there.")
-    ] = None,
-    store: Store = None,
-) -> None:
-    """Write a conversation's whole log as JSON Lines, for import."""
-    import json
-
-    from turnfold.replay.exports import export_lines
-    from turnfold.replay.transcripts import whole
-
-    if state and (output or format):
-        raise InvalidInput("--state writes its own files, so it takes no --output or --format.")
-    conversation = _existing(name, store)
-    if state:
-        from turnfold.cli.plan import write_state
-
-        write_state(conversation, state)
-    elif format:
-        _write([json.dumps(whole(conversation.messages, format.value), indent=2)], output)
-    else:
-        _write(export_lines(conversation), output)
+def _with_calls(
+    conversation: Conversation, messages: Iterable[Message]
+) -> list[tuple[Message, int | None]]:
+    """Each message, and for a reply the model call that gave it."""
+    seen = Inspection(conversation)
+    return [(m, seen.call_of(m.ref) if m.role == "assistant" else None) for m in messages]
 
 
-def _write(lines: Iterable[str], path: Path | None) -> None:
-    import gzip
-    import os
-
-    if path is None or str(path) == "-":
-        sys.stdout.writelines(f"{line}\n" for line in lines)
-        return
-    try:
-        # As private as the store that it came from.
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-    except OSError as error:
-        raise InvalidInput(f"{path} cannot be made: {error.strerror}. Name a new file.") from error
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            target: Any = gzip.GzipFile("", "wb", fileobj=file) if path.suffix == ".gz" else file
-            with target:
-                target.writelines(f"{line}\n".encode() for line in lines)
-    except BaseException:
-        path.unlink(missing_ok=True)
-        raise
+def _message_json(message: Message, call: int | None) -> Json:
+    fields = ("ref", "context", "role", "timestamp", "text", "original")
+    return {"call": call} | {name: getattr(message, name) for name in fields}
 
 
-@app.command("import")
-def import_(
-    file: Annotated[
-        str, typer.Argument(metavar="FILE", help="An export or a transcript; - is standard input.")
-    ],
-    name: Annotated[
-        str | None,
-        typer.Option("--name", metavar="NAME", help="Default: the export's name, or the file's."),
-    ] = None,
-    store: Store = None,
-    as_json: AsJson = False,
-) -> None:
-    """Add an export or a transcript to the store. It never overwrites."""
-    from turnfold.cli import views
-    from turnfold.cli.transcripts import tell_left_out
-    from turnfold.replay.transcripts import import_file
-
-    imported, left_out = import_file(file, store, name)
-    tell_left_out(left_out)
-    rows = [views.overview(conversation) for conversation in imported]
-    if as_json:
-        print_json(rows)
-    else:
-        for row in rows:
-            print(f"Imported '{one_line(row['name'])}': {counted(row['messages'], 'message')}.")
+def _call(number: int | None) -> str:
+    return f"call {number}" if number else ""
 
 
-@app.command()
-def delete(
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="The conversation.")] = None,
-    user: Annotated[
-        str | None, typer.Option(metavar="ID", help="All of this user's, instead of one.")
-    ] = None,
-    project: Annotated[
-        str | None, typer.Option(metavar="ID", help="With --user: only in this project.")
-    ] = None,
-    yes: Yes = False,
-    store: Store = None,
-) -> None:
-    """Erase a conversation with all its contexts and state, or all of a user's."""
-    from turnfold.conversation.conversation import delete_user
-
-    if name is not None and user is None and project is None:
-        conversation = _existing(name, store)
-        confirm_erasure(f"'{name}'", yes)
-        conversation.delete()
-        print(f"Deleted '{name}'.")
-    elif name is None and user is not None:
-        confirm_erasure(f"every conversation of '{user}'", yes)
-        print(f"Deleted {counted(delete_user(user, project, store=store), 'conversation')}.")
-    else:
-        raise InvalidInput("Give a conversation's name, or else --user.")
+def _local(time: datetime | None, pattern: str = _DAY_AND_TIME) -> str:
+    return time.astimezone().strftime(pattern) if time else ""

@@ -3,16 +3,17 @@
 import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from turnfold.cli.app import AsJson, Name, Store, app
 from turnfold.cli.terminal import complain, one_line, print_json
+from turnfold.conversation.conversation import Conversation, existing
+from turnfold.conversation.inspection import Inspection
 from turnfold.errors import InvalidInput
+from turnfold.formats.plain import safe
+from turnfold.messages import Json
+from turnfold.store.files import write_whole
 from turnfold.text import counted, shorten
-
-if TYPE_CHECKING:
-    from turnfold import Conversation
-    from turnfold.messages import Json
 
 MARKS = {
     "pending": "·",
@@ -28,42 +29,40 @@ _WIDTH = 200
 @app.command()
 def plan(name: Name, store: Store = None, as_json: AsJson = False) -> None:
     """Draw a conversation's plan, with its checks and blocked calls."""
-    from turnfold.conversation.conversation import existing
-
     state = _state(existing(name, store))
     if as_json:
         print_json(state)
         return
-    if state["goal"] is None:
+    if state["goal"]:
+        print(*tree(state), sep="\n")
+    else:
         complain(f"'{name}' has no plan.")
-    for line in _drawn(state):
-        print(line)
+    checks = [
+        f"{'✓' if value else '✗'} {check}" if isinstance(value, bool) else f"{check}: {value}"
+        for check, value in state["probe_state"].items()
+    ]
+    for heading, lines in (("Checks", checks), ("Blocked calls", state["blocked_actions"])):
+        if lines:
+            print(f"\n{heading}", *map(_short, lines), sep="\n  ")
 
 
-def write_state(conversation: "Conversation", directory: Path | str) -> None:
+def write_state(conversation: Conversation, folder: Path) -> None:
     """Write state.json, history.jsonl and loops.json."""
-    from turnfold.conversation.inspection import Inspection
-
-    directory, contexts = Path(directory), conversation.contexts
+    contexts = conversation.contexts
     try:
-        directory.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
         names = contexts.get_context_names()
         others = {name: contexts.get_context(name).loops.get_loop_summary() for name in names}
         loops = others.pop("main")
         loops["contexts"] = {name: seen for name, seen in others.items() if seen["loops"]}
-        _write(directory / "state.json", [_state(conversation)], indent=2)
-        _write(directory / "history.jsonl", Inspection(conversation).actions(names))
-        _write(directory / "loops.json", [loops], indent=2)
+        _write(folder / "state.json", [_state(conversation)], indent=2)
+        _write(folder / "history.jsonl", Inspection(conversation).actions(names))
+        _write(folder / "loops.json", [loops], indent=2)
     except OSError as error:
-        raise InvalidInput(
-            f"The state cannot be written to {directory}: {error.strerror}."
-        ) from error
+        raise InvalidInput(f"The state cannot be written to {folder}: {error.strerror}.") from error
 
 
 def _write(path: Path, values: Iterable[Any], indent: int | None = None) -> None:
-    from turnfold.formats.plain import safe
-    from turnfold.store.files import write_whole
-
     lines = []
     for value in values:
         try:
@@ -77,7 +76,7 @@ def _write(path: Path, values: Iterable[Any], indent: int | None = None) -> None
     write_whole(path, "".join(lines).encode(errors="backslashreplace"))
 
 
-def _state(conversation: "Conversation") -> "Json":
+def _state(conversation: Conversation) -> Json:
     summary = conversation.loops.get_loop_summary()
     return conversation.plan.to_dict() | {
         "loop_counts": summary["loop_counts"],
@@ -85,7 +84,7 @@ def _state(conversation: "Conversation") -> "Json":
     }
 
 
-def tree(plan: "Json") -> Iterator[str]:
+def tree(plan: Json) -> Iterator[str]:
     """The lines that draw `plan.to_dict()`, safe to print."""
     goal = plan["goal"]
     yield _label(goal)
@@ -98,20 +97,7 @@ def tree(plan: "Json") -> Iterator[str]:
             yield f"{trunk}   {twig} {_label(subtask, active)}"
 
 
-def _drawn(state: "Json") -> Iterator[str]:
-    if state["goal"]:
-        yield from tree(state)
-    if state["probe_state"]:
-        yield "\nChecks"
-    for name, value in state["probe_state"].items():
-        mark = f"{'✓' if value else '✗'} {name}" if isinstance(value, bool) else f"{name}: {value}"
-        yield f"  {_short(mark)}"
-    if state["blocked_actions"]:
-        yield "\nBlocked calls"
-    yield from (f"  {_short(action)}" for action in state["blocked_actions"])
-
-
-def _label(node: "Json", active: bool = False) -> str:
+def _label(node: Json, active: bool = False) -> str:
     notes = [node["status"], "active"] if active else [node["status"]]
     if node.get("worker") not in (None, "", "main"):
         notes.append(f"by {node['worker']}")

@@ -1,30 +1,34 @@
-"""`turnfold serve`, and opening the inspector for other commands."""
+"""`turnfold serve` and `turnfold mcp`, and the way to the inspector from other commands."""
 
+import asyncio
 import gc
 import sys
+import threading
+import webbrowser
 from contextlib import suppress
 from importlib import import_module
+from importlib.util import find_spec
+from socket import socket
 from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import quote, urlencode
 
 import typer
 
-from turnfold.cli.app import Store, app, rules_in
+import turnfold
+from turnfold.cli.app import Name, Store, app, option, rules_in
+from turnfold.cli.terminal import one_line
 from turnfold.errors import InvalidInput, needs_extra
+from turnfold.installation import for_shell, install_command, program
 
 if TYPE_CHECKING:
-    from socket import socket
-
     from fastapi import FastAPI
-
-    from turnfold.store.database import Location
 
 HOST, PORT = "127.0.0.1", 8787
 
 
 def _option(name: str, metavar: str, help: str, **checks: Any) -> Any:
     """An option of `serve`, which can also come from the environment."""
-    return typer.Option(metavar=metavar, help=help, envvar=f"TURNFOLD_{name.upper()}", **checks)
+    return option(metavar, help, envvar=f"TURNFOLD_{name.upper()}", **checks)
 
 
 ProxyBudget = Annotated[
@@ -96,17 +100,49 @@ def serve(
     _run(application, listener, f"turnfold is serving on {url_of(listener)}", drain=drain)
 
 
+@app.command()
+def mcp(
+    name: Name = "default",
+    store: Store = None,
+    project: Annotated[str | None, option("ID", "Join this project, and serve its items.")] = None,
+) -> None:
+    """Serve a conversation to an MCP client, over stdio.
+
+    The client gets its recall, search, notes and plan.
+    """
+    from turnfold.integrations.mcp import create_server, serve_stdio
+
+    asyncio.run(serve_stdio(create_server(turnfold.open(name, store=store, project=project))))
+
+
+def store_option(store: str | None) -> str:
+    """`--store` for a command that is printed. A URL can hold a password, so it is not repeated."""
+    if not store:
+        return ""
+    return f" --store {'URL' if '=' in store or '://' in store else for_shell(store)}"
+
+
+def print_ways_to_look(name: str, store: str | None) -> None:
+    """The commands that show a conversation which has just been saved."""
+    where = store_option(store)
+    print(one_line(f"  In the terminal:      {program()} show {for_shell(name)} --explain{where}"))
+    print(one_line(f"  In the web inspector: {program()} serve{where}"))
+    print_inspector_needs()
+
+
+def print_inspector_needs() -> None:
+    if not find_spec("fastapi"):
+        print(f"The web inspector first needs: {install_command('server')}")
+
+
 def require_inspector() -> None:
     """Say that the server's packages are missing before the work, and not after it."""
     with needs_extra("server"):
         import_module("turnfold.server.app")
 
 
-def open_inspector(store: "Location", name: str, port: int | None = None) -> None:
+def open_inspector(store: str | None, name: str, port: int | None = None) -> None:
     """Serve on loopback until interrupted, and show that conversation in the browser."""
-    import threading
-    import webbrowser
-
     with needs_extra("server"):
         from turnfold.server.app import create_app
         from turnfold.server.listener import listen, url_of
@@ -126,7 +162,7 @@ def open_inspector(store: "Location", name: str, port: int | None = None) -> Non
     _run(application, listener, f"The inspector is at {url}", page=page)
 
 
-def _link(application: "FastAPI", listener: "socket", page: str) -> str:
+def _link(application: "FastAPI", listener: socket, page: str) -> str:
     """The address of a page. A token that the server made is in it, and one of the user's never."""
     from turnfold.server.guard import SIGN_IN
     from turnfold.server.listener import url_of
@@ -137,7 +173,7 @@ def _link(application: "FastAPI", listener: "socket", page: str) -> str:
 
 
 def _run(
-    application: "FastAPI", listener: "socket", greeting: str, *, page: str = "", drain: float = 5
+    application: "FastAPI", listener: socket, greeting: str, *, page: str = "", drain: float = 5
 ) -> None:
     from turnfold.server.listener import server_for
 

@@ -6,10 +6,13 @@ import json
 import re
 import sys
 from collections.abc import Sequence
+from datetime import datetime
 from shutil import get_terminal_size
 from typing import TYPE_CHECKING, Any
 
 import typer
+from msgspec import Struct
+from msgspec.structs import asdict
 
 from turnfold.text import shorten
 
@@ -38,7 +41,13 @@ def console(*, stderr: bool = False) -> "Console":
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(value, indent=2))
+    print(json.dumps(value, indent=2, default=_plain))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, datetime):
+        return value.isoformat()
+    return asdict(value) if isinstance(value, Struct) else list(value)
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[Any]], clips: bool = False) -> None:
@@ -48,12 +57,10 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[Any]], clips: boo
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     if sides[-1] == "<":
         widths[-1] = 0
-    room = max(
-        _NARROWEST_TEXT, get_terminal_size((120, 0)).columns - sum(w + 2 for w in widths[:-1])
-    )
+    room = get_terminal_size((120, 0)).columns - sum(width + 2 for width in widths[:-1])
     for line in lines:
         if clips:
-            line[-1] = shorten(line[-1], room)
+            line[-1] = shorten(line[-1], max(room, _NARROWEST_TEXT))
         cells = zip(line, sides, widths, strict=True)
         text = "  ".join(f"{cell:{side}{width or ''}}" for cell, side, width in cells)
         typer.secho(text, bold=True if line is lines[0] else None)

@@ -16,29 +16,36 @@ import time
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-import typer
-
-from turnfold.cli.app import Store, app, rules_in
-from turnfold.cli.serve import HOST, ProxyBudget, ProxyResults, Reserve, Timeout, Window
+from turnfold.cli.app import Store, app, argument, option, rules_in
+from turnfold.cli.clients import Launch, point
+from turnfold.cli.serve import (
+    HOST,
+    ProxyBudget,
+    ProxyResults,
+    Reserve,
+    Timeout,
+    Window,
+    store_option,
+)
 from turnfold.cli.terminal import complain
+from turnfold.conversation.conversation import existing
+from turnfold.conversation.usage import Bill, Charge
 from turnfold.errors import InvalidInput, TurnfoldError, needs_extra
-
-if TYPE_CHECKING:
-    from turnfold.store.database import Database
+from turnfold.installation import program
+from turnfold.store.database import Database, connect
+from turnfold.text import counted
 
 
 @app.command(context_settings={"ignore_unknown_options": True})
 def wrap(
     command: Annotated[
-        list[str],
-        typer.Argument(metavar="CLIENT [-- ARGUMENTS]", help="claude, codex, gemini or any other."),
+        list[str], argument("CLIENT [-- ARGUMENTS]", "claude, codex, gemini or any other.")
     ],
     store: Store = None,
     upstream: Annotated[
-        str | None,
-        typer.Option(metavar="URL", help="The model's base URL. Default: what the client had."),
+        str | None, option("URL", "The model's base URL. Default: what the client had.")
     ] = None,
     budget: ProxyBudget = None,
     window: Window = None,
@@ -55,16 +62,14 @@ def wrap(
         from turnfold.server.listener import listen, server_for, url_of
         from turnfold.server.monitor import Metrics, Monitor
         from turnfold.server.proxy.relay import Proxy
-    from turnfold.cli.clients import Launch, point
-    from turnfold.store.database import connect
 
-    if not (program := shutil.which(command[0])):
+    if not (client := shutil.which(command[0])):
         raise InvalidInput(f"There is no program '{command[0]}'. Install it, or give its path.")
     # The token may end up in a URL, so it is never the user's own, and opens only this proxy.
     access = Access(secrets.token_urlsafe() if os.environ.get("TURNFOLD_TOKEN") else None, HOST)
     with listen(HOST, 0) as listener, tempfile.TemporaryDirectory(prefix="turnfold-") as scratch:
         url = url_of(listener) + ("" if access.knows_owner else f"/t/{access.token}")
-        point(launch := Launch([program, *command[1:]], url, upstream, Path(scratch)))
+        point(launch := Launch([client, *command[1:]], url, upstream, Path(scratch)))
         database = connect(store)
         proxy = Proxy(
             launch.upstreams,
@@ -92,7 +97,7 @@ def wrap(
     return status
 
 
-def _owner(database: "Database") -> str:
+def _owner(database: Database) -> str:
     """Who is calling. It is the same in each run, so that a resumed session is found again."""
     user = str(os.getuid()) if hasattr(os, "getuid") else getpass.getuser()
     return f"{user}@{socket.gethostname() if database.driver.remote else ''}"
@@ -104,10 +109,8 @@ def _run(command: list[str], environment: dict[str, str]) -> int:
 
     def forward(number: int, _: object) -> None:
         # What the keyboard sends has reached the client too, and twice would make it quit.
-        if (
-            signal.Signals(number).name not in ("SIGINT", "SIGQUIT", "SIGBREAK")
-            or not _has_keyboard()
-        ):
+        is_typed = signal.Signals(number).name in ("SIGINT", "SIGQUIT", "SIGBREAK")
+        if not (is_typed and _has_keyboard()):
             with suppress(ProcessLookupError):
                 os.kill(child.pid, number)
 
@@ -151,28 +154,17 @@ class _Tally(logging.Handler):
         if notice := "; ".join(filter(None, told)):
             self._notices[notice] += 1
 
-    def report(self, database: "Database", names: list[str], store: str | None) -> None:
-        from turnfold.conversation.conversation import existing
-        from turnfold.conversation.usage import Bill
-        from turnfold.installation import for_shell, program
-        from turnfold.text import counted
-
+    def report(self, database: Database, names: list[str], store: str | None) -> None:
         for notice, times in self._notices.most_common(5):
             complain(f"{counted(times, 'request')}: {notice}")
         if not names:
             return complain("No model call was recorded.")
-        charges = []
+        charges: list[Charge] = []
         for name in names:
             with suppress(TurnfoldError):
-                charges += [
-                    c for c in existing(name, database).usage.charges if c.time >= self._started
-                ]
-        calls, *money = Bill.of(charges).summary()
+                charges += existing(name, database).usage.charges
+        calls, *money = Bill.of(c for c in charges if c.time >= self._started).summary()
         for line in (f"{calls} {counted(self._folds, 'fold')}.", *money):
             complain(line)
-        place = (
-            ""
-            if not store
-            else " --store " + ("URL" if database.driver.remote else for_shell(store))
-        )
-        return complain(f"To see each prompt, run this and open its link: {program()} serve{place}")
+        serve = f"{program()} serve{store_option(store)}"
+        return complain(f"To see each prompt, run this and open its link: {serve}")

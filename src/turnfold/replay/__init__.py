@@ -2,5 +2,5 @@
 
 `files` turns a file into text and finds the JSON in it. `transcripts` recognises what that holds,
 with `agents` for the coding agents' own formats and `exports` for ours. `measures` replays a run
-and prices its prompts, and `needs` says what each of them should have held.
+and scores its prompts: `tariffs` says what each costs, and `needs` what it should have held.
 """

@@ -19,7 +19,7 @@ Script = Generator[Json, Message, str]
 
 LIBRARY = Path(sysconfig.get_path("stdlib"))
 MODULES = ("http/client.py", "smtplib.py", "ftplib.py", "poplib.py", "imaplib.py")
-BUDGET = 8_000
+NAME, BUDGET = "demo", 8_000
 RULES = "You audit Python source. Read before you answer, and quote exactly."
 TASK = "How long a line will each of Python's network clients accept from a server?"
 STALLED = "stalled"
@@ -58,9 +58,8 @@ class _Tools:
         return "\n".join([f"{path}, from line {line}:", *page])
 
     def grep(self, path: str, pattern: str) -> str:
-        found = (
-            f"{n}: {text}" for n, text in enumerate(_lines(path), 1) if re.search(pattern, text)
-        )
+        numbered = enumerate(_lines(path), 1)
+        found = (f"{n}: {text}" for n, text in numbered if re.search(pattern, text))
         return "\n".join(found) or "No line matches."
 
     def report(self, path: str, limit: int) -> str:
@@ -150,8 +149,8 @@ def _converse(
             context.assistant(tool_calls=[step])
 
 
-def work(store: str, name: str, stalls: bool) -> None:
-    conversation = turnfold.open(name, store=store, system=RULES, budget=BUDGET)
+def work(store: str, stalls: bool) -> None:
+    conversation = turnfold.open(NAME, store=store, system=RULES, budget=BUDGET)
     run = _Tools(conversation, stalls)
     if conversation.is_new:
         conversation.user(TASK)
@@ -175,4 +174,4 @@ def work(store: str, name: str, stalls: bool) -> None:
 
 
 if __name__ == "__main__":
-    work(sys.argv[1], sys.argv[2], STALLED in sys.argv[3:])
+    work(sys.argv[1], STALLED in sys.argv[2:])

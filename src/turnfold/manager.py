@@ -11,7 +11,7 @@ from turnfold.messages import Json
 from turnfold.state.conversion import fingerprint
 from turnfold.state.loops import Loops, Verdict
 from turnfold.state.plan import Goal, Plan, Subtask
-from turnfold.state.plan.guarded import GuardedDict, GuardedList, refuse
+from turnfold.state.plan.nodes import GuardedDict, GuardedList, refuse
 from turnfold.state.plan.plan import goal_text
 from turnfold.state.values import Values
 from turnfold.state.workspace import Workspace

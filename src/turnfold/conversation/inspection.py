@@ -225,7 +225,7 @@ class Inspection:
     def actions(self, contexts: Iterable[str]) -> list[Json]:
         """Every action of these contexts in order, each with the subtask that it was made for."""
         with self._log.reading():
-            return list(action_history(self._log, contexts))
+            return action_history(self._log, contexts)
 
     def last_context_of(self, subtask_id: str) -> str:
         """The context that last worked on a subtask."""

@@ -17,7 +17,7 @@ PLAN_TOOL = "turnfold_plan"
 
 
 class OwnCalls(View):
-    """When each note's call, and any call of the plan tool, last had a result in one context.
+    """When each call of those tools last had a result in one context.
 
     It is loaded only where a turn was taken back, or a history is private.
     """
@@ -59,6 +59,9 @@ def took_back_since(log: Log, context: str, since: int) -> bool:
 
 
 def _key_of(call: ToolCall) -> str:
-    if call.name == NOTES_TOOL and (given := arguments_of(call)):
+    if call.name not in (NOTES_TOOL, PLAN_TOOL) or not (given := arguments_of(call)):
+        return ""
+    if call.name == NOTES_TOOL:
         return call_key(str(given.get("key")), as_text(given.get("text"), "A note"))
-    return PLAN_TOOL if call.name == PLAN_TOOL else ""
+    note = given.get("note") if given.get("action") != "add" else ""
+    return call_key(f"{PLAN_TOOL} {given.get('action')}", str(note or ""))

@@ -6,7 +6,7 @@ import pytest
 
 import turnfold
 from tests.state.plan.test_source import call, text_of, tool
-from turnfold import InvalidInput, NotFound, Subtask
+from turnfold import InvalidInput, NotFound, Subtask, Task
 
 
 @pytest.fixture
@@ -151,17 +151,36 @@ def test_changes_outlast_a_snapshot(store):
     assert (len(again.goal.tasks), again.active.description) == (120, "step 119")
 
 
-def test_adding_a_task_runs_no_more_code_in_a_large_plan(plan):
+@pytest.mark.parametrize(
+    "add",
+    [
+        lambda c, name: c.plan.add_task(name, ["Run", Subtask("Check", depends_on="Run")]),
+        lambda c, name: c.plan.add_task(name, ["Run"], before="Tell"),
+        lambda c, name: c.plan.goal.tasks.append(Task(name, ["Run"])),
+        lambda c, name: tool(c, "add", task=name, subtasks=["Run"]),
+    ],
+    ids=["add_task", "before", "append", "tool"],
+)
+@pytest.mark.parametrize("done", [0, 150])
+def test_adding_a_task_runs_no_more_code_in_a_large_plan(conversation, plan, add, done):
     def calls_to_add(name):
+        add(conversation, f"before {name}")
         calls = []
         sys.setprofile(lambda frame, *_: calls.append("state.plan" in frame.f_globals["__name__"]))
-        plan.add_task(name, ["Run", Subtask("Check", depends_on="Run")])
+        add(conversation, name)
         sys.setprofile(None)
         return sum(calls)
 
+    def grow(tasks, done):
+        for _ in range(tasks):
+            plan.add_task("More", ["Run"], again=True)
+        for _ in range(done):
+            plan.mark_subtask_complete()
+            plan.advance_to_next_subtask()
+
+    grow(20, done // 15)
     early = calls_to_add("early")
-    for n in range(300):
-        plan.add_task(f"task {n}", ["Run"])
+    grow(300, done)
     assert calls_to_add("late") < 1.5 * early
 
 
@@ -241,3 +260,39 @@ def test_a_plan_outlives_an_edit_further_up_that_keeps_its_call(planned_by_a_mod
     conversation = planned_by_a_model
     conversation.sync([{"role": "user", "content": "Go on."}, *conversation.messages[1:]])
     assert "Done: Walk" in tool(conversation, "done").content
+
+
+@pytest.mark.parametrize("marks", [["done"], ["done"] * 3, ["failed"], ["failed", "failed"]])
+@pytest.mark.parametrize("then", ["prompt", "tool"])
+def test_marks_from_turns_that_were_taken_back_are_undone(conversation, plan, marks, then):
+    tool(conversation, "done", note="copied")
+    kept, before = len(conversation.messages), plan.get_compact_context()
+    for action in marks:
+        tool(conversation, action, note="code 7291")
+    worker = conversation.contexts.get_context("worker")
+    assert "7291" in text_of(worker.prompt())
+    conversation.rewind(kept)
+    if then == "tool":
+        assert tool(conversation, "show").content.startswith(before)
+    assert before in text_of(conversation.prompt())
+    assert "7291" not in text_of(conversation.prompt()) + text_of(worker.prompt())
+    assert (plan.get_compact_context(), plan.active.attempts) == (before, 0)
+    assert conversation.prompt() == conversation.prompt()
+    assert work_through(plan) == ["Database", "DNS", "Mail"]
+
+
+def test_an_edit_further_up_keeps_the_marks_whose_calls_it_keeps(conversation, plan):
+    for note in ("one", "two"):
+        arguments = {"action": "done", "note": note}
+        conversation.assistant("", [{"id": note, "name": "turnfold_plan", "arguments": arguments}])
+        conversation.dispatch(conversation.pending_calls[0])
+    conversation.sync([{"role": "user", "content": "Move it."}, *conversation.messages[1:3]])
+    conversation.prompt()
+    assert [subtask.outcome for subtask in plan.goal.tasks[0].subtasks] == ["one", ""]
+
+
+def test_a_rewind_leaves_the_programs_marks(conversation, plan):
+    call(conversation, "ls")
+    plan.mark_subtask_complete(True, "copied")
+    conversation.rewind(1)
+    assert "Subtask 1/2 (completed)" in text_of(conversation.prompt())

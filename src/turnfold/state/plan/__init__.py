@@ -1,8 +1,8 @@
 """The plan: a goal, its tasks and their subtasks, and where each context stands in them.
 
-`tree` has the events and what they add up to, and `progress` reads it. `editor` makes every change,
-after `drafts` has checked new subtasks. `nodes` are the objects that users hold, and `plan` has the
-public methods. `compact` and `source` are what the model sees.
+`tree` has the events and what they add up to, and `progress` reads it. `plan` makes every change,
+after `drafts` has checked new subtasks. `nodes` are the objects that users hold. `compact` and
+`source` are what the model sees.
 """
 
 from turnfold.state.plan.actions import Action

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any, cast
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from turnfold.calls.outcomes import error_of
 from turnfold.events.log import Log, Record
@@ -33,13 +33,11 @@ class Action(Struct, frozen=True):
     time: datetime | None = None
 
 
-def _as_data(action: Action) -> Json:
-    time = action.time.isoformat() if action.time else None
-    fields = {"name": action.name, "args": action.args, "result": action.result}
-    return fields | {"error": action.error, "time": time}
+def actions_in(log: Log, stints: Iterable[Stint]) -> list[Action]:
+    return [action for stint in stints for _, action in _numbered(log, stint)]
 
 
-def actions_in(log: Log, stint: Stint) -> list[tuple[int, Action]]:
+def _numbered(log: Log, stint: Stint) -> list[tuple[int, Action]]:
     """The actions of a stint with their `seq`, oldest first. Rewound messages are left out."""
     upto = stint.upto or log.head
     found: list[tuple[int, Action]] = []
@@ -77,30 +75,26 @@ def latest_actions(log: Log, stints: Sequence[Stint], count: int) -> list[Action
         newest = heapq.merge(said, recorded, key=lambda record: -record.seq)
         calling = (r.seq for r in islice(newest, MOST_SEARCHED) if not r.message or _calls(r))
         if seqs := list(islice(calling, count - len(found))):
-            tail = actions_in(log, Stint(stint.context, seqs[-1] - 1, upto))
-            found = [*(action for _, action in tail), *found][-count:]
+            found = (actions_in(log, [Stint(stint.context, seqs[-1] - 1, upto)]) + found)[-count:]
     return found
 
 
-def action_history(log: Log, contexts: Iterable[str]) -> Iterator[Json]:
+def action_history(log: Log, contexts: Iterable[str]) -> list[Json]:
     """Every action in order. Those made for the current goal name their task and subtask."""
     tree = log.view(Tree)
-    stints = [(stint, node) for node in tree.subtasks for stint in node.stints]
-
-    def made_in(context: str) -> Iterator[tuple[int, Json]]:
-        own = [(stint, node) for stint, node in stints if stint.context == context]
+    found: list[tuple[int, Json]] = []
+    for context in contexts:
+        own = [(s, node) for node in tree.subtasks for s in node.stints if s.context == context]
         own.sort(key=lambda pair: pair[0].after)
-        for seq, action in actions_in(log, Stint(context, 0)):
-            where = {"context": context, "task": None, "subtask": None}
+        for seq, action in _numbered(log, Stint(context, 0)):
+            data = asdict(action) | {"time": action.time and action.time.isoformat()}
+            data |= {"context": context, "task": None, "subtask": None}
             if begun := bisect.bisect_left(own, seq, key=lambda pair: pair[0].after):
                 stint, node = own[begun - 1]
                 if not stint.upto or seq <= stint.upto:
-                    where["task"] = tree.tasks[node.task].description
-                    where["subtask"] = node.description
-            yield seq, _as_data(action) | where
-
-    merged = heapq.merge(*map(made_in, contexts), key=lambda pair: pair[0])
-    return (data for _, data in merged)
+                    data |= {"task": tree.tasks[node.task].description, "subtask": node.description}
+            found.append((seq, data))
+    return [data for _, data in sorted(found, key=lambda pair: pair[0])]
 
 
 def _visible(

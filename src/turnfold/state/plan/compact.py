@@ -3,6 +3,7 @@
 import copy
 import json
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any
 
 from turnfold.errors import InvalidInput
@@ -10,23 +11,26 @@ from turnfold.messages import Json
 from turnfold.state.loops import Watched
 from turnfold.state.plan.actions import Action, latest_actions
 from turnfold.state.plan.progress import Progress
-from turnfold.state.plan.tree import FINISHED, SubtaskNode, TaskNode
+from turnfold.state.plan.tree import FINISHED, Status, SubtaskNode, TaskNode
 from turnfold.text import safe_text, shorten
 
 ACTIONS = 3
 MOST_LISTED = 5
 SHOWN_PROBES = 20
 WIDE, MEDIUM, NARROW = 4_000, 240, 100
-_ENDINGS = {"completed": "Done", "failed": "Failed", "blocked": "Blocked", "cancelled": "Cancelled"}
+_ENDINGS: dict[Status, str] = {
+    "completed": "Done",
+    "failed": "Failed",
+    "blocked": "Blocked",
+    "cancelled": "Cancelled",
+}
 
 
 def gather(progress: Progress, context: str, node: SubtaskNode | None) -> Json:
     """The facts that `render` is given. Every text is one line, of bounded length."""
     tree = progress.tree
     task = tree.tasks[node.task] if node else progress.task_at_hand(context)
-    done = [
-        t for t in tree.tasks_in_order() if t is not task and progress.task_status(t) in _ENDINGS
-    ]
+    ended = (other for other in tree.tasks_that_are(*_ENDINGS, reverse=True) if other is not task)
     siblings = tree.of(task) if task else []
     finished = [s for s in siblings if s is not node and progress.status(s) in _ENDINGS]
     probes = sorted(progress.probes.items(), key=lambda probe: probe[1] is not False)
@@ -35,8 +39,8 @@ def gather(progress: Progress, context: str, node: SubtaskNode | None) -> Json:
         "goal": _line(progress.goal, WIDE),
         "status": progress.goal_status(),
         "dropped_goal": _dropped_goal(progress, *tree.given_up) if tree.given_up else None,
-        "cancelled": sum(progress.task_status(t) == "cancelled" for t in done),
-        "finished_tasks": [_finished_task(progress, t) for t in done[-MOST_LISTED:]],
+        "cancelled": len(tree.by_status()["cancelled"]),
+        "finished_tasks": [_finished_task(progress, t) for t in islice(ended, MOST_LISTED)][::-1],
         "task": _task(progress, task) if task else None,
         "finished_subtasks": [_finished_subtask(progress, s) for s in finished[-MOST_LISTED:]],
         "subtask": _subtask(progress, node, siblings) if node else None,
@@ -85,7 +89,7 @@ def _task(progress: Progress, task: TaskNode) -> Json:
     return {
         "description": _line(task.description, WIDE),
         "status": progress.task_status(task),
-        "number": progress.tree.order.index(task.number) + 1,
+        "number": progress.tree.place(task.number) + 1,
         "of": len(progress.tree.tasks),
         "failure_reason": _line(progress.reason(task.failure)),
     }
@@ -105,17 +109,13 @@ def _subtask(progress: Progress, node: SubtaskNode, siblings: list[SubtaskNode])
 def _action(action: Action) -> Json:
     args = action.args
     if isinstance(args, dict):
-        args = ", ".join(f"{key}={_value(value)}" for key, value in list(args.items())[:8])
+        args = ", ".join(f"{key}={shorten(_written(v), 70)}" for key, v in list(args.items())[:8])
     return {
         "name": _line(action.name, 64),
         "args": _line(args, NARROW),
         "result": None if action.result is None else _line(action.result, NARROW),
         "error": _line(action.error, NARROW),
     }
-
-
-def _value(value: Any) -> str:
-    return shorten(_written(value), 70)
 
 
 def _probe(value: Any) -> bool | str:

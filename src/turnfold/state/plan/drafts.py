@@ -2,25 +2,27 @@
 
 import graphlib
 from collections import Counter
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Container, Iterator, Mapping, Sequence
+from typing import Any, get_args
 
 from turnfold.errors import InvalidInput, NotFound
-from turnfold.state.plan.tree import Draft, Names, Status, SubtaskNode, Tree, find_subtask, rewired
+from turnfold.state.plan.nodes import Subtask, listed
+from turnfold.state.plan.tree import (
+    BY_ID,
+    FINISHED,
+    Draft,
+    Names,
+    Status,
+    SubtaskNode,
+    Tree,
+    add_names,
+    rewired,
+)
 from turnfold.text import shorten
 
 MOST_NODES = 5_000
 LONGEST_DESCRIPTION = 10_000
 LONGEST_ID = 100
-
-
-class NewSubtask(NamedTuple):
-    """`needs` has names of subtasks, and places among those that are added together."""
-
-    description: str
-    id: str
-    status: Status
-    needs: list[int | str]
 
 
 def described(text: object, what: str, longest: int = LONGEST_DESCRIPTION) -> str:
@@ -31,6 +33,40 @@ def described(text: object, what: str, longest: int = LONGEST_DESCRIPTION) -> st
     return text.strip()
 
 
+def as_subtasks(given: Any) -> list[Subtask]:
+    subtasks = []
+    for item in listed(given):
+        if isinstance(item, Mapping):
+            if "description" not in item or {*item} - {"description", "depends_on", "id", "status"}:
+                raise InvalidInput("A subtask takes a description, and may have depends_on and id.")
+            item = Subtask(**item)
+        subtask = item if isinstance(item, Subtask) else Subtask(item)
+        described(subtask.description, "A subtask's description")
+        if subtask.id != "":
+            described(subtask.id, "A subtask's id", LONGEST_ID)
+        if subtask.status not in get_args(Status):
+            raise InvalidInput(f"A status must be one of {', '.join(get_args(Status))}.")
+        subtasks.append(subtask)
+    return subtasks
+
+
+def find_subtask(
+    name: object, near: int | None, indexes: Sequence[Names], dropping: Container[int] = ()
+) -> SubtaskNode:
+    """By its id, or else by its description, which is looked for in the task `near` first."""
+    text = described(name, "A subtask's id or description")
+    for where in (BY_ID, near, None):
+        nodes = (node for names in indexes for node in names.get((text, where), ()))
+        live = [node for node in nodes if not node.dropped and node.number not in dropping]
+        # Work that is done again has the description of work that is finished.
+        found = [node for node in live if node.status not in FINISHED] or live
+        if len(found) > 1:
+            raise InvalidInput(f"Several subtasks are called {shorten(text, 80)!r}. Use an id.")
+        if found:
+            return found[0]
+    raise NotFound(f"The plan has no subtask {shorten(text, 80)!r}.")
+
+
 class Drafts:
     """Subtasks on their way into a task.
 
@@ -38,63 +74,65 @@ class Drafts:
     """
 
     def __init__(
-        self, tree: Tree, task: int, given: Sequence[NewSubtask], dropping: set[int] | None = None
+        self, tree: Tree, task: int, given: Sequence[Subtask], dropping: set[int] | None = None
     ) -> None:
         """A replan gives `dropping`. Otherwise, what the task has ever had is not added again."""
         self._tree, self._task, self._dropping = tree, task, dropping or set()
         self.numbers: list[int] = []
-        new: list[NewSubtask] = []
+        new: list[Subtask] = []
         matched: Counter[str] = Counter()
         for subtask in given:
-            twins = tree.names.called(subtask.description, task) if dropping is None else []
-            twin = next(iter(twins[matched[subtask.description] :]), None)
-            if twin and subtask.id in ("", twin.id):
-                matched[subtask.description] += 1
-                self.numbers.append(twin.number)
+            text = subtask.description.strip()
+            twins = tree.names.get((text, task), [])[matched[text] :] if dropping is None else []
+            if twins and subtask.id.strip() in ("", twins[0].id):
+                matched[text] += 1
+                self.numbers.append(twins[0].number)
             else:
                 self.numbers.append(len(tree.subtasks) + len(new))
                 new.append(subtask)
         if max(len(tree.subtasks) + len(new), task + 1) > MOST_NODES:
             raise InvalidInput(f"A goal may have {MOST_NODES:,} tasks, and as many subtasks.")
         nodes = [
-            SubtaskNode(len(tree.subtasks) + place, task, id_, new[place].description)
-            for place, id_ in enumerate(self._ids(new))
+            SubtaskNode(len(tree.subtasks) + place, task, id_, new[place].description.strip())
+            for place, id_ in enumerate(self._ids([subtask.id.strip() for subtask in new]))
         ]
-        self._names = Names(nodes)
+        self._names = add_names({}, nodes)
+        self._given = dict(zip(map(id, given), self.numbers, strict=True))
         self.new = tuple(map(self._draft, nodes, new))
         self._refuse_cycles(nodes)
 
-    def _ids(self, new: Sequence[NewSubtask]) -> list[str]:
-        """Those that were chosen, and for the others the next free ones, such as "2.3"."""
+    def _ids(self, wanted: list[str]) -> Iterator[str]:
+        """Those that were chosen, and for the blank ones the next free, such as "2.3"."""
         chosen: set[str] = set()
 
         def is_taken(id_: str) -> bool:
-            old = self._tree.names.with_id(id_)
+            old = self._tree.names.get((id_, BY_ID), ())
             return id_ in chosen or any(not (n.dropped or n.number in self._dropping) for n in old)
 
-        for id_ in filter(None, (subtask.id for subtask in new)):
+        for id_ in filter(None, wanted):
             if is_taken(id_):
                 raise InvalidInput(f"Two subtasks have the id {id_!r}. Give each its own.")
             chosen.add(id_)
-        tasks, ids = self._tree.tasks, []
-        count = tasks[self._task].added if self._task < len(tasks) else 0
-        for subtask in new:
+        count = self._tree.tasks[self._task].added if self._task < len(self._tree.tasks) else 0
+        for id_ in wanted:
             count += 1
-            while not subtask.id and is_taken(f"{self._task + 1}.{count}"):
+            while not id_ and is_taken(f"{self._task + 1}.{count}"):
                 count += 1
-            ids.append(subtask.id or f"{self._task + 1}.{count}")
-        return ids
+            yield id_ or f"{self._task + 1}.{count}"
 
-    def _draft(self, node: SubtaskNode, subtask: NewSubtask) -> Draft:
-        node.depends_on = list(dict.fromkeys(map(self._number_of, subtask.needs)))
-        status: Status = "pending" if subtask.status == "in_progress" else subtask.status
+    def _draft(self, node: SubtaskNode, subtask: Subtask) -> Draft:
+        node.depends_on = list(dict.fromkeys(map(self._number_of, listed(subtask.depends_on))))
+        # One that is attached elsewhere starts afresh here.
+        is_fresh = subtask.task or subtask.status == "in_progress"
+        status: Status = "pending" if is_fresh else subtask.status
         return Draft(node.id, node.description, tuple(node.depends_on), status)
 
-    def _number_of(self, needed: int | str) -> int:
-        if isinstance(needed, int):
-            return self.numbers[needed]
+    def _number_of(self, needed: object) -> int:
+        if id(needed) in self._given:
+            return self._given[id(needed)]
+        name = (needed.id or needed.description) if isinstance(needed, Subtask) else needed
         try:
-            node = find_subtask(needed, self._task, [self._tree.names, self._names], self._dropping)
+            node = find_subtask(name, self._task, [self._tree.names, self._names], self._dropping)
         except NotFound as error:
             raise InvalidInput(f"{error} Add it before what depends on it, or with it.") from None
         if node.status == "cancelled":

@@ -1,87 +1,153 @@
 """Goal, Task and Subtask as users hold them.
 
 One that a user makes is plain data. Once it is added to a plan it is attached: it has a `Link`
-through which it reads its fields from the log, so it is always current, and it changes only
-through the plan's methods. The functions at the end hand a user's objects to the `Editor`.
+through which it reads its fields from the log, so it is always current. It then refuses every
+change but an append, since any other would be lost in silence.
 """
 
-# ruff: noqa: SLF001 (a node's link is private to this file, so that users never see it)
+# ruff: noqa: SLF001 (a node's link is private to the plan, so that users never see it)
 
 import copy
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Generic, TypeVar, cast, get_args
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, ClassVar, Generic, NamedTuple, NoReturn, Self, TypeVar, cast
 
-from turnfold.errors import InvalidInput, NotFound
+from turnfold.errors import InvalidInput
+from turnfold.events.log import Log
+from turnfold.messages import Json
 from turnfold.state.plan.actions import Action, actions_in
-from turnfold.state.plan.drafts import LONGEST_ID, NewSubtask, described
-from turnfold.state.plan.editor import Editor
-from turnfold.state.plan.guarded import GuardedList, refuse
 from turnfold.state.plan.progress import Progress
-from turnfold.state.plan.tree import Status, SubtaskNode, TaskNode
+from turnfold.state.plan.tree import Status, Tree, tree_of
 
 T = TypeVar("T")
-N = TypeVar("N", bound="Node")
 
 _MARK = "mark_subtask_complete(), advance_to_next_subtask() or release()"
-_CHANGE = "add_task(), move_task(), cancel_task() or replan()"
 
 
-@dataclass(frozen=True, slots=True)
-class Link:
-    """`editor` is that of the context which gave out the node, and records what is appended."""
+def refuse(what: str, remedy: str) -> NoReturn:
+    raise InvalidInput(f"{what} is derived from the log and cannot be changed so. Use {remedy}.")
 
-    editor: Editor
+
+class _Guarded:
+    """A copy of attached state. A copy of that is a plain list or dict."""
+
+    def __init__(self, items: Any, what: str, remedy: str) -> None:
+        super().__init__(items)  # type: ignore[call-arg]
+        self._what, self._remedy = what, remedy
+
+    def _refuse(self, *args: Any, **options: Any) -> NoReturn:
+        refuse(self._what, self._remedy)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        plain: Any = dict if isinstance(self, dict) else list
+        return plain, (plain(self),)
+
+    pop = clear = __setitem__ = __delitem__ = _refuse
+
+
+class GuardedList(_Guarded, list[T]):
+    append = extend = insert = remove = sort = reverse = __iadd__ = __imul__ = _Guarded._refuse
+
+
+class GuardedDict(_Guarded, dict[str, T]):
+    update = popitem = setdefault = __ior__ = _Guarded._refuse
+
+
+class Link(NamedTuple):
+    """`extend` records what is appended, in the context that gave out the node."""
+
+    log: Log
     goal: int
-    number: int = 0
-
-    def to(self, number: int) -> "Link":
-        return replace(self, number=number)
+    number: int
+    extend: Callable[["Node", list[Any]], None]
 
     @property
-    def goal_ref(self) -> str:
+    def identity(self) -> tuple[str, int]:
         """The same through every opening of the conversation."""
-        return self.editor.log.ref(self.goal)
+        return self.log.ref(self.goal), self.number
 
-    def read(self, reader: Callable[[Progress, "Link"], T]) -> T:
-        with self.editor.log.reading():
-            return reader(Progress(self.editor.log, self.goal), self)
-
-    def subtask(self, progress: Progress) -> SubtaskNode:
-        return progress.tree.subtasks[self.number]
-
-    def task(self, progress: Progress) -> TaskNode:
-        return progress.tree.tasks[self.number]
+    @contextmanager
+    def reading(self) -> Iterator[Progress]:
+        with self.log.reading():
+            yield Progress(self.log, tree_of(self.log, self.goal))
 
 
 class Field(Generic[T]):
-    """`default` is what an unattached node has, unless the field is one that it was given."""
+    """`read` gives it from a part of the tree, unless that has it under the same name.
 
-    def __init__(self, read: Callable[[Progress, Link], T], remedy: str, default: Any = "") -> None:
-        self._read = read
-        self._remedy = remedy
-        self._default = default
+    `default` is what an unattached node has, unless the field is one that it was given.
+    """
+
+    def __init__(
+        self, remedy: str, read: Callable[[Progress, Any], Any] | None = None, default: Any = ""
+    ) -> None:
+        self.read = read or (lambda _, part: getattr(part, self.name))
+        self.remedy, self._default = remedy, default
 
     def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-        self._what = f"{owner.__name__}.{name}"
+        self.name, self.what = name, f"{owner.__name__}.{name}"
 
     def __get__(self, node: "Node | None", owner: type) -> T:
         if node is None:
             return cast(T, self)
         if node._link is None:
-            return cast(T, node._given.get(self._name, copy.copy(self._default)))
-        return node._link.read(self._read)
+            return cast(T, node._given.get(self.name, copy.copy(self._default)))
+        with node._link.reading() as progress:
+            value = self.read(progress, node._part(progress.tree, node._link.number))
+        if self.name in ("tasks", "subtasks"):
+            return cast(T, Parts(node, self, value))
+        return cast(T, GuardedList(value, self.what, self.remedy) if type(value) is list else value)
 
     def __set__(self, node: "Node", value: T) -> None:
-        if node._link is None and self._name in node._given:
-            node._given[self._name] = value
+        if node._link is None and self.name in node._given:
+            node._given[self.name] = value
         # `tasks += [...]` has already been recorded when it comes to assign the list back.
-        elif not (isinstance(value, GuardedList) and value == self.__get__(node, type(node))):
-            refuse(self._what, self._remedy)
+        elif not (isinstance(value, Parts) and value._owner is node):
+            refuse(self.what, self.remedy)
 
-    def __delete__(self, node: "Node") -> None:
-        refuse(self._what, self._remedy)
+
+class Parts(Sequence[Any]):
+    """A goal's tasks, or a task's subtasks. Each is made only when it is asked for."""
+
+    def __init__(self, owner: "Node", field: Field[Any], numbers: list[int]) -> None:
+        self._owner, self._field, self._numbers = owner, field, numbers
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __getitem__(self, place: Any) -> Any:
+        if isinstance(place, slice):
+            return [self[each] for each in range(len(self))[place]]
+        kind = Task if isinstance(self._owner, Goal) else Subtask
+        return kind._at(cast(Link, self._owner._link)._replace(number=self._numbers[place]))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, list | Parts) and list(self) == list(other)
+
+    def __add__(self, other: Iterable[Any]) -> list[Any]:
+        return [*self, *other]
+
+    def __repr__(self) -> str:
+        return repr(list(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+    def append(self, item: Any) -> None:
+        self.extend([item])
+
+    def extend(self, items: Iterable[Any]) -> None:
+        cast(Link, self._owner._link).extend(self._owner, list(items))
+        self._numbers = getattr(self._owner, self._field.name)._numbers
+
+    def __iadd__(self, items: Iterable[Any]) -> Self:
+        self.extend(items)
+        return self
+
+    def _refuse(self, *args: Any, **options: Any) -> NoReturn:
+        refuse(self._field.what, self._field.remedy)
+
+    insert = remove = pop = clear = sort = reverse = __setitem__ = __delitem__ = _refuse
 
 
 class Node:
@@ -92,12 +158,28 @@ class Node:
         self._given = given
         self._link: Link | None = None
 
+    @classmethod
+    def _at(cls, link: Link) -> Self:
+        node = cls.__new__(cls)
+        node._given, node._link = {}, link
+        return node
+
+    @classmethod
+    def _part(cls, tree: Tree, number: int) -> Any:
+        if issubclass(cls, Goal):
+            return tree
+        return (tree.tasks if issubclass(cls, Task) else tree.subtasks)[number]
+
+    @classmethod
+    def _fields(cls) -> list[Field[Any]]:
+        return [field for field in vars(cls).values() if isinstance(field, Field)]
+
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Node) or type(other) is not type(self):
             return NotImplemented
         mine, theirs = self._link, other._link
         if mine and theirs:
-            return mine.goal_ref == theirs.goal_ref and mine.number == theirs.number
+            return mine.identity == theirs.identity
         return mine is theirs and self._given == other._given
 
     def __hash__(self) -> int:
@@ -105,41 +187,19 @@ class Node:
 
     def __getstate__(self) -> tuple[None, dict[str, Any]]:
         """A copy or a pickle is unattached, and holds the fields as they now stand."""
-        names = (name for name, each in vars(type(self)).items() if isinstance(each, Field))
-        given = {name: getattr(self, name) for name in names} if self._link else dict(self._given)
-        return None, {"_given": given, "_link": None}
+        names = [field.name for field in self._fields()] if self._link else self._given
+        return None, {"_given": {name: getattr(self, name) for name in names}, "_link": None}
 
     def __repr__(self) -> str:
         fields = ", ".join(f"{name}={getattr(self, name)!r}" for name in self._shown)
         return f"{type(self).__name__}({fields})"
 
 
-def attached(kind: type[N], link: Link) -> N:
-    """A new node for something that the plan already has."""
-    node = kind.__new__(kind)
-    Node.__init__(node)
-    node._link = link
-    return node
-
-
-def _listed(items: Any) -> list[Any]:
+def listed(items: Any) -> list[Any]:
     """A list of them, where one may stand alone. What is neither is refused when it is added."""
-    if items is None:
-        return []
     if isinstance(items, Iterable) and not isinstance(items, str | Mapping):
         return list(items)
-    return [items]
-
-
-def _dependencies(progress: Progress, link: Link) -> list[Any]:
-    ids = (progress.tree.subtasks[number].id for number in link.subtask(progress).depends_on)
-    return GuardedList(ids, "Subtask.depends_on", "replan()")
-
-
-def _actions(progress: Progress, link: Link) -> list[Action]:
-    stints = link.subtask(progress).stints
-    actions = (action for stint in stints for _, action in actions_in(progress.log, stint))
-    return GuardedList(actions, "Subtask.actions", "record_action()")
+    return [] if items is None else [items]
 
 
 class Subtask(Node):
@@ -148,15 +208,19 @@ class Subtask(Node):
     __slots__ = ()
     _shown = ("id", "description", "status")
 
-    id = Field[str](lambda s, link: link.subtask(s).id, "replan()")
-    description = Field[str](lambda s, link: link.subtask(s).description, "replan()")
-    depends_on = Field[list[Any]](_dependencies, "replan()")
-    status = Field[Status](lambda s, link: s.status(link.subtask(s)), _MARK)
-    attempts = Field[int](lambda s, link: link.subtask(s).attempts, _MARK, 0)
-    failure_reason = Field[str](lambda s, link: s.reason(link.subtask(s).failure), _MARK)
-    outcome = Field[str](lambda s, link: s.reason(link.subtask(s).outcome), _MARK)
-    worker = Field[str](lambda s, link: link.subtask(s).worker, "claim() or release()")
-    actions = Field[list[Action]](_actions, "record_action()", [])
+    id = Field[str]("replan()")
+    description = Field[str]("replan()")
+    status = Field[Status](_MARK, Progress.status)
+    depends_on = Field[list[Any]](
+        "replan()", lambda progress, node: [progress.tree.subtasks[n].id for n in node.depends_on]
+    )
+    attempts = Field[int](_MARK, default=0)
+    failure_reason = Field[str](_MARK, lambda progress, node: progress.reason(node.failure))
+    outcome = Field[str](_MARK, lambda progress, node: progress.reason(node.outcome))
+    worker = Field[str]("claim() or release()")
+    actions = Field[list[Action]](
+        "record_action()", lambda progress, node: actions_in(progress.log, node.stints), []
+    )
 
     def __init__(
         self,
@@ -166,27 +230,18 @@ class Subtask(Node):
         id: str = "",
         status: Status = "pending",
     ) -> None:
-        needs = _listed(depends_on)
+        needs = listed(depends_on)
         super().__init__(description=description, depends_on=needs, id=id, status=status)
 
     @property
     def task(self) -> "Task | None":
-        if self._link is None:
+        if not (link := self._link):
             return None
-        return self._link.read(lambda s, link: attached(Task, link.to(link.subtask(s).task)))
+        with link.reading() as progress:
+            return Task._at(link._replace(number=progress.tree.subtasks[link.number].task))
 
 
 Subtasks = Iterable[Subtask | str | Mapping[str, Any]]
-
-
-def _subtasks(progress: Progress, link: Link) -> list[Subtask]:
-    def add(new: list[Subtask]) -> list[Subtask]:
-        add_subtasks(link, new)
-        return link.read(_subtasks)
-
-    numbers = link.task(progress).subtasks
-    nodes = (attached(Subtask, link.to(number)) for number in numbers)
-    return GuardedList(nodes, "Task.subtasks", "subtasks.append() or replan()", add)
 
 
 class Task(Node):
@@ -194,153 +249,35 @@ class Task(Node):
 
     __slots__ = ()
 
-    description = Field[str](lambda s, link: link.task(s).description, "add_task()")
-    subtasks = Field[list[Subtask]](_subtasks, "subtasks.append() or replan()")
-    status = Field[Status](lambda s, link: s.task_status(link.task(s)), _MARK, "pending")
-    failure_reason = Field[str](lambda s, link: s.reason(link.task(s).failure), _MARK)
-    outcome = Field[str](lambda s, link: s.task_outcome(link.task(s)), _MARK)
-    replans = Field[int](lambda s, link: link.task(s).replans, "replan()", 0)
+    description = Field[str]("add_task()")
+    status = Field[Status](_MARK, Progress.task_status, "pending")
+    failure_reason = Field[str](_MARK, lambda progress, task: progress.reason(task.failure))
+    outcome = Field[str](_MARK, Progress.task_outcome)
+    replans = Field[int]("replan()", default=0)
+    subtasks = Field[list[Subtask]]("subtasks.append() or replan()", lambda _, t: t.subtasks[:])
 
     def __init__(self, description: str, subtasks: Subtasks = ()) -> None:
-        super().__init__(description=description, subtasks=_listed(subtasks))
-
-
-def _tasks(progress: Progress, link: Link) -> list[Task]:
-    def add(new: list[Task]) -> list[Task]:
-        add_tasks(link, new)
-        return link.read(_tasks)
-
-    nodes = (attached(Task, link.to(number)) for number in progress.tree.order)
-    return GuardedList(nodes, "Goal.tasks", _CHANGE, add)
+        super().__init__(description=description, subtasks=listed(subtasks))
 
 
 class Goal(Node):
     __slots__ = ()
 
-    description = Field[str](lambda s, link: s.goal, "load_or_init()")
-    tasks = Field[list[Task]](_tasks, _CHANGE)
-    status = Field[Status](lambda s, link: s.goal_status(), _MARK, "pending")
+    description = Field[str]("load_or_init()", lambda progress, _: progress.goal)
+    status = Field[Status](_MARK, lambda progress, _: progress.goal_status(), "pending")
+    tasks = Field[list[Task]](
+        "add_task(), move_task(), cancel_task() or replan()", lambda _, tree: tree.order[:]
+    )
 
     def __init__(self, description: str, tasks: Iterable[Task] = ()) -> None:
-        super().__init__(description=description, tasks=_listed(tasks))
+        super().__init__(description=description, tasks=listed(tasks))
 
 
-def current(editor: Editor, number: int = 0) -> Link:
-    """A link to the current goal, or to a task or subtask of it."""
-    return Link(editor, editor.tree.goal, number)
-
-
-def task_of(editor: Editor, task: object) -> TaskNode:
-    """The task that an object, a description or a place stands for; for None, the one at hand."""
-    if isinstance(task, Task) and task._link:
-        return editor.tree.tasks[_number_in(editor, task._link)]
-    return editor.find_task(task.description if isinstance(task, Task) else task)
-
-
-def subtask_of(editor: Editor, subtask: Subtask | str | None) -> SubtaskNode | None:
-    """The subtask that an object, an id or a description stands for."""
-    if not isinstance(subtask, Subtask):
-        return None if subtask is None else editor.find_subtask(subtask)
-    if not subtask._link:
-        return editor.find_subtask(subtask.id or subtask.description)
-    if (node := editor.tree.subtasks[_number_in(editor, subtask._link)]).dropped:
-        raise NotFound(f"Subtask {node.id} was replaced when its task was replanned.")
-    return node
-
-
-def add_goal(editor: Editor, goal: Goal) -> None:
-    """Add the tasks of a user's object for the current goal."""
-    if not goal._link:
-        add_tasks(current(editor), _listed(goal.tasks))
-        goal._link = current(editor)
-
-
-def add_tasks(goal: Link, tasks: Sequence[Task]) -> None:
-    """All or none. If one is refused, none of the caller's objects is left attached."""
-    loose: list[Node] = [task for task in tasks if isinstance(task, Task) and not task._link]
-    for task in cast(list[Task], list(loose)):
-        loose += (each for each in as_subtasks(task.subtasks) if not each._link)
-    try:
-        with goal.editor.log.writing():
-            _number_in(goal.editor, goal)
-            for task in tasks:
-                add_task(goal.editor, task)
-    except InvalidInput:
-        for node in loose:
-            node._link = None
-        raise
-
-
-def add_task(
-    editor: Editor, given: str | Task, subtasks: Subtasks = (), again: bool = False
-) -> Task:
-    task = given if isinstance(given, Task) else Task(given)
-    text = described(task.description, "A task's description")
-    new = as_subtasks(task.subtasks) + as_subtasks(subtasks)
-    number, numbers = editor.add_task(text, _as_data(new), again)
-    _attach(editor, [task, *new], [number, *numbers])
-    # A task from another plan stays attached there.
-    link = current(editor, number)
-    return task if task._link == link else attached(Task, link)
-
-
-def add_subtasks(task: Link, subtasks: Subtasks) -> None:
-    editor, new = task.editor, as_subtasks(subtasks)
-    with editor.log.writing():
-        _attach(editor, new, editor.add_subtasks(_number_in(editor, task), _as_data(new)))
-
-
-def replace_subtasks(editor: Editor, task: TaskNode, subtasks: Subtasks, reason: str) -> None:
-    new = as_subtasks(subtasks)
-    _attach(editor, new, editor.replan(task, _as_data(new), reason))
-
-
-def as_subtasks(given: Any) -> list[Subtask]:
-    subtasks = [_as_subtask(item) for item in _listed(given)]
-    for subtask in subtasks:
-        described(subtask.description, "A subtask's description")
-        if subtask.id != "":
-            described(subtask.id, "A subtask's id", LONGEST_ID)
-        if subtask.status not in get_args(Status):
-            raise InvalidInput(f"A status must be one of {', '.join(get_args(Status))}.")
-    return subtasks
-
-
-def _as_subtask(item: Any) -> Subtask:
-    if isinstance(item, Mapping):
-        if "description" not in item or item.keys() - {"description", "depends_on", "id", "status"}:
-            raise InvalidInput("A subtask takes a description, and may have depends_on and an id.")
-        return Subtask(**item)
-    return item if isinstance(item, Subtask) else Subtask(item)
-
-
-def _as_data(subtasks: Sequence[Subtask]) -> list[NewSubtask]:
-    places = {id(subtask): place for place, subtask in enumerate(subtasks)}
-
-    def needed(other: object) -> int | str:
-        if isinstance(other, Subtask):
-            return places.get(id(other), other.id or other.description)
-        return described(other, "What a subtask depends on")
-
-    return [
-        NewSubtask(
-            subtask.description.strip(),
-            subtask.id.strip(),
-            # One that is attached elsewhere starts afresh here.
-            "pending" if subtask._link else subtask.status,
-            list(map(needed, _listed(subtask.depends_on))),
-        )
-        for subtask in subtasks
-    ]
-
-
-def _attach(editor: Editor, nodes: Sequence[Node], numbers: Sequence[int]) -> None:
-    for node, number in zip(nodes, numbers, strict=True):
-        node._link = node._link or current(editor, number)
-
-
-def _number_in(editor: Editor, link: Link) -> int:
-    """The link's number, if it is to a part of this editor's goal."""
-    if link.goal_ref != current(editor).goal_ref:
-        raise InvalidInput("That belongs to another goal than this plan's. Use plan.goal.")
-    return link.number
+def as_data(progress: Progress, kind: type[Node] = Goal, number: int = 0) -> Json:
+    """A part of the plan and all below it, without the actions."""
+    part = kind._part(progress.tree, number)
+    data = {f.name: f.read(progress, part) for f in kind._fields() if f.name != "actions"}
+    for name, below in (("tasks", Task), ("subtasks", Subtask)):
+        if name in data:
+            data[name] = [as_data(progress, below, each) for each in data[name]]
+    return data

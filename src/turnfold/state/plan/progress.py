@@ -1,15 +1,15 @@
 """Reading the tree: how each part stands, and what can start. Used inside a block of the log."""
 
-import copy
 import time
 from collections.abc import Iterator
+from itertools import chain
 from typing import cast
 
 from turnfold.events.log import Log
 from turnfold.messages import Json
 from turnfold.state.loops import Watched
 from turnfold.state.plan.tree import (
-    FINISHED,
+    UNFINISHED,
     GoalSet,
     Marked,
     Probed,
@@ -17,16 +17,15 @@ from turnfold.state.plan.tree import (
     SubtaskNode,
     TaskNode,
     Tree,
-    tree_of,
+    overall,
 )
 
 DEFAULT_LEASE = 900.0
 
 
 class Progress:
-    def __init__(self, log: Log, goal: int | None = None) -> None:
-        self.log = log
-        self.tree: Tree = log.view(Tree) if goal is None else tree_of(log, goal)
+    def __init__(self, log: Log, tree: Tree | None = None) -> None:
+        self.log, self.tree = log, tree or log.view(Tree)
 
     @property
     def goal(self) -> str:
@@ -52,22 +51,19 @@ class Progress:
         return node.status
 
     def task_status(self, task: TaskNode) -> Status:
-        nodes = self.tree.of(task)
-        statuses = set(map(self.status, nodes))
-        if "blocked" in statuses:
-            return "blocked"
-        if any(node.status == "failed" and self.tree.holder(node) for node in nodes):
-            return "in_progress"  # it has another attempt coming
-        if task.cancelled and statuses <= {*FINISHED}:
-            return "cancelled"
-        return _overall(statuses)
+        status = self.tree.status_of(task)
+        begun = status == "pending" and "in_progress" in map(self.status, self.tree.of(task))
+        return "in_progress" if begun else status
 
     def goal_status(self) -> Status:
-        statuses = set(map(self.task_status, self.tree.tasks))
+        statuses = {status for status, tasks in self.tree.by_status().items() if tasks}
         if "blocked" in statuses:
-            running = any(self.status(node) == "in_progress" for node in self.tree.in_order())
-            return "in_progress" if running or any(self.ready("")) else "blocked"
-        return _overall(statuses)
+            goes_on = (
+                self.status(n) == "in_progress" or self.can_start(n, "") for n in self._left()
+            )
+            return "in_progress" if any(goes_on) else "blocked"
+        active = filter(None, map(self.tree.current, self.tree.cursors))
+        return "in_progress" if "in_progress" in map(self.status, active) else overall(statuses)
 
     def task_outcome(self, task: TaskNode) -> str:
         """What was said of the last of its subtasks to be completed with a word."""
@@ -79,7 +75,7 @@ class Progress:
         return (other for other in needed if other.status != "completed")
 
     def ready(self, context: str) -> Iterator[SubtaskNode]:
-        return (node for node in self.tree.in_order() if self.can_start(node, context))
+        return (node for node in self._left() if self.can_start(node, context))
 
     def can_start(self, node: SubtaskNode, context: str) -> bool:
         status = self.status(node)
@@ -91,11 +87,11 @@ class Progress:
         """Where advancing leads: the next that can start, coming round to earlier ones last."""
         cursor = self.tree.cursors.get(context)
         here = self.tree.subtasks[cursor.subtask] if cursor else None
-        places = {task: place for place, task in enumerate(self.tree.order)}
+        ranks = self.tree.ranks
         fresh = (n for n in self.ready(context) if not n.passed and n.status != "failed")
         earlier = None
         for node in fresh:
-            if here is None or (places[node.task], node.number) > (places[here.task], here.number):
+            if here is None or (ranks[node.task], node.number) > (ranks[here.task], here.number):
                 return node
             if node is not self.tree.current(context):
                 earlier = earlier or node
@@ -107,52 +103,18 @@ class Progress:
             return 0, 0
         node = self.tree.subtasks[cursor.subtask]
         siblings = self.tree.tasks[node.task].subtasks
-        return self.tree.order.index(node.task), sum(n < node.number for n in siblings)
+        return self.tree.place(node.task), sum(n < node.number for n in siblings)
 
     def task_at_hand(self, context: str) -> TaskNode | None:
         """The active subtask's task; else the first that is blocked, or else unfinished."""
         if node := self.tree.current(context):
             return self.tree.tasks[node.task]
-        left = [t for t in self.tree.tasks_in_order() if self.task_status(t) not in FINISHED]
-        return min(left, key=lambda task: self.task_status(task) != "blocked", default=None)
+        those = self.tree.tasks_that_are
+        return next(chain(those("blocked"), those(*UNFINISHED)), None)
 
-    def to_dict(self, context: str) -> Json:
-        goal = {
-            "description": self.goal,
-            "status": self.goal_status(),
-            "tasks": list(map(self._task_data, self.tree.tasks_in_order())),
-        }
-        active, (task_idx, subtask_idx) = self.tree.current(context), self.place(context)
-        return {
-            "goal": goal if self.tree.goal else None,
-            "active": active.id if active else None,
-            "ready": [node.id for node in self.ready(context)],
-            "current_task_idx": task_idx,
-            "current_subtask_idx": subtask_idx,
-            "probe_state": copy.deepcopy(self.probes),
-        }
-
-    def _task_data(self, task: TaskNode) -> Json:
-        return {
-            "description": task.description,
-            "status": self.task_status(task),
-            "failure_reason": self.reason(task.failure),
-            "outcome": self.task_outcome(task),
-            "replans": task.replans,
-            "subtasks": list(map(self._subtask_data, self.tree.of(task))),
-        }
-
-    def _subtask_data(self, node: SubtaskNode) -> Json:
-        return {
-            "id": node.id,
-            "description": node.description,
-            "status": self.status(node),
-            "depends_on": [self.tree.subtasks[number].id for number in node.depends_on],
-            "attempts": node.attempts,
-            "failure_reason": self.reason(node.failure),
-            "outcome": self.reason(node.outcome),
-            "worker": node.worker,
-        }
+    def _left(self) -> Iterator[SubtaskNode]:
+        """The subtasks of the unfinished tasks, in order."""
+        return chain.from_iterable(map(self.tree.of, self.tree.tasks_that_are(*UNFINISHED)))
 
     def _is_abandoned(self, node: SubtaskNode, asking: str) -> bool:
         """Whether its worker has recorded nothing for a whole lease."""
@@ -163,15 +125,3 @@ class Progress:
         if holder is not None:
             heard = max(heard, self.log.view(Watched, holder).active)
         return time.time() - heard / 1e6 >= (claim.lease if claim else DEFAULT_LEASE)
-
-
-def _overall(statuses: set[Status]) -> Status:
-    """The status of a whole. Parts that were cancelled do not count, unless all were."""
-    if statuses == {"cancelled"}:
-        return "cancelled"
-    statuses = statuses - {"cancelled"}
-    if statuses <= {"pending"}:
-        return "pending"
-    if statuses == {"completed"}:
-        return "completed"
-    return "failed" if statuses <= {"completed", "failed"} else "in_progress"

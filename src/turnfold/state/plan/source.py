@@ -1,23 +1,34 @@
 """The plan's part in prompts, and the tool with which a model keeps the plan itself."""
 
 import bisect
+import copy
 import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from itertools import islice
+from typing import Any, cast
 
 from turnfold.errors import InvalidInput
-from turnfold.events.log import Log, Record
+from turnfold.events.log import Event, Log, Record
 from turnfold.events.sources import Section, Source
 from turnfold.messages import Json
 from turnfold.state.loops import Watched
-from turnfold.state.own_calls import PLAN_TOOL, is_undone, took_back_since
+from turnfold.state.own_calls import PLAN_TOOL, call_key, is_undone
 from turnfold.state.plan import compact
-from turnfold.state.plan.drafts import described
-from turnfold.state.plan.nodes import Subtask, as_subtasks
+from turnfold.state.plan.drafts import as_subtasks, described
+from turnfold.state.plan.nodes import Subtask
 from turnfold.state.plan.plan import Plan, goal_text
 from turnfold.state.plan.progress import Progress
-from turnfold.state.plan.tree import FINISHED, GoalDropped, GoalSet, Tree
+from turnfold.state.plan.tree import (
+    FINISHED,
+    UNFINISHED,
+    GoalDropped,
+    GoalSet,
+    Marked,
+    Tree,
+    Unmarked,
+)
+from turnfold.state.visibility import is_taken_back
 from turnfold.text import safe_text, shorten
 
 TITLE = "The plan"
@@ -31,7 +42,7 @@ _OTHER_GOAL = (
     "action=drop first. To add to it, leave out 'goal'."
 )
 _WHICH = (
-    "Nothing was marked: the user has spoken since {subtask!r} began. Name the one you mean in "
+    "Nothing was marked: the user has spoken since {!r} began. Name the one you mean in "
     "'subtask'. If the user called that work off, use action=cancel."
 )
 _ACTIONS = ["add", "done", "failed", "replan", "move", "cancel", "drop", "show"]
@@ -64,32 +75,51 @@ class PlanSource(Source):
     def __init__(self, log: Log) -> None:
         self._log = log
 
-    def sections(self, context: str, tokens: int) -> list[Section]:
+    def sections(self, context: str, tokens: int) -> list[Section | Event]:
         """The compact context. Its loops have their own section, so they are not said twice."""
-        if not self._log.view(Tree).changed or self._taken_back_in():
+        log, tree = self._log, self._log.view(Tree)
+        if not tree.changed:
             return []
-        text = self._compact(context, min(MOST_CHARACTERS, tokens * CHARACTERS_A_TOKEN))
-        return [Section(TITLE, text)] if text else []
+        if retractions := self._retractions():  # they are recorded only with the prompt
+            tree = copy.deepcopy(tree)
+            for event in retractions:
+                tree.apply(Record(log.head, 0, event), log)
+        facts = compact.gather(Progress(log, tree), context, tree.current(context))
+        text = compact.fit(facts, min(MOST_CHARACTERS, tokens * CHARACTERS_A_TOKEN))
+        return [Section(TITLE, text), *retractions] if text else [*retractions]
 
     def notices(
         self, context: str, since: int, unsent: Sequence[Record], tokens: int
-    ) -> list[Section]:
+    ) -> list[Section | Event]:
         tree = self._log.view(Tree)
         others = 0 if tree.current(context) else tree.marked
         changed = max(tree.changed, tree.moved.get(context, 0), others)
         if changed <= since or any(r.seq > changed and _shows_plan(r) for r in unsent):
             return []
-        return self.sections(context, tokens)
+        return [] if self._retractions() else self.sections(context, tokens)
 
     def withdrawn(self, context: str, since: int) -> str:
-        owner = self._taken_back_in()
-        is_stale = owner not in ("", context) and took_back_since(self._log, owner, since)
+        is_stale = self._log.view(Tree).retracted > since or self._retractions()
         return "the plan was taken back" if is_stale else ""
 
-    def _taken_back_in(self) -> str:
-        """The context whose model set the goal, if that turn has been taken back."""
-        origin = self._log.view(Tree).origin
-        return origin[1] if origin and is_undone(self._log, *origin, PLAN_TOOL) else ""
+    def _retractions(self) -> list[Event]:
+        """What undoes the goal or the marks of a model, where their turns have been taken back."""
+        log, tree = self._log, self._log.view(Tree)
+        if tree.origin and is_undone(log, *tree.origin, call_key(f"{PLAN_TOOL} add")):
+            return [GoalDropped(taken_back=True)]
+        found: list[Event] = []
+        for context, marks in tree.marks.items():
+            for mark in reversed(marks):
+                if not is_taken_back(log, mark.seq, context):
+                    break
+                event = cast(Marked, log.get(mark.seq).event)
+                action = "done" if event.status == "completed" else "failed"
+                if not is_undone(
+                    log, mark.seq, context, call_key(f"{PLAN_TOOL} {action}", event.reason)
+                ):
+                    break
+                found.append(Unmarked(context))
+        return found
 
     def spent(self, context: str) -> Callable[[int], bool] | None:
         over = (n for n in self._log.view(Tree).subtasks if n.status in FINISHED or n.dropped)
@@ -108,26 +138,9 @@ class PlanSource(Source):
 
     def answer(self, context: str, arguments: Json) -> str:
         with self._log.writing():
-            if self._taken_back_in():
-                self._log.emit(GoalDropped(taken_back=True))
-            remark = _PlanTool(self._log, context, arguments).run()
-            text = self._compact(context, MOST_CHARACTERS // 2, actions=False) or NO_PLAN
-            return "\n".join(filter(None, [remark, text, self._later(context)]))
-
-    def _compact(self, context: str, characters: int, *, actions: bool = True) -> str:
-        progress = Progress(self._log)
-        facts = compact.gather(progress, context, progress.tree.current(context))
-        return compact.fit(facts if actions else facts | {"actions": []}, characters)
-
-    def _later(self, context: str) -> str:
-        """The other open tasks. The compact context has none, and the model names them to move."""
-        progress = Progress(self._log)
-        here = progress.task_at_hand(context)
-        others = (task for task in progress.tree.tasks_in_order() if task is not here)
-        later = [t.description for t in others if progress.task_status(t) not in FINISHED]
-        shown = [safe_text(shorten(text, compact.NARROW)) for text in later[:_MOST_LATER]]
-        more = f"; and {len(later) - len(shown)} more" if len(later) > len(shown) else ""
-        return f"Other tasks: {'; '.join(shown)}{more}" if later else ""
+            for event in self._retractions():
+                self._log.emit(event)
+            return _PlanTool(self._log, context, arguments).run()
 
 
 def _shows_plan(record: Record) -> bool:
@@ -135,62 +148,71 @@ def _shows_plan(record: Record) -> bool:
     return any(result.name == PLAN_TOOL and not result.is_error for result in results)
 
 
-class _PlanTool:
+class _PlanTool(Plan):
     """One call of the tool. Nothing here lifts a block, so a model cannot replan its way out."""
 
+    _is_for_model = True
+
     def __init__(self, log: Log, context: str, arguments: Json) -> None:
-        self._log, self._context, self._plan = log, context, Plan(log, context)
+        super().__init__(log, context)
         # Models fill in the arguments that they do not need with blanks.
         self._given = {name: value for name, value in arguments.items() if value}
         self._spoke = log.view(Watched, context).watch.spoke
 
     def run(self) -> str:
-        """Make the change, and return what the model must know besides the plan."""
-        plan, get = self._plan, self._given.get
-        action, note = get("action"), get("note", "")
+        """Make the change, and return the plan as it then stands."""
+        action, note, remark = self._given.get("action"), self._given.get("note", ""), ""
         if action not in _ACTIONS:
             raise InvalidInput(f"Give 'action' as one of: {', '.join(_ACTIONS)}.")
-        if plan.goal is None and action not in ("add", "show"):
+        if not self._tree.goal and action not in ("add", "show"):
             raise InvalidInput(NO_PLAN)
         match action:
             case "add":
-                return self._add()
+                remark = self._add()
             case "done" | "failed":
                 self._mark(action == "done", note)
             case "replan":
-                if not (subtasks := _subtasks(get("subtasks"))):
+                if not (subtasks := _subtasks(self._given.get("subtasks"))):
                     raise InvalidInput("Give 'subtasks': the steps that replace what is left.")
-                plan.replan(subtasks, self._task("task"), reason=note)
+                self.replan(subtasks, self._named("task"), reason=note)
             case "move":
-                plan.move_task(described(get("task"), "'task'"), self._task("before"))
+                self.move_task(described(self._given.get("task"), "'task'"), self._named("before"))
             case "cancel":
-                plan.cancel_task(self._task("task"), reason=note)
+                self.cancel_task(self._named("task"), reason=note)
             case "drop":
-                plan.drop_goal(note)
-        return ""
+                self.drop_goal(note)
+        facts = compact.gather(self._progress, self._context, self._active())
+        text = compact.fit({**facts, "actions": []}, MOST_CHARACTERS // 2) or NO_PLAN
+        return "\n".join(filter(None, [remark, text, self._other_tasks()]))
 
-    def _task(self, argument: str) -> str | None:
+    def _other_tasks(self) -> str:
+        """The compact context names no later task, and the model needs their names to move them."""
+        tree, here = self._tree, self._progress.task_at_hand(self._context)
+        others = (task for task in tree.tasks_that_are(*UNFINISHED) if task is not here)
+        shown = [shorten(task.description, compact.NARROW) for task in islice(others, _MOST_LATER)]
+        more = sum(len(tree.by_status()[status]) for status in UNFINISHED) - len(shown)
+        if more := more - bool(here and tree.status_of(here) in UNFINISHED):
+            shown.append(f"and {more} more")
+        return safe_text(f"Other tasks: {'; '.join(shown)}") if shown else ""
+
+    def _named(self, argument: str) -> str | None:
         """Only by its description: the model counts tasks from 1, and the library from 0."""
         name = self._given.get(argument)
         return None if name is None else described(name, f"'{argument}'")
 
     def _add(self) -> str:
-        plan, get = self._plan, self._given.get
-        task = described(get("task") or get("goal"), "'task'")
-        subtasks = _subtasks(get("subtasks")) or [Subtask(task)]
-        self._settle_goal(goal_text(get("goal", task)))
-        before = self._log.view(Tree).changed
-        plan.add_task(
-            task, subtasks, before=self._task("before"), again=self._is_redo(task, subtasks)
-        )
-        remark = _ALREADY_THERE if self._log.view(Tree).changed == before else ""
-        if (active := plan.active) and active.status == "completed":
-            plan.advance_to_next_subtask()
-        return remark
+        task = described(self._given.get("task") or self._given.get("goal"), "'task'")
+        subtasks = _subtasks(self._given.get("subtasks")) or [Subtask(task)]
+        self._settle_goal(goal_text(self._given.get("goal", task)))
+        changed, again = self._tree.changed, self._is_redo(task, subtasks)
+        self.add_task(task, subtasks, before=self._named("before"), again=again)
+        if (active := self._active()) and active.status == "completed":
+            self.advance_to_next_subtask()
+        return _ALREADY_THERE if self._tree.changed == changed else ""
 
     def _settle_goal(self, goal: str) -> None:
         """Models reword their goal as they go, so other words alone do not replace it."""
-        progress = Progress(self._log)
+        progress = self._progress
         is_other = "goal" in self._given and goal.split() != progress.goal.split()
         if not progress.tree.goal or (is_other and progress.goal_status() in FINISHED):
             self._log.emit(GoalSet(goal, self._context))
@@ -199,35 +221,27 @@ class _PlanTool:
 
     def _is_redo(self, task: str, subtasks: Sequence[Subtask]) -> bool:
         """Whether the model asks for work a second time, and is not just adding to a task."""
-        progress = Progress(self._log)
-        tree = progress.tree
-        if not (same := tree.task_called.get(task)):
+        if not (same := self._tree.task_called.get(task)):
             return False
-        status = progress.task_status(same)
-        twins = [tree.names.called(each.description.strip(), same.number) for each in subtasks]
-        if status in FINISHED or any(
-            t and (t[-1].dropped or t[-1].status in FINISHED) for t in twins
-        ):
-            return True
+        status = self._progress.task_status(same)
+        twins = [self._tree.names.get((each.description.strip(), same.number)) for each in subtasks]
+        is_over = any(t and (t[-1].dropped or t[-1].status in FINISHED) for t in twins)
         # A task that has been tried is now wanted after others, as tests are after a fix.
-        return all(twins) and status != "pending" and tree.order[-1] != same.number
+        comes_later = all(twins) and status != "pending" and self._tree.order[-1] != same.number
+        return status in FINISHED or is_over or comes_later
 
     def _mark(self, success: bool, note: str) -> None:
-        plan, named = self._plan, self._given.get("subtask")
-        active, tree = plan.active, self._log.view(Tree)
+        named, active = self._given.get("subtask"), self._active()
         if named is None:
-            if (
-                active is None or active.status == "completed"
-            ) and not plan.advance_to_next_subtask():
+            if (not active or active.status == "completed") and not self.advance_to_next_subtask():
                 raise InvalidInput("No subtask is under way. Use action=add or action=replan.")
             # The user spoke, and new work was added: the model may well mean that, and not this.
-            if active and tree.cursors[self._context].since < self._spoke < tree.extended:
-                raise InvalidInput(
-                    _WHICH.format(subtask=shorten(active.description, compact.NARROW))
-                )
-        plan.mark_subtask_complete(success, note, subtask=named)
-        if success and ((active := plan.active) is None or active.status == "completed"):
-            plan.advance_to_next_subtask()
+            began = self._tree.cursors[self._context].since
+            if active and began < self._spoke < self._tree.extended:
+                raise InvalidInput(_WHICH.format(shorten(active.description, compact.NARROW)))
+        self.mark_subtask_complete(success, note, subtask=named)
+        if success and (not (active := self._active()) or active.status == "completed"):
+            self.advance_to_next_subtask()
 
 
 def _subtasks(given: Any) -> list[Subtask]:

@@ -4,18 +4,20 @@ Tasks and subtasks go by their number: from 0, in the order in which they were a
 A task keeps its number when it is moved. The tree grows with the plan, never with the steps taken.
 """
 
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from typing import ClassVar, Literal
+import heapq
+from bisect import bisect_left, insort
+from collections.abc import Iterable, Iterator, Sequence
+from fractions import Fraction
+from typing import ClassVar, Literal, get_args
 
 from msgspec import Struct
 
-from turnfold.errors import InvalidInput, NotFound
 from turnfold.events.log import Event, Log, Record, View
 from turnfold.messages import Json
-from turnfold.text import shorten
 
 Status = Literal["pending", "in_progress", "completed", "failed", "blocked", "cancelled"]
-FINISHED = ("completed", "cancelled")
+FINISHED: tuple[Status, ...] = ("completed", "cancelled")
+UNFINISHED: tuple[Status, ...] = ("pending", "in_progress", "failed", "blocked")
 
 
 class GoalSet(Event, frozen=True, tag="plan.goal_set"):
@@ -94,6 +96,14 @@ class Marked(Event, frozen=True, tag="plan.marked"):
     subtask: int
     status: Status
     reason: str = ""
+    context: str = ""
+    """The context whose model made the mark, if one did."""
+
+
+class Unmarked(Event, frozen=True, tag="plan.unmarked"):
+    """The latest mark of this context's model is undone, since its turn was taken back."""
+
+    context: str
 
 
 class Released(Event, frozen=True, tag="plan.released"):
@@ -148,54 +158,16 @@ class SubtaskNode(Struct, omit_defaults=True):
         return (self.claim.worker or self.claim.context) if self.claim else ""
 
 
-class Names:
-    """Subtasks by id and by description. Those that a replan dropped stay, but are not found."""
-
-    def __init__(self, nodes: Iterable[SubtaskNode] = ()) -> None:
-        self._ids: dict[str, SubtaskNode] = {}
-        self._descriptions: dict[str, dict[int, list[SubtaskNode]]] = {}
-        for node in nodes:
-            self.add(node)
-
-    def add(self, node: SubtaskNode) -> None:
-        self._ids[node.id] = node
-        self._descriptions.setdefault(node.description, {}).setdefault(node.task, []).append(node)
-
-    def with_id(self, id_: str) -> list[SubtaskNode]:
-        return [self._ids[id_]] if id_ in self._ids else []
-
-    def called(self, description: str, task: int | None) -> list[SubtaskNode]:
-        """Those of one task, or with None, of all."""
-        by_task = self._descriptions.get(description, {})
-        if task is not None:
-            return by_task.get(task, [])
-        return [node for nodes in by_task.values() for node in nodes]
+BY_ID = -1
+Names = dict[tuple[str, int | None], list[SubtaskNode]]
+"""Subtasks by their id and `BY_ID`, and by their description and their task, or None for any."""
 
 
-def find_subtask(
-    name: object, near: int | None, indexes: Sequence[Names], dropping: Container[int] = ()
-) -> SubtaskNode:
-    """By its id, or else by its description, which is looked for in the task `near` first."""
-    if not isinstance(name, str):
-        raise InvalidInput(f"Name a subtask by object, id or description, not {name!r}.")
-
-    def live(look: Callable[[Names], list[SubtaskNode]]) -> list[SubtaskNode]:
-        nodes = (node for index in indexes for node in look(index))
-        return [node for node in nodes if not node.dropped and node.number not in dropping]
-
-    text = name.strip()
-    found = (
-        live(lambda index: index.with_id(text))
-        or live(lambda index: index.called(text, near))
-        or live(lambda index: index.called(text, None))
-    )
-    # Work that is done again has the description of work that is finished.
-    found = [node for node in found if node.status not in FINISHED] or found
-    if len(found) > 1:
-        raise InvalidInput(f"Several subtasks are called {shorten(name, 80)!r}. Use an id.")
-    if not found:
-        raise NotFound(f"The plan has no subtask {shorten(name, 80)!r}.")
-    return found[0]
+def add_names(names: Names, nodes: Iterable[SubtaskNode]) -> Names:
+    for node in nodes:
+        for key in ((node.id, BY_ID), (node.description, node.task), (node.description, None)):
+            names.setdefault(key, []).append(node)
+    return names
 
 
 class TaskNode(Struct, omit_defaults=True):
@@ -219,8 +191,17 @@ class Cursor(Struct, array_like=True):
     left: bool = False
 
 
+class Mark(Struct, array_like=True):
+    """A model's mark, with what it takes to undo it."""
+
+    seq: int
+    subtask: int
+    earlier_failure: int
+    was_active: bool
+
+
 class Tree(View, dict=True):
-    version: ClassVar[int] = 3
+    version: ClassVar[int] = 4
 
     goal: int = 0
     """The `seq` of the event that set it, or 0 while there is none."""
@@ -242,11 +223,18 @@ class Tree(View, dict=True):
     """The newest change to each context's own place."""
     marked: int = 0
     """The newest outcome, which is news to the contexts that have no subtask."""
+    marks: dict[str, list[Mark]] = {}
+    retracted: int = 0
+    """The newest event that undid what a model had done."""
 
     def __post_init__(self) -> None:
-        """Index the names, so that adding to a large plan costs no more than to a small one."""
+        """Index the plan, so that a change to a large one costs no more than to a small one."""
         self.task_called = {task.description: task for task in self.tasks}
-        self.names = Names(self.subtasks)
+        self.names = add_names({}, self.subtasks)
+        self.ranks: dict[int, int | Fraction] = {n: place for place, n in enumerate(self.order)}
+        """They rise along `order`, and unlike places they stay when another task moves."""
+        self._by_status: dict[Status, list[int]] = {status: [] for status in get_args(Status)}
+        self._unsorted = set(self.order)
 
     def follows(self) -> Iterable[tuple[str, str | None]]:
         return [("plan", "")]
@@ -260,7 +248,7 @@ class Tree(View, dict=True):
                 self.origin = (seq, event.context) if event.context else None
             case GoalDropped(taken_back=True):
                 self._clear()
-                self.origin = self.given_up = None
+                self.origin, self.given_up, self.retracted = None, None, seq
             case GoalDropped():
                 finished = self.tasks and all(n.status in FINISHED for n in self.in_order())
                 self.given_up = None if finished else (self.goal, seq)
@@ -269,11 +257,12 @@ class Tree(View, dict=True):
                 task = TaskNode(len(self.tasks), event.description)
                 self.task_called[task.description] = task
                 self.tasks.append(task)
-                self.order.append(task.number)
+                self._unsorted.add(task.number)
+                self._insert(task.number, len(self.order))
             case TaskMoved(before=before):
-                self.order.remove(event.task)
-                place = len(self.order) if before is None else self.order.index(before)
-                self.order.insert(place, event.task)
+                self._unsort(event.task)
+                del self.order[self.place(event.task)]
+                self._insert(event.task, len(self.order) if before is None else self.place(before))
             case SubtasksAdded():
                 self._add(self.tasks[event.task], event.subtasks)
                 self.extended = seq
@@ -292,6 +281,8 @@ class Tree(View, dict=True):
                 self._leave(event.context, seq)
             case Marked():
                 self._mark(event, seq)
+            case Unmarked():
+                self._unmark(event.context, record)
             case Released():
                 node = self.subtasks[event.subtask]
                 self._vacate(node, seq)
@@ -307,10 +298,33 @@ class Tree(View, dict=True):
         return [self.subtasks[number] for number in task.subtasks]
 
     def in_order(self) -> Iterator[SubtaskNode]:
-        return (node for task in self.tasks_in_order() for node in self.of(task))
+        return (node for number in self.order for node in self.of(self.tasks[number]))
 
-    def tasks_in_order(self) -> Iterator[TaskNode]:
-        return map(self.tasks.__getitem__, self.order)
+    def place(self, task: int) -> int:
+        return bisect_left(self.order, self.ranks[task], key=self.ranks.__getitem__)
+
+    def by_status(self) -> dict[Status, list[int]]:
+        """The numbers of the tasks that have each status, in the plan's order."""
+        while self._unsorted:
+            task = self.tasks[self._unsorted.pop()]
+            insort(self._by_status[self.status_of(task)], task.number, key=self.ranks.__getitem__)
+        return self._by_status
+
+    def tasks_that_are(self, *statuses: Status, reverse: bool = False) -> Iterator[TaskNode]:
+        each = (self.by_status()[status] for status in statuses)
+        lists = [reversed(numbers) if reverse else numbers for numbers in each]
+        merged = heapq.merge(*lists, key=self.ranks.__getitem__, reverse=reverse)
+        return (self.tasks[number] for number in merged)
+
+    def status_of(self, task: TaskNode) -> Status:
+        """As the plan's own events have it. A pending task may have begun with a tool call."""
+        nodes = self.of(task)
+        statuses = {node.status for node in nodes}
+        if "blocked" in statuses:
+            return "blocked"
+        if any(node.status == "failed" and self.holder(node) for node in nodes):
+            return "in_progress"  # it has another attempt coming
+        return "cancelled" if task.cancelled and statuses <= {*FINISHED} else overall(statuses)
 
     def holder(self, node: SubtaskNode) -> str | None:
         """The context whose active subtask this is."""
@@ -320,15 +334,32 @@ class Tree(View, dict=True):
         """Probes that were recorded while there was no goal are kept for the next."""
         self.probes = {} if self.goal else self.probes
         self.goal, self.tasks, self.order, self.subtasks = 0, [], [], []
-        self.cursors, self.moved = {}, {}
+        self.cursors, self.moved, self.marks = {}, {}, {}
         self.__post_init__()
+
+    def _insert(self, task: int, place: int) -> None:
+        match [self.ranks[number] for number in self.order[max(0, place - 1) : place + 1]]:
+            case [below, above]:
+                self.ranks[task] = Fraction(below + above, 2)
+            case ends:
+                self.ranks[task] = sum(ends) + (1 if place else -1)
+        self.order.insert(place, task)
+
+    def _unsort(self, task: int) -> None:
+        """The task's status or place may change, so it is sorted anew when that is asked for."""
+        if task not in self._unsorted:
+            self._unsorted.add(task)
+            next(numbers for numbers in self._by_status.values() if task in numbers).remove(task)
 
     def _add(self, task: TaskNode, drafts: Sequence[Draft]) -> list[int]:
         numbers = list(range(len(self.subtasks), len(self.subtasks) + len(drafts)))
-        for n, d in zip(numbers, drafts, strict=True):
-            node = SubtaskNode(n, task.number, d.id, d.description, list(d.depends_on), d.status)
-            self.subtasks.append(node)
-            self.names.add(node)
+        nodes = [
+            SubtaskNode(n, task.number, d.id, d.description, list(d.depends_on), d.status)
+            for n, d in zip(numbers, drafts, strict=True)
+        ]
+        self.subtasks += nodes
+        add_names(self.names, nodes)
+        self._unsort(task.number)
         task.subtasks += numbers
         task.added += len(drafts)
         task.cancelled = any(draft.status == "cancelled" for draft in drafts)
@@ -340,6 +371,7 @@ class Tree(View, dict=True):
             self._vacate(node, seq)
             node.status, node.failure = "cancelled", seq
         for number in {event.task, *(node.task for node in nodes)}:
+            self._unsort(number)
             self.tasks[number].cancelled, self.tasks[number].failure = True, seq
 
     def _replan(self, event: Replanned, seq: int) -> None:
@@ -358,6 +390,7 @@ class Tree(View, dict=True):
 
     def _start(self, event: Started, record: Record) -> None:
         node, seq = self.subtasks[event.subtask], record.seq
+        self._unsort(node.task)
         node.taken_over = seq if event.takes_over else node.taken_over
         if self.holder(node) != event.context:
             self._vacate(node, seq)
@@ -373,6 +406,10 @@ class Tree(View, dict=True):
 
     def _mark(self, event: Marked, seq: int) -> None:
         node = self.subtasks[event.subtask]
+        if event.context:
+            mark = Mark(seq, node.number, node.failure, self.holder(node) == event.context)
+            self.marks.setdefault(event.context, []).append(mark)
+        self._unsort(node.task)
         node.status, node.claim, node.touched = event.status, None, seq
         node.attempts, self.marked = node.attempts + 1, seq
         if event.status == "completed":
@@ -385,8 +422,26 @@ class Tree(View, dict=True):
             self.cursors[context] = Cursor(node.number, seq, "first")
             self.moved[context] = seq
 
+    def _unmark(self, context: str, record: Record) -> None:
+        """What others have made of the subtask since the mark stays."""
+        mark, self.retracted = self.marks[context].pop(), record.seq
+        node = self.subtasks[mark.subtask]
+        task = self.tasks[node.task]
+        task.failure = 0 if task.failure == mark.seq else task.failure
+        if node.dropped or max(node.outcome, node.failure) != mark.seq:
+            return
+        node.attempts, node.failures = node.attempts - 1, node.failures - (node.failure == mark.seq)
+        node.failure, node.failures = mark.earlier_failure, max(0, node.failures)
+        node.outcome, node.passed = 0, False
+        if self.holder(node) in (None, context):
+            self._vacate(node, record.seq)
+            node.status = "failed" if node.failures else "pending"
+            if mark.was_active:
+                self._start(Started(context, node.number, "offered"), record)
+
     def _leave(self, context: str, seq: int, *, keep_claim: bool = False) -> None:
         if node := self.current(context):
+            self._unsort(node.task)
             node.stints[-1].upto = self.moved[context] = seq
             self.cursors[context].left = True
             if node.claim and not (keep_claim and node.claim.how == "claimed"):
@@ -395,7 +450,20 @@ class Tree(View, dict=True):
     def _vacate(self, node: SubtaskNode, seq: int) -> None:
         if (context := self.holder(node)) is not None:
             self._leave(context, seq)
+        self._unsort(node.task)
         node.claim, node.touched = None, seq
+
+
+def overall(statuses: set[Status]) -> Status:
+    """The status of a whole. Parts that were cancelled do not count, unless all were."""
+    if statuses == {"cancelled"}:
+        return "cancelled"
+    statuses = statuses - {"cancelled"}
+    if statuses <= {"pending"}:
+        return "pending"
+    if statuses == {"completed"}:
+        return "completed"
+    return "failed" if statuses <= {"completed", "failed"} else "in_progress"
 
 
 def rewired(depends_on: list[int], dropped: set[int], new: Sequence[int]) -> list[int]:

@@ -8,7 +8,8 @@ import sqlite3
 import subprocess
 import sys
 import threading
-from contextlib import closing
+import time
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 import pytest
@@ -159,6 +160,34 @@ def test_an_item_that_goes_leaves_no_text(store, way):
     else:
         projects.add_items("p", {"name": "Big", "tokens": 100_000}, evict=True, store=store)
     assert not traces(store, 2)
+
+
+def test_threads_take_turns_with_the_raw_file_where_folders_cannot_be_locked(file, monkeypatch):
+    def slowly(*arguments):
+        inside.append(None)
+        time.sleep(0.05)
+        most.append(len(inside))
+        inside.pop()
+        return zero_gaps(*arguments)
+
+    inside, most, zero_gaps = [], [], scrub._zero_gaps
+    monkeypatch.setattr(scrub, "_zero_gaps", slowly)
+    monkeypatch.setattr(scrub.files, "locked", nullcontext)  # as on Windows
+    test_threads_can_erase_at_once(file)
+    assert max(most) == 1
+
+
+def test_a_file_that_took_the_store_s_place_is_never_written_raw(file):
+    driver = connect(file).driver
+    Path(f"{file}.new").write_bytes(b"another")
+    Path(f"{file}.new").replace(file)
+    with pytest.raises(turnfold.StoreError, match="was replaced"):
+        driver.raw()
+
+
+def test_the_cells_of_a_page_with_a_damaged_header_are_not_taken_for_its_gap():
+    header = bytes([0x0D, 0, 0, 0, 1]) + (4_000).to_bytes(2) + b"\0" + (3_000).to_bytes(2)
+    assert scrub._gap(header.ljust(4_096, b"x")) == range(10, 3_000)
 
 
 def test_threads_can_erase_at_once(store):

@@ -25,7 +25,7 @@ from turnfold.fold.items import Item
 from turnfold.fold.steps import pattern_of
 from turnfold.messages import arguments_of, leaves, words_of
 from turnfold.state.history import message_of
-from turnfold.store.ranking import Found, Query, Search
+from turnfold.store.search import Found, Query, Search
 from turnfold.terms import COMMON, count_terms, is_unspaced, terms_of
 from turnfold.text import safe_text
 from turnfold.tokens import MESSAGE_OVERHEAD

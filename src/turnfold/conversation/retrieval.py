@@ -28,7 +28,7 @@ from turnfold.store.database import Database
 from turnfold.store.index import ConversationIndex, Index, ProjectIndex, UserIndex
 from turnfold.store.journal import Journal
 from turnfold.store.projects import Row
-from turnfold.store.ranking import Found, Query, Search, snippet
+from turnfold.store.search import Found, Query, Search, snippet
 from turnfold.text import shorten
 
 UNINDEXED_EVENTS = 3_000

@@ -82,11 +82,40 @@ class Link:
             pause = min(pause + 0.01, 0.2) if driver.remote else 0.001
         raise self._failure
 
-    def begin(self) -> None:
-        self.execute(self._driver.begin)
-        self.writing, self._may_hold_locks = True, False
+    @contextmanager
+    def transaction(self, flush: bool = True) -> Iterator[None]:
+        """Without `flush`, a power cut may take it back."""
+        if not flush:
+            self._driver.set_flushing(self.execute, False)
+        try:
+            self.execute(self._driver.begin)
+            self.writing, self._may_hold_locks = True, False
+            yield
+            if self.size and not self.erasing:
+                self._driver.check_room(self.execute, self.size)
+            self._commit()
+        except BaseException:
+            self._roll_back()
+            raise
+        finally:
+            self._end()
+            if not flush:
+                self._driver.set_flushing(self.execute, True)
 
-    def commit(self) -> None:
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        self.changed = True  # a new connection would not have the savepoint
+        self.execute("SAVEPOINT inner_session")
+        try:
+            yield
+        except BaseException:
+            with suppress(StoreError):  # the link has then failed, and cannot commit
+                self.execute("ROLLBACK TO inner_session")
+                self.execute("RELEASE inner_session")
+            raise
+        self.execute("RELEASE inner_session")
+
+    def _commit(self) -> None:
         if self._failure:
             raise self._failure
         try:
@@ -96,16 +125,13 @@ class Link:
                 f"The connection to {self._driver.place} was lost during a commit, which may or "
                 "may not have been stored. Look before you make the call again."
             ) from None
-        self._end()
 
-    def rollback(self) -> None:
+    def _roll_back(self) -> None:
         try:
             if self._cursor:
                 self.connection.rollback()
         except self._driver.errors:
             self.close()
-        finally:
-            self._end()
 
     def close(self) -> None:
         cursor, self._cursor = self._cursor, None
@@ -127,7 +153,7 @@ class Link:
 class Pool:
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
-        self._idle: list[Link] = []
+        self.idle: list[Link] = []
         self.held: dict[int, Link] = {}
         """The connections in use, by thread."""
         self._inherited: list[Link] = []
@@ -147,13 +173,13 @@ class Pool:
         with self._lock:
             if not self._has_room() or self._waiting:
                 self._wait_for_room(thread)
-            link = self.held[thread] = self._idle.pop() if self._idle else Link(self._driver)
+            link = self.held[thread] = self.idle.pop() if self.idle else Link(self._driver)
             return link
 
     def give_back(self, thread: int) -> None:
         with self._lock:
             if link := self.held.pop(thread, None):
-                self._idle.append(link)
+                self.idle.append(link)
             if self._waiting or self._pauses:
                 self._change.notify_all()
 
@@ -197,13 +223,10 @@ class Pool:
                 self._pauses -= 1
                 self._change.notify_all()
 
-    def add(self, link: Link) -> None:
-        self._idle.append(link)
-
     def close(self) -> None:
         with self._lock:
-            while self._idle:
-                self._idle.pop().close()
+            while self.idle:
+                self.idle.pop().close()
 
     def _has_room(self) -> bool:
         if self._inherited and not self._driver.remote:

@@ -4,7 +4,7 @@ import os
 import re
 import weakref
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from threading import get_ident
@@ -16,7 +16,7 @@ from turnfold.errors import InvalidInput, NotFound, StoreError
 from turnfold.store import files, schema, upgrade
 from turnfold.store.connections import Interrupted, Link, Pool, Unanswered
 from turnfold.store.driver import Driver
-from turnfold.store.sqlite import File, Memory
+from turnfold.store.sqlite import File, Sqlite
 
 T = TypeVar("T")
 Location = str | os.PathLike[str] | None
@@ -71,7 +71,7 @@ def _driver(place: str) -> Driver:
         from turnfold.store.postgres import Postgres
 
         return Postgres(url[1])
-    return Memory(place) if place == MEMORY else File(place)
+    return Sqlite(place) if place == MEMORY else File(place)
 
 
 class Database:
@@ -111,7 +111,7 @@ class Database:
                 self._openings = 0
                 link.close()
                 raise
-            self._pool.add(link)
+            self._pool.idle.append(link)
             self._openings += 1
             self.local = {}
 
@@ -153,11 +153,14 @@ class Database:
             if not write:
                 yield
             elif link.writing:
-                yield from self._savepoint(link)
+                with link.savepoint():
+                    yield
             else:
                 if not self.driver.remote:
                     stack.enter_context(self.turn_to_write())
-                after_commit = yield from self._transaction(link, flush)
+                with link.transaction(flush):
+                    yield
+                    after_commit = link.after_commit
         if after_commit:
             after_commit()
 
@@ -230,35 +233,3 @@ class Database:
                 f"The store at {self.place} was deleted or moved while in use. "
                 "Put it back, or open the conversation again to start anew."
             ) from None
-
-    def _transaction(
-        self, link: Link, flush: bool
-    ) -> Generator[None, None, Callable[[], None] | None]:
-        if not flush:
-            self.driver.set_flushing(link.execute, False)
-        try:
-            link.begin()
-            yield
-            after_commit = link.after_commit
-            if link.size and not link.erasing:
-                self.driver.check_room(link.execute, link.size)
-            link.commit()
-            return after_commit
-        except BaseException:
-            link.rollback()
-            raise
-        finally:
-            if not flush:
-                self.driver.set_flushing(link.execute, True)
-
-    def _savepoint(self, link: Link) -> Iterator[None]:
-        link.changed = True  # a new connection would not have the savepoint
-        link.execute("SAVEPOINT inner_session")
-        try:
-            yield
-        except BaseException:
-            with suppress(StoreError):  # the link has then failed, and cannot commit
-                link.execute("ROLLBACK TO inner_session")
-                link.execute("RELEASE inner_session")
-            raise
-        link.execute("RELEASE inner_session")

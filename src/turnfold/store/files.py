@@ -42,12 +42,17 @@ def make_folder(path: Path) -> None:
 
 def write_whole(path: Path, data: bytes) -> None:
     """Replace a file in one step, so that a failure leaves the old one as it was."""
-    path = path.resolve()
+    with drafted(path.resolve()) as draft:
+        draft.write_bytes(data)
+
+
+@contextmanager
+def drafted(path: Path) -> Iterator[Path]:
+    """A file to write, which is flushed and takes the place of `path` if the block succeeds."""
     with tempfile.TemporaryDirectory(prefix=".turnfold-", dir=path.parent) as folder:
-        with (draft := Path(folder, "draft")).open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
+        yield (draft := Path(folder, "draft"))
+        with draft.open("r+b") as written:
+            os.fsync(written.fileno())
         if path.exists():
             draft.chmod(path.stat().st_mode)
         draft.replace(path)

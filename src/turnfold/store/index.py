@@ -6,6 +6,7 @@ until they fill a segment, which is then stored and never changed. A segment's t
 over several rows, so that a query reads only a small share of it.
 """
 
+import copy
 import functools
 import operator
 import threading
@@ -21,7 +22,7 @@ from typing import Any, TypeVar, cast
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import bindparam, delete, select
+from sqlalchemy import delete, select
 
 from turnfold.errors import StoreError
 from turnfold.events.log import Record
@@ -54,9 +55,7 @@ _DROP = delete(segments).where(*_SCOPE)
 _HEADS = select(conversations.c.id, conversations.c.head).order_by(conversations.c.id)
 _OF_USER = _HEADS.where(*matching(conversations, "owner", "project"))
 _LOCK_USER = _OF_USER.with_for_update(key_share=True)
-_LOCK_ONE = _HEADS.where(conversations.c.id == bindparam("id"), IS_LIVE).with_for_update(
-    key_share=True
-)
+_LOCK_ONE = _HEADS.where(*matching(conversations, "id"), IS_LIVE).with_for_update(key_share=True)
 
 
 class Contents(Struct, array_like=True):
@@ -72,17 +71,36 @@ class Contents(Struct, array_like=True):
     """The recalls and searches that await their answers, which only repeat other messages."""
 
 
+class Texts:
+    """What is known of each indexed text. The arrays go by its place."""
+
+    def __init__(self) -> None:
+        self.streams, self.seqs, self.lengths, self.roles = (array("q") for _ in range(4))
+        self._counts, self._totals = [0] * len(ROLES), [0] * len(ROLES)
+
+    def __len__(self) -> int:
+        return len(self.seqs)
+
+    def add(self, stream: int, seq: int, length: int, role: int) -> None:
+        self.streams.append(stream)
+        self.seqs.append(seq)
+        self.lengths.append(length)
+        self.roles.append(role)
+        self._counts[role] += 1
+        self._totals[role] += length
+
+    def usual_lengths(self) -> list[float]:
+        """By role."""
+        return [total / max(1, n) for total, n in zip(self._totals, self._counts, strict=True)]
+
+
 class Matches(Struct):
-    """What an index has for a query. The arrays go by a text's place."""
+    """What an index has for a query, and how many of its texts were searched."""
 
     postings: dict[str, list[int]]
     count: int
-    streams: "array[int]"
-    seqs: "array[int]"
-    lengths: "array[int]"
-    roles: "array[int]"
+    texts: Texts
     usual_lengths: list[float]
-    """By role."""
 
 
 class Index(ABC):
@@ -133,31 +151,27 @@ class Index(ABC):
                     if raw := self._shard(number, _shard_of(term)).get(term):
                         postings += accumulate(msgspec.msgpack.decode(raw))
                 postings += self._postings.get(term, ())
-            count = len(self._seqs) - (self._starts[numbers[0]] if numbers else 0)
+            count = len(self._texts) - (self._starts[numbers[0]] if numbers else 0)
             if unwanted := self._read.keys() - (self._heads.keys() - {but}):
-                streams = self._streams
+                streams = self._texts.streams
                 count -= streams.count(but) if but in unwanted else 0
                 for postings in found.values():
                     postings[:] = (p for p in postings if streams[p // MOST_TIMES] not in unwanted)
-            usual = [total / max(1, texts) for total, texts in self._sizes]
-            return Matches(found, count, *self._arrays(), usual)
+            return Matches(found, count, self._texts, self._texts.usual_lengths())
 
     def _clear(self) -> None:
-        self._streams, self._seqs, self._lengths, self._roles = (array("q") for _ in range(4))
-        self._sizes = [[0, 0] for _ in ROLES]
+        self._stored = Texts()
         self._starts: dict[int, int] = {}  # by a stored segment's number, its first text's place
         self._shard = functools.lru_cache(_KEPT_SHARDS)(self._read_shard)
         self._read_when_stored: dict[int, int] = {}
         self._begin_segment([])
 
     def _begin_segment(self, own_calls: list[str]) -> None:
-        self._start, self._size = len(self._seqs), 0
+        # A copy, also since another thread may be ranking from the one before.
+        self._texts, self._size = copy.deepcopy(self._stored), 0
         self._read = dict(self._read_when_stored)
         self._own_calls = own_calls
         self._postings: defaultdict[str, list[int]] = defaultdict(list)
-
-    def _arrays(self) -> tuple["array[int]", "array[int]", "array[int]", "array[int]"]:
-        return self._streams, self._seqs, self._lengths, self._roles
 
     def _gather(self, may_store: bool) -> tuple[list[int], set[int], dict[int, bytes]] | None:
         """Take in what is new. It stops at a full segment, and gives what `_store` needs."""
@@ -187,43 +201,26 @@ class Index(ABC):
         if stored[: len(known)] != known or gone > (0 if self.scope else len(self._heads)):
             self._clear()
         for number in stored[len(self._starts) :]:
-            contents = codec.decode(
-                self._run(_BODY, shard=_CONTENTS, number=number)[0][0], Contents
-            )
-            for role, length in zip(
-                self._roles[self._start :], self._lengths[self._start :], strict=True
-            ):
-                self._count(role, -length, -1)
-            # New arrays, since another thread may be ranking from the old ones.
-            new = contents.streams, accumulate(contents.gaps), contents.lengths, contents.roles
-            kept = (old[: self._start] for old in self._arrays())
-            self._streams, self._seqs, self._lengths, self._roles = (
-                old + array("q", more) for old, more in zip(kept, new, strict=True)
-            )
-            for role, length in zip(contents.roles, contents.lengths, strict=True):
-                self._count(role, length, 1)
-            self._starts[number] = self._start
+            body = self._run(_BODY, shard=_CONTENTS, number=number)[0][0]
+            contents = codec.decode(body, Contents)
+            self._starts[number] = len(self._stored)
+            columns = contents.streams, accumulate(contents.gaps), contents.lengths, contents.roles
+            for text in zip(*columns, strict=True):
+                self._stored.add(*text)
             self._read_when_stored |= contents.read
             self._begin_segment(contents.own_calls)
 
     def _add(self, stream: int, seq: int, role: str, text: str) -> None:
         if not (counts := count_terms(text)):
             return
-        postings, base = self._postings, len(self._seqs) * MOST_TIMES - 1
+        postings, base = self._postings, len(self._texts) * MOST_TIMES - 1
         for term, times in counts.items():
             postings[term].append(base + (times if times < MOST_TIMES else MOST_TIMES))
-        facts = stream, seq, counts.total(), ROLES.index(role)
-        for column, value in zip(self._arrays(), facts, strict=True):
-            column.append(value)
-        self._count(facts[3], facts[2], 1)
+        self._texts.add(stream, seq, counts.total(), ROLES.index(role))
         self._size += len(counts)
 
-    def _count(self, role: int, length: int, texts: int) -> None:
-        self._sizes[role][0] += length
-        self._sizes[role][1] += texts
-
     def _said(self, stream: int, records: Iterator[Record]) -> Iterator[tuple[int, str, str]]:
-        for record in records:
+        for record in (record for record in records if record.event.topic() == "message"):
             message, kept = cast(Message, record.message), []
             for part in message.parts:
                 if isinstance(part, ToolCall) and part.name.endswith(READING_TOOLS):
@@ -236,7 +233,8 @@ class Index(ABC):
             yield record.seq, role, codec.without_quotes(text_of_all(kept))
 
     def _rows(self) -> dict[int, bytes]:
-        streams, seqs, lengths, roles = (each[self._start :].tolist() for each in self._arrays())
+        columns = self._texts.streams, self._texts.seqs, self._texts.lengths, self._texts.roles
+        streams, seqs, lengths, roles = (each[len(self._stored) :].tolist() for each in columns)
         read = dict(self._read.items() - self._read_when_stored.items())
         contents = Contents(streams, _gaps(seqs), lengths, roles, read, self._own_calls)
         shards: list[dict[str, list[int]]] = [{} for _ in range(_SHARDS)]
@@ -288,7 +286,7 @@ class ConversationIndex(Index):
         return {self._log.id: self._log.head}
 
     def texts(self, stream: int, after: int, upto: int) -> Iterator[tuple[int, str, str]]:
-        return self._said(stream, _messages(self._log.read(None, after=after, upto=upto)))
+        return self._said(stream, self._log.read(None, after=after, upto=upto))
 
     def fetch(self, stream: int, seq: int) -> tuple[str, Record]:
         record = self._log.get(seq)
@@ -311,14 +309,14 @@ class UserIndex(Index):
         return self._said(stream, self._records(stream, after, upto))
 
     def fetch(self, stream: int, seq: int) -> tuple[str, Record] | None:
-        found = self._records(stream, seq - 1, seq)
-        return next(((cast(Message, record.message).text, record) for record in found), None)
+        record = next(self._records(stream, seq - 1, seq), None)
+        return (record.message.text, record) if record and record.message else None
 
     def _records(self, stream: int, after: int, upto: int) -> Iterator[Record]:
         # One conversation that is damaged, or being erased, must not stop the user's others.
         with suppress(codec.Damaged):
             records = Records(self._database, stream, f"#{stream}")
-            yield from _messages(records.read(None, None, after, upto, False, 0))
+            yield from records.read(None, None, after, upto, False, 0)
 
 
 class ProjectIndex(Index):
@@ -349,16 +347,8 @@ Shared = TypeVar("Shared", bound=Index)
 
 def shared(kind: Callable[..., Shared], database: Database, *whose: str) -> Shared:
     """The index that all of this process's conversations use for that user or project."""
-    make = database.local.setdefault("indexes", functools.lru_cache(KEPT_IN_MEMORY)(_new))
+    make = database.local.setdefault("indexes", functools.lru_cache(KEPT_IN_MEMORY)(operator.call))
     return cast(Shared, make(kind, database, *whose))
-
-
-def _new(kind: Callable[..., Index], *arguments: Any) -> Index:
-    return kind(*arguments)
-
-
-def _messages(records: Iterator[Record]) -> Iterator[Record]:
-    return (record for record in records if record.event.topic() == "message")
 
 
 def _shard_of(term: str) -> int:

@@ -59,7 +59,7 @@ class Journal:
         self.after_writing: Callable[[], None] | None = None
         """Called when a block has committed, with no lock held."""
         self._lock = threading.RLock()
-        self._depth = self._writing = 0
+        self._depth = self._writing = self._head = self._time = 0
         with database.session():
             if not first and (found := database.run(_FIND, name=name)):
                 with suppress(NotFound):  # it was deleted just now
@@ -94,7 +94,7 @@ class Journal:
         self._records = Records(self.database, conversation, self.name)
         self.run = self._records.run
         """As `Database.run`, with this conversation's id for the parameter `conversation`."""
-        self._forget()
+        self._views = Views(self.run)
         first = self.get(1)
         self._born, self._records.mark = first.time, cast(Created, first.event).mark
         self._head, self._time = self._newest()
@@ -159,13 +159,11 @@ class Journal:
                 self._append_again(before, lost)
             self._records.pending = []
             if self._records.holds_erased:
-                self._take_back()
-                self._head, self._time = pending[-1].seq, pending[-1].time
+                self._take_back(pending[-1].seq, pending[-1].time)
         except BaseException:
             if len(pending) > kept:
                 del pending[kept:]
-                self._take_back()
-                self._head, self._time = before  # the block around this one may carry on
+                self._take_back(*before)  # the block around this one may carry on
             raise
         finally:
             self._writing -= 1
@@ -235,13 +233,10 @@ class Journal:
     def _deleted(self) -> NotFound:
         return NotFound(f"The conversation '{self.name}' was deleted. Open it to start anew.")
 
-    def _take_back(self) -> None:
-        self.rollbacks += 1
-        self._forget()
-
-    def _forget(self) -> None:
+    def _take_back(self, head: int = 0, time: int = 0) -> None:
         """Drop all that is held in memory; it is loaded again when it is asked for."""
-        self._head = self._time = 0
+        self.rollbacks += 1
+        self._head, self._time = head, time
         self._views = Views(self.run)
         self._records.forget()
 
@@ -261,14 +256,12 @@ class Journal:
             if self.run(_AT, seq=1) != [(1, self._born)]:
                 raise self._deleted()
         if not self._views or head - self._head > SNAPSHOT_EVERY * 5:
-            self._take_back()  # among what we skip, a quote may have been erased
-            self._head, self._time = head, now
+            self._take_back(head, now)  # among what we skip, a quote may have been erased
             return
         try:
             for record in self.read(None, after=self._head, upto=head):
                 if isinstance(record.event, QuotesErased):
-                    self._take_back()
-                    self._head, self._time = head, now
+                    self._take_back(head, now)
                     return
                 self._advance(record)
         except BaseException:

@@ -1,23 +1,13 @@
 """A project's rows. Call everything inside a session, and write only after `lock`."""
 
 import codecs
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sqlalchemy import (
-    ClauseElement,
-    Integer,
-    bindparam,
-    delete,
-    func,
-    insert,
-    select,
-    text,
-    update,
-)
+from sqlalchemy import ClauseElement, Integer, bindparam, delete, func, select, text, update
 
 from turnfold.store import codec
 from turnfold.store.database import Database
-from turnfold.store.schema import items, projects
+from turnfold.store.schema import inserting, items, projects
 
 
 class Head(NamedTuple):
@@ -67,13 +57,13 @@ _TOTALS = (
     .select_from(projects.outerjoin(items))
     .group_by(projects.c.id)
 )
-_ROWS = select(*_ROW_COLUMNS, func.length(items.c.content)).where(_ITEMS)
-_CHANGED = _ROWS.where(items.c.revision > bindparam("after")).order_by(items.c.position)
+_SIZED = select(*_ROW_COLUMNS, func.length(items.c.content)).where(_ITEMS)
+_CHANGED = _SIZED.where(items.c.revision > bindparam("after")).order_by(items.c.position)
 _WHOLE = select(*_ROW_COLUMNS, items.c.content).where(_ITEMS)
 _BY_ID = _WHOLE.where(_ITEM)
-_BY_POSITION = _WHOLE.where(items.c.position == bindparam("position"))
+_BY_POSITION = _WHOLE.where(items.c.position == bindparam("item"))
 _OPENING = select(func.substr(items.c.content, 1, _SIZE)).where(_ITEMS, _ITEM)
-_ADD = insert(items).values({column.name: bindparam(column.name) for column in items.c})
+_ADD = inserting(items)
 _UPDATE = update(items).where(_ITEMS, _ITEM)
 _SAVE = _UPDATE.values({name: bindparam(name) for name in ("revision", "name", "tokens", "pinned")})
 _SAVE_CONTENT = _UPDATE.values(content=bindparam("content"))
@@ -90,8 +80,7 @@ def totals(database: Database) -> list[tuple[str, int, int, int]]:
 
 class ProjectRows:
     def __init__(self, database: Database, project: str) -> None:
-        self._database = database
-        self._project = project
+        self._database, self._project = database, project
 
     def head(self) -> Head | None:
         return next(map(Head._make, self._run(_HEAD)), None)
@@ -117,9 +106,11 @@ class ProjectRows:
 
     def find(self, item: str | int) -> tuple[Row, str | None] | None:
         """The item with that id or position, and its content."""
-        if isinstance(item, int):
-            return next(map(_whole, self._run(_BY_POSITION, position=item)), None)
-        return next(map(_whole, self._run(_BY_ID, item=item)), None)
+        for *row, content in self._run(
+            _BY_POSITION if isinstance(item, int) else _BY_ID, item=item
+        ):
+            return Row._make(row), None if content is None else codec.to_text(content)
+        return None
 
     def opening(self, item: str, size: int) -> str:
         """The whole characters in the first `size` bytes of an item's content."""
@@ -129,12 +120,11 @@ class ProjectRows:
 
     def add(self, row: Row, content: str | None) -> None:
         body = None if content is None else codec.to_bytes(content)
-        self._database.run(_ADD, project=self._project, content=body, **row._asdict())
+        self._run(_ADD, project=self._project, content=body, **row._asdict())
 
     def save(self, row: Row, content: str | None) -> None:
         """`content` of None stays as it is."""
-        changes = {"name": row.name, "tokens": row.tokens, "pinned": bool(row.pinned)}
-        self._run(_SAVE, item=row.id, revision=row.revision, **changes)
+        self._run(_SAVE, item=row.id, **row._replace(pinned=bool(row.pinned))._asdict())
         if content is not None:
             self._run(_SAVE_CONTENT, item=row.id, content=codec.to_bytes(content))
 
@@ -147,7 +137,3 @@ class ProjectRows:
 
     def _run(self, statement: ClauseElement, **parameters: Any) -> list[Any]:
         return self._database.run(statement, of=self._project, **parameters)
-
-
-def _whole(row: Any) -> tuple[Row, str | None]:
-    return Row._make(row[:-1]), None if row[-1] is None else codec.to_text(row[-1])

@@ -14,6 +14,7 @@ The file's `user_version` says whether this is still owed, so that it outlasts a
 """
 
 import os
+import struct
 import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
@@ -60,7 +61,8 @@ def scrub(database: Database, seconds: float) -> None:
             database.session(),
             closing(Link(driver)) as reader,
             closing(Link(driver)) as writer,
-            files.locked(Path(driver.place).parent),  # two at once would wait for each other
+            driver.raw_lock,
+            files.locked(Path(driver.place).parent),  # two processes would wait for each other
         ):
             if _pragma(reader, "user_version") == _CLEAN:  # another has done it meanwhile
                 return
@@ -106,24 +108,19 @@ def _zero_gaps(database: Database, file: FileIO, reader: Link, writer: Link) -> 
     reader.execute("BEGIN")  # while this read lasts, the log keeps all that is written
     _pragma(reader, "user_version")
     pages = {start for start, page in _pages(file, size) if _gap(page)}
-    with database.turn_to_write():
-        writer.begin()
-        try:
-            pages |= _pages_in_log(Path(f"{database.place}-wal"), size)
-            reader.execute("COMMIT")
-            if not _checkpoint(reader, "PASSIVE", time.monotonic() + _LOCKED_SECONDS):
-                return False
-            for start in sorted(pages):
-                file.seek(start)
-                if gap := _gap(file.read(size)):
-                    file.seek(start + gap.start)
-                    file.write(bytes(len(gap)))
-            os.fsync(file.fileno())
-            writer.execute(f"PRAGMA user_version = {_ALMOST}")
-            writer.commit()
-            return True
-        finally:
-            writer.rollback()
+    with database.turn_to_write(), writer.transaction():
+        pages |= _pages_in_log(Path(f"{database.place}-wal"), size)
+        reader.execute("COMMIT")
+        if not _checkpoint(reader, "PASSIVE", time.monotonic() + _LOCKED_SECONDS):
+            return False
+        for start in sorted(pages):
+            file.seek(start)
+            if gap := _gap(file.read(size)):
+                file.seek(start + gap.start)
+                file.write(bytes(len(gap)))
+        os.fsync(file.fileno())
+        writer.execute(f"PRAGMA user_version = {_ALMOST}")
+        return True
 
 
 def _pages(file: FileIO, size: int) -> Iterator[tuple[int, bytes]]:
@@ -141,10 +138,13 @@ def _gap(page: bytes) -> range:
     """The space between a page's list of cells and the cells themselves, unless it is blank."""
     if not page or page[0] not in _HEADER_SIZES:
         return range(0)
-    start = _HEADER_SIZES[page[0]] + 2 * int.from_bytes(page[3:5])
-    end = int.from_bytes(page[5:7]) or len(page)
-    blank = end > len(page) or page[start:end] == bytes(max(0, end - start))
-    return range(0) if blank else range(start, end)
+    header, cells = _HEADER_SIZES[page[0]], int.from_bytes(page[3:5])
+    start, end = header + 2 * cells, int.from_bytes(page[5:7]) or len(page)
+    if not start < end <= len(page) or page[start:end] == bytes(end - start):
+        return range(0)
+    # A damaged header could pass cells off as the gap, and they may yet be recovered.
+    first_cell = min(struct.unpack_from(f">{cells}H", page, header), default=end)
+    return range(start, min(end, first_cell))
 
 
 def _pages_in_log(log: Path, size: int) -> set[int]:

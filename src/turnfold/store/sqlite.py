@@ -46,6 +46,9 @@ class _Connection(sqlite3.Connection):
 
 
 class Sqlite(Driver):
+    """As it is, a store in memory."""
+
+    in_memory, most_connections = True, 1
     errors = sqlite3.Error
     begin = "BEGIN IMMEDIATE"
     tables = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view')"
@@ -53,6 +56,9 @@ class Sqlite(Driver):
 
     def __init__(self, place: str) -> None:
         self.place = self.label = place
+
+    def open(self) -> Any:
+        return self._connect(self.place)
 
     def _connect(self, uri: str, *pragmas: str) -> _Connection:
         connection = _Connection(
@@ -87,22 +93,16 @@ class Sqlite(Driver):
             self.close(connection)
 
 
-class Memory(Sqlite):
-    in_memory = True
-    most_connections = 1
-
-    def open(self) -> Any:
-        return self._connect(self.place)
-
-
 class File(Sqlite):
-    most_connections = 32
+    in_memory, most_connections = False, 32
 
     def __init__(self, place: str) -> None:
         super().__init__(place)
         self._path = Path(place)
         self._file: tuple[int, int] | None = None
         self._wal: tuple[int, int] | None = None
+        self.raw_lock = threading.Lock()
+        """Hold it while you use `raw`, whose position all threads share."""
 
     def prepare(self, create: bool) -> None:
         _sync_setting()
@@ -149,6 +149,8 @@ class File(Sqlite):
         with _counting:
             if self._file not in _raw_files:
                 _raw_files[self._file] = FileIO(self.place, "r+")
+            if _identity(_raw_files[self._file].fileno()) != self._file:  # our locks are not on it
+                raise StoreError(f"The store at {self.place} was replaced while in use.")
             return _raw_files[self._file]
 
     def adopt(self, execute: Execute) -> None:
@@ -205,7 +207,7 @@ def _code(error: Exception) -> int:
     return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
 
 
-def _identity(path: str) -> tuple[int, int] | None:
+def _identity(path: str | int) -> tuple[int, int] | None:
     try:
         status = os.stat(path)  # noqa: PTH116 (every call pays for this, and a Path costs more)
     except OSError:

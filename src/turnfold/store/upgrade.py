@@ -61,16 +61,11 @@ def migrate(link: Link, driver: Driver) -> None:
 
 @contextmanager
 def _alone(link: Link, driver: Driver) -> Iterator[None]:
-    try:
-        link.begin()
+    with link.transaction():
         if driver.remote:
             link.execute(f"SELECT pg_advisory_xact_lock({_ADVISORY_LOCK})")
         link.changed = True
         yield
-        link.commit()
-    except BaseException:
-        link.rollback()
-        raise
 
 
 def _create(link: Link, driver: Driver) -> str:

@@ -1,8 +1,6 @@
 """Checking, backing up and pruning a store, all of which are safe while it is in use."""
 
-import os
 import sqlite3
-import tempfile
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -13,8 +11,6 @@ from turnfold.errors import InvalidInput, NotFound, StoreError
 from turnfold.store import catalog, erasure, files, scrub, upgrade
 from turnfold.store.database import Database
 from turnfold.store.journal import Journal
-
-_BATCH = 1_000
 
 
 class Checked(Struct):
@@ -34,7 +30,8 @@ def check(database: Database) -> Checked:
         return checked
     for name in names:
         try:
-            checked.events += _read_whole(Journal(database, name, create=False))
+            with (log := Journal(database, name, create=False)).reading():
+                checked.events += _read_whole(log)
         except StoreError as error:
             checked.problems.append(str(error))
         except NotFound:
@@ -56,15 +53,11 @@ def _faults_of_file(database: Database) -> list[str]:
 
 
 def _read_whole(log: Journal) -> int:
-    head, seq = log.head, 0
-    while seq < head:
-        with log.reading():
-            upto = min(head, seq + _BATCH)
-            present = {record.seq for record in log.read(None, after=seq, upto=upto)}
-            if missing := min(set(range(seq + 1, upto + 1)) - present, default=0):
-                raise StoreError(f"Event {missing} of '{log.name}' is missing.")
-        seq = upto
-    return head
+    present = (record.seq for record in log.read(None))
+    for seq in range(1, log.head + 1):
+        if next(present, None) != seq:
+            raise StoreError(f"Event {seq} of '{log.name}' is missing.")
+    return log.head
 
 
 def back_up(database: Database, target: Path) -> None:
@@ -76,21 +69,16 @@ def back_up(database: Database, target: Path) -> None:
     target = target.resolve()
     try:
         files.make_folder(target)
-        with tempfile.TemporaryDirectory(prefix=".turnfold-", dir=target.parent) as folder:
-            draft = Path(folder, "backup")
+        with files.drafted(target) as draft, database.session():
             draft.touch(0o600)
-            with database.session():
-                # Straight on the connection, or a fault of the backup's disk is put down to ours.
-                database.run(upgrade.FORMAT)
-                database.link.connection.execute("VACUUM INTO ?", [str(draft)])
+            # Straight on the connection, or a fault of the backup's disk is put down to ours.
+            database.run(upgrade.FORMAT)
+            database.link.connection.execute("VACUUM INTO ?", [str(draft)])
             with closing(sqlite3.connect(draft)) as copy:
                 if copy.execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]:
                     raise StoreError(f"{database.place} is damaged. Run: turnfold check")
-            with draft.open("r+b") as written:
-                os.fsync(written.fileno())
             files.remove_side_files(target)
-            draft.replace(target)
-            files.flush_folders(target)
+        files.flush_folders(target)
     except (OSError, sqlite3.Error) as error:
         if getattr(error, "sqlite_errorname", "").startswith("SQLITE_CORRUPT"):
             raise database.driver.explain(error) from error

@@ -108,7 +108,7 @@ class Search:
         ranked = []
         for part, (_, matches) in enumerate(self._parts):
             scores = self._scores(matches)
-            roles, get = matches.roles, scores.get
+            roles, get = matches.texts.roles, scores.get
             order = sorted(scores, key=scores.__getitem__, reverse=True)
             for place in order[:most]:
                 score = scores[place]
@@ -118,12 +118,13 @@ class Search:
                 ranked.append((score * _SPEAKERS[roles[place]], -part, place))
         for score, part, place in sorted(ranked, reverse=True):
             index, matches = self._parts[-part]
-            if fetched := index.fetch(matches.streams[place], matches.seqs[place]):
-                yield Found(index, matches.streams[place], fetched[1], fetched[0], score)
+            stream = matches.texts.streams[place]
+            if fetched := index.fetch(stream, matches.texts.seqs[place]):
+                yield Found(index, stream, fetched[1], fetched[0], score)
 
     def _scores(self, matches: Matches) -> dict[int, float]:
         # A text is long or short among those of its own speaker, or tool output would never win.
-        lengths, roles, usual = matches.lengths, matches.roles, matches.usual_lengths
+        lengths, roles, usual = matches.texts.lengths, matches.texts.roles, matches.usual_lengths
         scores: dict[int, float] = defaultdict(float)
         for term, weight in self.query.weights.items():
             for posting in matches.postings[term]:
@@ -147,12 +148,9 @@ def _examine(query: Query, text: str) -> tuple[float, int]:
         lowered = passage.lower()
         found = query.exact.search(lowered) if query.exact and weight else None
         if (bool(found), weight) > (exact, best):
-            in_place = found and len(lowered) == len(passage)
-            best, start, exact = (
-                weight,
-                offset + (found.start() if found and in_place else at),
-                bool(found),
-            )
+            if found and len(lowered) == len(passage):  # else lowering has moved it
+                at = found.start()
+            best, start, exact = weight, offset + at, bool(found)
     return _CLOSE * best + _EXACT * exact * sum(query.weights.values()), start
 
 
@@ -170,14 +168,13 @@ def _passages(query: Query, text: str) -> Iterator[tuple[int, str]]:
             if weight := sum(weight for needle, weight in needles if needle in lowered):
                 exact = query.exact and query.exact.search(lowered)
                 promise[start] = round(1_000 * weight * (2 if exact else 1))
-        starts = (start for start, _ in promise.most_common())
-        starts = (start for start in starts if _has_term(query, text[start : start + _PASSAGE]))
+        starts = (
+            start
+            for start, _ in promise.most_common()
+            if query.weights.keys() & count_terms(text[start : start + _PASSAGE])
+        )
     for start in islice(starts, 3):
         yield start, text[start : start + _PASSAGE]
-
-
-def _has_term(query: Query, passage: str) -> bool:
-    return not query.weights.keys().isdisjoint(count_terms(passage))
 
 
 def _densest(query: Query, passage: str) -> tuple[float, int]:

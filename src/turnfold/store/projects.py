@@ -1,7 +1,7 @@
 """A project's rows. Call everything inside a session, and write only after `lock`."""
 
 import codecs
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import ClauseElement, Integer, bindparam, delete, func, select, text, update
 

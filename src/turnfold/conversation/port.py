@@ -26,7 +26,7 @@ from turnfold.events.core import Served, ThreadJoined
 from turnfold.formats.reader import read_all
 from turnfold.messages import Format, Json, Message, ToolCall, arguments_of
 from turnfold.state.history import forwards, message_of
-from turnfold.state.loops import wording
+from turnfold.state.loops import refusal
 from turnfold.state.values.events import Choices
 from turnfold.state.visibility import reaches_model
 from turnfold.store.database import Database
@@ -260,8 +260,7 @@ class Port:
 
     def refusal(self, name: str, arguments: Any) -> str:
         """What to answer in place of running a blocked call; empty if it may run."""
-        verdict = self.context.loops.check(name, arguments)
-        return "" if verdict else wording.refusal(verdict.reason)
+        return refusal(self.context.loops.check(name, arguments))
 
     # Where it stands
 

@@ -1,15 +1,11 @@
 """The thresholds of loop detection."""
 
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from turnfold.errors import InvalidInput
 from turnfold.state.loops.steps import Step
-
-LONGEST_CYCLE = 5
-ERROR_WINDOW = 20
 
 MOST_KEPT = 100
 """Of loops, blocks, counts, earned limits and unanswered calls, the newest are kept."""
@@ -43,12 +39,8 @@ class Limits(Struct, frozen=True):
     failures: int = 2
 
 
-_DEFAULTS = Limits()
-
-
 def checked(thresholds: Thresholds, tool: str) -> Chosen:
     kinds = Thresholds.__annotations__
-    chosen: Chosen = {}
     for name, value in thresholds.items():
         least = 1 if name == "failures" else 2
         if name not in kinds:
@@ -57,12 +49,9 @@ def checked(thresholds: Thresholds, tool: str) -> Chosen:
             raise InvalidInput("failures counts a subtask's failures, so set it without a tool.")
         if kinds[name] is bool and not isinstance(value, bool):
             raise InvalidInput(f"{name} must be True or False, not {value!r}.")
-        if not isinstance(value, int) or (
-            kinds[name] is int and (isinstance(value, bool) or not least <= value <= 10**9)
-        ):
+        if kinds[name] is int and not (type(value) is int and least <= value <= 10**9):
             raise InvalidInput(f"{name} must be a whole number from {least}, not {value!r}.")
-        chosen[name] = value
-    return chosen
+    return cast(Chosen, thresholds)
 
 
 class Allowances(Struct):
@@ -72,16 +61,11 @@ class Allowances(Struct):
     """What was set for each tool, and under "" for all of them."""
     earned: dict[str, int] = {}
 
-    def choose(self, tool: str, thresholds: Chosen) -> None:
-        self.chosen[tool] = self.chosen.get(tool, {}) | thresholds
-
     def limits(self, tool: str = "") -> Limits:
-        if not self.chosen:
-            return _DEFAULTS
         own = self.chosen.get(tool, {}) if tool else {}
         # A number given for one tool holds for it even while its results say that they are pending.
         implied = {"poll_repeats": own["repeats"]} if "repeats" in own else {}
-        return replace(_DEFAULTS, **(self.chosen.get("", {}) | implied | own))
+        return Limits(**cast(Any, self.chosen.get("", {}) | implied | own))
 
     def repeats(self, step: Step) -> int:
         """How many times in a row this step may come."""

@@ -106,7 +106,7 @@ class Step(Struct, array_like=True):
     wasted: bool = False
 
 
-def read_call(name: str, text: str) -> Call:
+def call_of(name: str, text: str) -> Call:
     """`text` has the arguments. Their order, their spacing and commentary do not count."""
     effect = effect_of(name, text)
     label = safe_text(f"{shorten(name, 64)}({shorten(effect.arguments, 120)})")

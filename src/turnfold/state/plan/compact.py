@@ -53,8 +53,8 @@ def gather(progress: Progress, context: str, node: SubtaskNode | None) -> Json:
 
 def loops_of(watched: Watched) -> list[str]:
     trail = watched.watch.trail
-    blocked = dict.fromkeys(f"Blocked: {block.what}" for block in trail.blocks.values())
-    warned = [f"Warning: {trail.warning.what}"] if trail.warning else []
+    blocked = dict.fromkeys(f"Blocked: {b.loop.description}" for b in trail.blocks.values())
+    warned = [f"Warning: {trail.warning.description}"] if trail.warning else []
     return [*warned, *blocked][-MOST_LISTED:]
 
 

@@ -12,7 +12,7 @@ from tests.support.commands import command
 from tests.support.runs import as_lines, chat_run, step
 from turnfold import InvalidInput
 from turnfold.replay.exports import export_lines, read_export
-from turnfold.replay.files import decode
+from turnfold.replay.files import File, values_in
 
 AWKWARD = {
     "role": "user",
@@ -27,7 +27,7 @@ def exported(conversation):
 
 
 def imported(text):
-    return read_export(decode(text.encode(), "out.jsonl"))
+    return read_export(values_in(File("out.jsonl", text)))
 
 
 def events(conversation):

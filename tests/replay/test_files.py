@@ -126,7 +126,7 @@ VALUES = st.recursive(
 @given(st.lists(VALUES, min_size=1, max_size=3))
 def test_any_json_is_read_or_refused_with_the_name_of_its_file(values):
     try:
-        transcripts = transcripts_in(files.decode(as_lines(values).encode(), "any.jsonl"))
+        transcripts = transcripts_in(files.values_in(files.File("any.jsonl", as_lines(values))))
     except InvalidInput as error:
         assert str(error).startswith("any.jsonl")
     else:

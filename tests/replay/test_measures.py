@@ -7,7 +7,7 @@ from tests.support.runs import chat_run, listing, step
 from tests.support.validators import count_text
 from turnfold.events.core import Reason
 from turnfold.messages import ToolCall
-from turnfold.replay.files import decode
+from turnfold.replay.files import File, values_in
 from turnfold.replay.measures import POLICIES, Call, Replay, figures
 from turnfold.replay.needs import Needs
 from turnfold.replay.tariffs import Options, Score
@@ -17,7 +17,7 @@ LINE = "total = add_prices(basket, tax_rate)"
 
 
 def replay_of(run, budget):
-    (transcript,) = transcripts_in(decode(json.dumps(run).encode(), "run.json"))
+    (transcript,) = transcripts_in(values_in(File("run.json", json.dumps(run))))
     replay = Replay(transcript, Options(budget), set())
     for turn in replay.turns:
         replay.take(turn)

@@ -7,66 +7,25 @@ with turnfold it would have written none.
 
 import json
 import re
-from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from datetime import datetime
+from dataclasses import replace
 from typing import Any
 
 from turnfold.formats.provider import Usage, tokens_at
 from turnfold.formats.registry import provider
-from turnfold.messages import Format, Json
+from turnfold.messages import Json
+from turnfold.replay.drafts import Draft, Report, time_of
 from turnfold.replay.files import Node
-from turnfold.text import shorten
 
 _CHAT_KEYS = ("role", "content", "tool_calls", "tool_call_id", "name", "reasoning_content")
 _COMMAND_FENCE = re.compile(r"```(?:mswea_bash_command|bash)[ \t]*\r?\n")
-_YEAR_3000 = 32_503_680_000
 _REWOUND = "rewound record"
 
 
-@dataclass(frozen=True, slots=True)
-class Report:
-    """What a file says of the model call that gave a reply."""
-
-    time: float | None = None
-    model: str = ""
-    usage: Usage = field(default_factory=Usage)
-    id: str = ""
-
-
-@dataclass(slots=True)
-class Found:
-    """A run before its messages are checked."""
-
-    kind: str
-    messages: list[Node] = field(default_factory=list)
-    format: Format | None = None
-    tools: Node | None = None
-    request: Json | None = None
-    left_out: Counter[str] = field(default_factory=Counter)
-    reports: dict[int, Report] = field(default_factory=dict)
-    """By the place of their reply in `messages`."""
-    can_fork: bool = False
-    """Whether the agent copies history from one file to another, when it forks or resumes."""
-
-    def add(self, message: Node, report: Report | None = None) -> None:
-        if report:
-            self.reports[len(self.messages)] = report
-        self.messages.append(message)
-
-
-def time_of(value: Any) -> float | None:
-    """Seconds since 1970, from such a number or from ISO 8601."""
-    try:
-        seconds = datetime.fromisoformat(value).timestamp() if isinstance(value, str) else value
-        return seconds if 0 < seconds < _YEAR_3000 else None
-    except (TypeError, ValueError, OverflowError):
-        return None
-
-
-def _word(node: Node, key: str) -> str:
-    return shorten(node.text(key), 40).lower()
+def _type_of(record: Node, draft: Draft) -> str:
+    if not (kind := record.word("type")):
+        raise record.error(f"a {draft.kind} record must be an object with a type.")
+    return kind
 
 
 def _live(records: list[Node], id_key: str, parent_of: Callable[[Node], Any]) -> set[int]:
@@ -88,47 +47,46 @@ def _live(records: list[Node], id_key: str, parent_of: Callable[[Node], Any]) ->
     return live
 
 
-def claude_code(records: list[Node]) -> Found | None:
-    said = [r for r in records if _word(r, "type") in ("user", "assistant") and not r.get("role")]
+def claude_code(records: list[Node]) -> Draft | None:
+    said = [r for r in records if r.word("type") in ("user", "assistant") and not r.get("role")]
     if not any(isinstance(record.get("message"), dict) for record in said):
         return None
-    found = Found("Claude Code", format="anthropic", can_fork=True)
+    draft = Draft("Claude Code", format="anthropic", can_fork=True)
     is_main = not all(record.get("isSidechain") for record in said)
     tree: dict[str | int, Node] = {}
     for place, record in enumerate(records):
-        if not (kind := _word(record, "type")):
-            raise record.error("a Claude Code record must be an object with a type.")
+        kind = _type_of(record, draft)
         if not _is_claude_message(record):
-            found.left_out[f"{kind} record"] += 1
+            draft.left_out[f"{kind} record"] += 1
         elif is_main and record.get("isSidechain"):
-            found.left_out["subagent message"] += 1
+            draft.left_out["subagent message"] += 1
             continue
         elif record.text("uuid") in tree:
-            found.left_out["repeated record"] += 1
+            draft.left_out["repeated record"] += 1
         tree.setdefault(record.text("uuid") or place, record)
     replies: dict[str, int] = {}
-    for record in _claude_branch(list(tree.values()), found):
-        if record.get("isCompactSummary") and found.messages:
-            found.left_out["compaction summary record"] += 1
+    for record in _claude_branch(list(tree.values()), draft):
+        if record.get("isCompactSummary") and draft.messages:
+            draft.left_out["compaction summary record"] += 1
         elif record.at("message").get("model") == "<synthetic>":  # no model wrote it
-            found.left_out["notice record"] += 1
+            draft.left_out["notice record"] += 1
         else:
-            _add_claude_message(found, record, replies)
-    return found
+            _add_claude_message(draft, record, replies)
+    return draft
 
 
 def _is_claude_message(record: Node) -> bool:
-    return _word(record, "type") in ("user", "assistant") or bool(record.at("message").get("role"))
+    return record.word("type") in ("user", "assistant") or bool(record.at("message").get("role"))
 
 
-def _claude_branch(records: list[Node], found: Found) -> list[Node]:
+def _claude_branch(records: list[Node], draft: Draft) -> list[Node]:
     """The messages on the live branch. Parallel calls and their results hang off its side."""
     while records and not _is_claude_message(records[-1]):
         records.pop()
     is_tree = any(record.get("parentUuid") for record in records)
 
     def parent_of(record: Node) -> Any:
-        may_be_root = is_tree and _word(record, "type") == "user"
+        may_be_root = is_tree and record.word("type") == "user"
         is_root = may_be_root and record.value.get("parentUuid", "") is None
         missing = None if is_root and not record.get("isCompactSummary") else ""
         return record.get("parentUuid") or record.get("logicalParentUuid") or missing
@@ -146,97 +104,94 @@ def _claude_branch(records: list[Node], found: Found) -> list[Node]:
             kept.append(record)
             call_ids.update(block.text("id") for block in blocks if block.text("id"))
         else:
-            found.left_out[_REWOUND] += 1
+            draft.left_out[_REWOUND] += 1
     return kept
 
 
-def _add_claude_message(found: Found, record: Node, replies: dict[str, int]) -> None:
+def _add_claude_message(draft: Draft, record: Node, replies: dict[str, int]) -> None:
     """Each block of a reply has its own record, and results can come between them."""
-    node, role, place = record.at("message"), _word(record, "type"), len(found.messages)
+    node, role, place = record.at("message"), record.word("type"), len(draft.messages)
     content, reply_id = node.get("content"), node.text("id")
     if role == "assistant" and reply_id and isinstance(content, list):
         place = replies.setdefault(reply_id, place)
-    if place < len(found.messages):
-        found.messages[place].value["content"] += content
+    if place < len(draft.messages):
+        draft.messages[place].value["content"] += content
     else:
-        found.add(node.holding({"role": node.get("role") or role, "content": content}))
+        draft.add(node.holding({"role": node.get("role") or role, "content": content}))
     if role == "assistant":
         first = Report(time_of(record.get("timestamp")), node.text("model"), id=reply_id)
-        report = found.reports.get(place, first)
+        report = draft.reports.get(place, first)
         usage = provider("anthropic").usage({"usage": node.get("usage")})
-        found.reports[place] = replace(report, usage=usage) if usage.input else report
+        draft.reports[place] = replace(report, usage=usage) if usage.input else report
 
 
-def codex(records: list[Node]) -> Found | None:
-    found = Found("Codex", format="responses", can_fork=True)
+def codex(records: list[Node]) -> Draft | None:
+    draft = Draft("Codex", format="responses", can_fork=True)
     if any(record.get("record_type") for record in records):  # before items were wrapped
-        found.messages = [r for r in records if r.get("type") or r.get("role")]
-        found.left_out["state record"] = len(records) - len(found.messages)
-        return found
-    if not any(_word(record, "type") in ("response_item", "session_meta") for record in records):
+        draft.messages = [r for r in records if r.get("type") or r.get("role")]
+        draft.left_out["state record"] = len(records) - len(draft.messages)
+        return draft
+    if not any(record.word("type") in ("response_item", "session_meta") for record in records):
         return None
     model, total, early = "", None, Usage()
     for record in records:
-        kind, payload = _word(record, "type"), record.at("payload")
-        if not kind:
-            raise record.error("a Codex record must be an object with a type.")
+        kind, payload = _type_of(record, draft), record.at("payload")
         rules, counts = payload.at("base_instructions").at("text"), payload.at("info")
-        if kind == "response_item" and _word(payload, "type") != "ghost_snapshot":
-            if _is_codex_reply(payload) and not any(map(_is_codex_reply, found.messages[-1:])):
-                found.add(payload, Report(time_of(record.get("timestamp")), model, early))
-                early = Usage()
-            else:
-                found.add(payload)
+        if kind == "response_item" and payload.word("type") != "ghost_snapshot":
+            report = None
+            if _is_codex_reply(payload) and not any(map(_is_codex_reply, draft.messages[-1:])):
+                report, early = Report(time_of(record.get("timestamp")), model, early), Usage()
+            draft.add(payload, report)
             continue
-        if kind == "session_meta" and rules.value and not found.messages:
-            found.add(rules.holding({"role": "system", "content": rules.value}))
+        if kind == "session_meta" and rules.value and not draft.messages:
+            draft.add(rules.holding({"role": "system", "content": rules.value}))
             continue
-        found.left_out[f"{kind} record"] += 1
+        draft.left_out[f"{kind} record"] += 1
         if kind == "turn_context":
             model = payload.text("model")
         elif kind == "compacted":
             early = Usage()
         elif payload.get("type") == "thread_rolled_back":
-            _roll_back(found, tokens_at(payload.value, "num_turns"))
+            _roll_back(draft, tokens_at(payload.value, "num_turns"))
         elif counts.get("total_token_usage") not in (None, total):
             # Counts are repeated. Some versions write them before their reply, and some after.
-            total, last = counts.get("total_token_usage"), next(reversed(found.reports), None)
+            total, last = counts.get("total_token_usage"), next(reversed(draft.reports), None)
             keys = ("input_tokens", "output_tokens", "cached_input_tokens")
             early = Usage(*(tokens_at(counts.value, "last_token_usage", key) for key in keys))
-            if last is not None and not found.reports[last].usage.input:
-                found.reports[last], early = replace(found.reports[last], usage=early), Usage()
-    return found
+            if last is not None and not draft.reports[last].usage.input:
+                draft.reports[last], early = replace(draft.reports[last], usage=early), Usage()
+    return draft
 
 
 def _is_codex_reply(item: Node) -> bool:
-    kind = _word(item, "type")
-    return _word(item, "role") == "assistant" or kind == "reasoning" or kind.endswith("_call")
+    kind = item.word("type")
+    return item.word("role") == "assistant" or kind == "reasoning" or kind.endswith("_call")
 
 
-def _roll_back(found: Found, turns: int) -> None:
-    while turns and found.messages and found.messages[-1].get("role") != "system":
-        item = found.messages.pop()
-        found.reports.pop(len(found.messages), None)
-        found.left_out[_REWOUND] += 1
+def _roll_back(draft: Draft, turns: int) -> None:
+    while turns and draft.messages and draft.messages[-1].get("role") != "system":
+        item = draft.messages.pop()
+        draft.reports.pop(len(draft.messages), None)
+        draft.left_out[_REWOUND] += 1
         # Codex's own notes to the model, such as <environment_context>, start no turn.
         turns -= item.get("role") == "user" and not _text_in(item).startswith("<")
 
 
-def gemini_cli(records: list[Node]) -> Found | None:
+def gemini_cli(records: list[Node]) -> Draft | None:
     if not (records[0].get("sessionId") and records[0].get("projectHash")):
         return None
-    found, answered = Found("Gemini CLI", format="openai", can_fork=True), set[str]()
-    for entry in _gemini_entries(records, found):
-        kind, calls = _word(entry, "type"), entry.each("toolCalls")
+    draft, answered = Draft("Gemini CLI", format="openai", can_fork=True), set[str]()
+    for entry in _gemini_entries(records, draft):
+        kind, calls = entry.word("type"), entry.each("toolCalls")
         if kind not in ("user", "gemini"):
-            found.left_out[f"{kind} record"] += 1
+            draft.left_out[f"{kind} record"] += 1
         elif kind == "gemini":
             count = {k: tokens_at(entry.value, "tokens", k) for k in ("input", "output", "cached")}
             thoughts = tokens_at(entry.value, "tokens", "thoughts")
             usage = Usage(count["input"], count["output"] + thoughts, count["cached"])
             when = time_of(entry.get("timestamp"))
             report = Report(when, entry.text("model"), usage, entry.text("id"))
-            found.add(entry.holding(_chat_reply(_text_in(entry), calls, "args")), report)
+            draft.add(entry.holding(_chat_reply(_text_in(entry), calls, "args")), report)
             answered.clear()
         # A result stands in its call, in the next entry of the user's, or in both.
         for part in [*(p for call in calls for p in _parts(call, "result")), *_parts(entry)]:
@@ -245,15 +200,15 @@ def gemini_cli(records: list[Node]) -> Found | None:
                 answered.add(result.text("id"))
                 said = result.at("response")
                 text = said.text("output") or said.text("error") or json.dumps(said.value)
-                found.add(part.holding(_chat_result(result.get("id"), text, said.get("error"))))
+                draft.add(part.holding(_chat_result(result.get("id"), text, said.get("error"))))
             elif part.value and not result.value and not part.text("text"):
-                found.left_out["other part"] += 1
+                draft.left_out["other part"] += 1
         if kind == "user" and (text := _text_in(entry)):
-            found.add(entry.holding({"role": "user", "content": text}))
-    return found
+            draft.add(entry.holding({"role": "user", "content": text}))
+    return draft
 
 
-def _gemini_entries(records: list[Node], found: Found) -> list[Node]:
+def _gemini_entries(records: list[Node], draft: Draft) -> list[Node]:
     """Older files are one object. Newer ones are lines that add, replace and remove entries."""
     entries: dict[str, Node] = {}
     for record in records:
@@ -265,9 +220,9 @@ def _gemini_entries(records: list[Node], found: Found) -> list[Node]:
             entries[record.text("id") or str(record.start)] = record
         while record.text("$rewindTo") in entries:
             entries.popitem()
-            found.left_out[_REWOUND] += 1
+            draft.left_out[_REWOUND] += 1
         for removed in patch.each("removeIds"):
-            found.left_out[_REWOUND] += entries.pop(str(removed.value), None) is not None
+            draft.left_out[_REWOUND] += entries.pop(str(removed.value), None) is not None
         for update in (patch, *patch.each("updates")):
             if old := entries.get(update.text("id")):
                 changes = {k: v for k, v in update.value.items() if k != "toolCalls"}
@@ -275,36 +230,36 @@ def _gemini_entries(records: list[Node], found: Found) -> list[Node]:
     return list(entries.values())
 
 
-def pi(records: list[Node]) -> Found | None:
-    if _word(records[0], "type") != "session" or "cwd" not in records[0].value:
+def pi(records: list[Node]) -> Draft | None:
+    if records[0].word("type") != "session" or "cwd" not in records[0].value:
         return None
-    found = Found("pi", format="openai", can_fork=True)
+    draft = Draft("pi", format="openai", can_fork=True)
     live = _live(records, "id", lambda r: r.value.get("parentId", "") if r.get("id") else "")
     for place, record in enumerate(records[1:], 1):
-        kind = _word(record, "type")
+        kind = record.word("type")
         message = record.at("message") if kind == "message" else record
-        role = _word(message, "role") or kind
+        role = message.word("role") or kind
         if place not in live:
-            found.left_out[_REWOUND] += 1
+            draft.left_out[_REWOUND] += 1
         elif message.get("stopReason") in ("aborted", "error"):  # pi does not send these again
-            found.left_out["broken-off record"] += 1
+            draft.left_out["broken-off record"] += 1
         elif role == "assistant":
-            _add_pi_reply(found, record)
+            _add_pi_reply(draft, record)
         elif role == "toolresult":
             result = message.get("toolCallId"), _pi_content(message), message.get("isError")
-            found.add(message.holding(_chat_result(*result)))
+            draft.add(message.holding(_chat_result(*result)))
         elif role in ("user", "custom", "custom_message", "hookmessage", "branch_summary"):
             content = message.text("summary") or _pi_content(message)
-            found.add(message.holding({"role": "user", "content": content}))
+            draft.add(message.holding({"role": "user", "content": content}))
         elif role == "bashexecution" and not message.get("excludeFromContext"):
             ran = f"$ {message.text('command')}\n{message.text('output')}"
-            found.add(message.holding({"role": "user", "content": ran}))
+            draft.add(message.holding({"role": "user", "content": ran}))
         else:
-            found.left_out[f"{role or 'unknown'} record"] += 1
-    return found
+            draft.left_out[f"{role or 'unknown'} record"] += 1
+    return draft
 
 
-def _add_pi_reply(found: Found, record: Node) -> None:
+def _add_pi_reply(draft: Draft, record: Node) -> None:
     message = record.at("message")
     calls = [part for part in _parts(message) if part.get("type") == "toolCall"]
     reply = _chat_reply(_text_in(message), calls, "arguments")
@@ -313,9 +268,8 @@ def _add_pi_reply(found: Found, record: Node) -> None:
     keys = ("input", "output", "cacheRead", "cacheWrite")
     plain, output, read, written = (tokens_at(message.value, "usage", key) for key in keys)
     usage, when = Usage(plain + read + written, output, read, written), record.get("timestamp")
-    found.add(
-        message.holding(reply), Report(time_of(when), message.text("model"), usage, str(when))
-    )
+    report = Report(time_of(when), message.text("model"), usage, str(when))
+    draft.add(message.holding(reply), report)
 
 
 def _pi_content(message: Node) -> str | list[Json]:
@@ -352,44 +306,47 @@ def _chat_result(call_id: Any, content: Any, failed: Any) -> Json:
     return {"role": "tool", "tool_call_id": call_id, "content": content, **error}
 
 
-def swe_agent(run: Node) -> Found | None:
+def swe_agent(run: Node) -> Draft | None:
     if run.get("history") is None or run.get("trajectory") is None:
         return None
-    found = Found("SWE-agent", format="openai")
+    draft = Draft("SWE-agent", format="openai")
     actions: dict[int, str] = {}
-    for place, node in enumerate(run.at("history").items()):
-        if not isinstance(node.value, dict):
-            raise node.error(f"{node.field} must be an object.")
+    for place, node in enumerate(_objects(run.at("history"))):
         message = {key: node.get(key) for key in _CHAT_KEYS if node.get(key) is not None}
         if isinstance(ids := node.get("tool_call_ids"), list) and ids:
             message["tool_call_id"] = ids[0]
         if isinstance(action := node.get("action"), str):
             actions[place] = action.strip()
-        found.messages.append(node.holding(message))
-    _as_calls(found.messages, actions)
-    return found
+        draft.messages.append(node.holding(message))
+    _as_calls(draft.messages, actions)
+    return draft
 
 
-def mini_swe_agent(run: Node) -> Found | None:
-    if not _word(run, "trajectory_format").startswith("mini-swe-agent"):
+def mini_swe_agent(run: Node) -> Draft | None:
+    if not run.word("trajectory_format").startswith("mini-swe-agent"):
         return None
-    found = Found("mini-swe-agent")
+    draft = Draft("mini-swe-agent")
     actions: dict[int, str] = {}
-    for node in run.at("messages").items():
-        if not isinstance(node.value, dict):
-            raise node.error(f"{node.field} must be an object.")
-        if _word(node, "role") == "exit":
-            found.left_out["exit record"] += 1
+    for node in _objects(run.at("messages")):
+        if node.word("role") == "exit":
+            draft.left_out["exit record"] += 1
             continue
         pieces = _COMMAND_FENCE.split(text) if isinstance(text := node.get("content"), str) else []
         if len(pieces) == 2 and "\n```" in pieces[1]:  # the agent runs nothing if there are more
-            actions[len(found.messages)] = pieces[1].partition("\n```")[0].strip()
+            actions[len(draft.messages)] = pieces[1].partition("\n```")[0].strip()
         response = node.at("extra").at("response")
         usage = provider("openai").usage(response.value) if response.get("usage") else Usage()
         report = Report(time_of(response.get("created")), response.text("model"), usage)
-        found.add(node.holding({k: v for k, v in node.value.items() if k != "extra"}), report)
-    _as_calls(found.messages, actions)
-    return found
+        draft.add(node.holding({k: v for k, v in node.value.items() if k != "extra"}), report)
+    _as_calls(draft.messages, actions)
+    return draft
+
+
+def _objects(listed: Node) -> list[Node]:
+    for node in (nodes := listed.items()):
+        if not isinstance(node.value, dict):
+            raise node.error(f"{node.field} must be an object.")
+    return nodes
 
 
 def _as_calls(messages: list[Node], actions: dict[int, str]) -> None:
@@ -399,9 +356,9 @@ def _as_calls(messages: list[Node], actions: dict[int, str]) -> None:
     """
     for place, action in actions.items():
         reply, output = messages[place], messages[place + 1 : place + 2]
-        if _word(reply, "role") != "assistant" or reply.get("tool_calls") or not action:
+        if reply.word("role") != "assistant" or reply.get("tool_calls") or not action:
             continue
-        if output and _word(output[0], "role") != "user":
+        if output and output[0].word("role") != "user":
             continue
         call_id = f"call_{place}"
         reply.value["tool_calls"] = [_chat_call(call_id, "bash", {"command": action})]

@@ -50,25 +50,21 @@ class File:
 
 def read_file(path: str | os.PathLike[str], limit: int) -> File:
     """`limit` is in bytes, once the file is unpacked. "-" is standard input."""
-    name = os.fspath(path)
+    name = "standard input" if path == "-" else os.fspath(path)
     try:
-        if name == "-":
+        if path == "-":
             data = sys.stdin.buffer.read(limit + 1) if sys.stdin else b""
-            return decode_file(data, "standard input", limit)
-        with open(os.path.expanduser(name), "rb") as file:  # noqa: PTH111, PTH123 (Path's raises)
-            _check_size(os.fstat(file.fileno()).st_size, name, limit)
-            return decode_file(file.read(limit + 1), name, limit)
+        else:
+            with open(os.path.expanduser(name), "rb") as file:  # noqa: PTH111, PTH123
+                data = file.read(limit + 1)
+        if data.startswith(b"\x1f\x8b") and len(data) <= limit:
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limit + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InvalidInput(f"{name} is a damaged or incomplete gzip file: {error}.") from error
     except OSError as error:
         raise InvalidInput(f"{name} cannot be read: {error.strerror}.") from error
-
-
-def decode_file(data: bytes, name: str, limit: int) -> File:
-    if data.startswith(b"\x1f\x8b"):
-        try:
-            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limit + 1)
-        except (OSError, EOFError, zlib.error) as error:
-            raise InvalidInput(f"{name} is a damaged or incomplete gzip file: {error}.") from error
-    _check_size(len(data), name, limit)
+    if len(data) > limit:
+        raise InvalidInput(f"{name} is over the limit of {limit:,} bytes. Split it.")
     for magic, problem in _NOT_TEXT.items():
         if data.startswith(magic):
             raise InvalidInput(f"{name} {problem}")
@@ -78,11 +74,6 @@ def decode_file(data: bytes, name: str, limit: int) -> File:
         raise _encoding_error(name, error) from error
     # JSON allows a carriage return only between values, so this changes none of them.
     return File(name, text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n"))
-
-
-def _check_size(size: int, name: str, limit: int) -> None:
-    if size > limit:
-        raise InvalidInput(f"{name} is over the limit of {limit:,} bytes. Split it.")
 
 
 def _encoding_error(name: str, error: UnicodeDecodeError) -> InvalidInput:
@@ -122,6 +113,10 @@ class Node:
         """A field that is text, or else nothing."""
         return value if isinstance(value := self.get(key), str) else ""
 
+    def word(self, key: str) -> str:
+        """A field that names a kind or a role, fit to be compared and shown."""
+        return shorten(self.text(key), 40).lower()
+
     def holding(self, value: Any) -> "Node":
         return replace(self, value=value)
 
@@ -159,15 +154,11 @@ def _skip(pattern: re.Pattern[str], text: str, at: int) -> int:
 
 
 def load(path: str | os.PathLike[str]) -> list[Node]:
-    """The values of a file, or the items of its one array. "-" is standard input."""
-    return _values(read_file(path, MAX_BYTES))
+    return values_in(read_file(path, MAX_BYTES))
 
 
-def decode(data: bytes, name: str) -> list[Node]:
-    return _values(decode_file(data, name, MAX_BYTES))
-
-
-def _values(file: File) -> list[Node]:
+def values_in(file: File) -> list[Node]:
+    """The values of a file, or the items of its one array."""
     nodes, at = [], 0
     while (at := _skip(_BETWEEN_VALUES, file.text, at)) < len(file.text):
         value, end = _value(file, at)

@@ -12,7 +12,7 @@ from turnfold.conversation.usage import cost_of
 from turnfold.errors import BudgetTooSmall
 from turnfold.formats.registry import parse, provider
 from turnfold.messages import Json, Message
-from turnfold.replay.agents import Report
+from turnfold.replay.drafts import Report
 from turnfold.replay.needs import LOOK_BACK, STARVED_SHARE, Needs, readable
 from turnfold.replay.tariffs import Budget, Client, Options, Score, Tariff, Terms
 from turnfold.replay.transcripts import Transcript

@@ -11,16 +11,14 @@ from typing import Any
 from turnfold.conversation import transfer
 from turnfold.conversation.conversation import Conversation, open
 from turnfold.conversation.fit import fit
-from turnfold.conversation.matcher import Point, essence
 from turnfold.conversation.prompt import tools_of
 from turnfold.errors import LONGEST_NAME, InvalidInput, InvalidMessage, check_name
-from turnfold.formats.provider import Provider
 from turnfold.formats.reader import detect, read
-from turnfold.formats.registry import DEFAULT, PROVIDERS, model_of, provider, usage_of
+from turnfold.formats.registry import DEFAULT, PROVIDERS, model_of, provider
 from turnfold.formats.tools import read_tools
 from turnfold.messages import Format, Json, Message, Opaque
-from turnfold.replay import agents, exports
-from turnfold.replay.agents import Found, Report, time_of
+from turnfold.replay import agents, drafts, exports
+from turnfold.replay.drafts import Draft, Report, fault_at, report_of, speaker_of, system_of
 from turnfold.replay.files import Node, NoTranscript, load, stem
 from turnfold.store.database import MEMORY, Location
 
@@ -28,6 +26,7 @@ FORMATS = (
     "It reads lists of messages, request bodies, its own exports, and the sessions of "
     "Claude Code, Codex, Gemini CLI, pi, SWE-agent and mini-swe-agent."
 )
+_UNKNOWN = "This may be a format that turnfold does not know."
 _NO_LIMIT = 10**12
 _STATE_TOPICS = ("plan", "project", "value", "values", "workspace")
 _FOREIGN_CALL = re.compile(r"tool-.+|tool_?(call|request|response|invocation|use)?", re.IGNORECASE)
@@ -52,8 +51,8 @@ class Transcript:
     """What the file held besides messages, and how many of each."""
     reports: dict[int, Report] = field(default_factory=dict)
     """What the file says of its model calls, by the place of their reply in `messages`."""
-    pins: list[str] = field(default_factory=list)
     can_fork: bool = False
+    pins: list[str] = field(default_factory=list)
 
 
 def read_transcript(path: str | os.PathLike[str]) -> Transcript:
@@ -86,20 +85,10 @@ def fitted(transcript: Transcript, budget: int, results: Json | None = None) -> 
     """A request body for a request body, with its other fields as they were; else a list."""
     request, messages = transcript.request, transcript.messages
     sent = fit(messages, budget, tools=transcript.tools, format=transcript.format, results=results)
-    if not request or not (speaker := _speaker(request)):
+    if not request or not (speaker := speaker_of(request)):
         return sent
     # A system prompt that stood beside the messages is counted, and stays where it was.
-    return {**request, speaker.writer.key: sent[1:] if _system_of(request, speaker) else sent}
-
-
-def _speaker(request: Json) -> Provider | None:
-    """The provider whose fields a body has. Its messages may be in another's format."""
-    apart = (each for each in PROVIDERS.values() if each.system_key)
-    return next((p for p in apart if isinstance(request.get(p.writer.key), list | str)), None)
-
-
-def _system_of(request: Json, speaker: Provider) -> Json | None:
-    return next(iter(speaker.messages_in({**request, speaker.writer.key: []})), None)
+    return {**request, speaker.writer.key: sent[1:] if system_of(request, speaker) else sent}
 
 
 def whole(messages: Iterable[Message], format: Format) -> Json:
@@ -166,90 +155,22 @@ def _bare(message: Message) -> Message:
     return Message(message.role, message.parts, message.format, message.original)
 
 
-def _runs(records: list[Node]) -> list[Found]:
+def _runs(records: list[Node]) -> list[Draft]:
     for reader in (agents.gemini_cli, agents.pi, agents.claude_code, agents.codex):
-        if found := reader(records):
-            return [found]
+        if draft := reader(records):
+            return [draft]
     if any(isinstance(r.value, dict) and _MESSAGE_KEYS & r.value.keys() for r in records):
-        return [Found("messages", records)]
-    whole = [agents.swe_agent(r) or agents.mini_swe_agent(r) or _body(r) for r in records]
-    if not any(whole):
-        return []
-    runs: list[Found] = []
-    for record, run in zip(records, whole, strict=True):
-        if run is None:
-            raise record.error("this is not a request or a list of messages, as the others are.")
-        if runs and _continues(run, runs[-1]):
-            run.reports = runs[-1].reports | run.reports
-            run.left_out["superseded request"] += runs.pop().left_out.total() + 1
-        runs.append(run)
-    return runs
+        return [Draft("messages", records)]
+    whole = [agents.swe_agent(r) or agents.mini_swe_agent(r) or drafts.request(r) for r in records]
+    return drafts.joined(records, whole) if any(whole) else []
 
 
-def _continues(run: Found, earlier: Found) -> bool:
-    """Whether these are two requests of one run, as a log of every call has them."""
-    start, asked = _sent(earlier), _sent(run)
-    if len(asked) < len(start) or (len(asked) == len(start) and _is_answered(earlier)):
-        return False
-    # Clients move their cache markers on with each request, and respell a text to mark it.
-    pairs = zip(start, asked, strict=False)
-    return all(old.value == new.value or _says(old) == _says(new) for old, new in pairs)
-
-
-def _is_answered(run: Found) -> bool:
-    """If it is not, the same request again is a retry."""
-    return run.kind == "log" or any(node.get("role") == "assistant" for node in run.messages[-1:])
-
-
-def _sent(run: Found) -> list[Node]:
-    return [node for node in run.messages if node.path[-1:] != ("response",)]
-
-
-def _says(node: Node) -> list[Point]:
-    return [point for message in _read(node) for point in essence(message)]
-
-
-def _body(record: Node) -> Found | None:
-    """A list of messages, a request body, or a log entry that holds a request and its response."""
-    if isinstance(record.value, list):
-        return Found("messages", record.items())
-    wrapped = (record.at(key) for key in ("request", "body") if isinstance(record.get(key), dict))
-    body = next(wrapped, record)
-    found = Found("request", tools=body.at("tools"), request=body.value)
-    if not isinstance(body.value, dict) or not (speaker := _speaker(body.value)):
-        return None
-    given, rules = body.at(speaker.writer.key), _system_of(body.value, speaker)
-    if rules:
-        found.add(body.at(speaker.system_key).holding(rules))
-    asked = given.holding({"role": "user", "content": given.value})
-    found.messages += [asked] if isinstance(given.value, str) else given.items()
-    # Chat keeps its messages under the same key as Anthropic does.
-    tools = body.get("tools") if isinstance(body.get("tools"), list) else []
-    has_own_tools = any(isinstance(tool, dict) and speaker.claims_tool(tool) for tool in tools)
-    if rules or has_own_tools or speaker.writer.key != provider(DEFAULT).writer.key:
-        found.format = speaker.name
-    if isinstance(response := record.get("response"), dict):
-        if {"choices", "output", "candidates", "role", "message"} & response.keys():
-            found.kind, found.request = "log", None
-            reported = (_report(reply) for reply in _read(record.at("response"))[-1:])
-            found.add(record.at("response"), next(reported, None))
-        else:
-            found.left_out["failed response"] += 1
-    return found
-
-
-def _report(reply: Message) -> Report:
-    response = reply.response or {}
-    time = time_of(response.get("created") or response.get("created_at"))
-    return Report(time, model_of(reply), usage_of(reply))
-
-
-def _checked(found: Found, source: str, name: str) -> Transcript:
-    format = _format(node.value for node in found.messages) or found.format or DEFAULT
+def _checked(draft: Draft, source: str, name: str) -> Transcript:
+    format = _format(node.value for node in draft.messages) or draft.format or DEFAULT
     messages: list[Message] = []
     reports: dict[int, Report] = {}
     faults: list[tuple[Node, InvalidMessage]] = []
-    for place, node in enumerate(found.messages):
+    for place, node in enumerate(draft.messages):
         try:
             new = read(node.value, node.field, format)
             for message in new:  # the file's format is only our guess, so it excuses nothing
@@ -257,51 +178,32 @@ def _checked(found: Found, source: str, name: str) -> Transcript:
         except InvalidMessage as error:
             faults.append((node, error))
             continue
-        if new and (place in found.reports or new[-1].response):
-            reports[len(messages)] = found.reports.get(place) or _report(new[-1])
+        if new and (place in draft.reports or new[-1].response):
+            reports[len(messages)] = draft.reports.get(place) or report_of(new[-1])
         messages += map(_bare, new)
     if faults:
-        fault = _fault(*faults[0])
-        if faults[0][0] is found.messages[0] or len(faults) > len(messages):
-            raise NoTranscript(
-                f"{fault} This may be a format that turnfold does not know. {FORMATS}"
-            )
-        raise fault
+        fault = fault_at(*faults[0])
+        is_unknown = faults[0][0] is draft.messages[0] or len(faults) > len(messages)
+        raise NoTranscript(f"{fault} {_UNKNOWN} {FORMATS}") if is_unknown else fault
     if not messages:
         raise NoTranscript(f"{source} holds no messages.")
-    if found.kind in ("messages", "request", "log"):
+    if draft.kind in ("messages", "request", "log"):
         if _is_foreign(messages):
-            raise NoTranscript(
-                f"{source} writes its messages in a way that turnfold does not know. {FORMATS}"
-            )
-        found.kind = f"{provider(format).title} {found.kind}"
+            raise NoTranscript(f"{source} writes messages in its own way. {_UNKNOWN} {FORMATS}")
+        draft.kind = f"{provider(format).title} {draft.kind}"
     try:
-        tools = read_tools(found.tools.value) if found.tools else []
+        tools = read_tools(draft.tools.value) if draft.tools else []
     except InvalidMessage as error:
-        raise _fault(found.tools or found.messages[0], error) from error
+        raise fault_at(draft.tools or draft.messages[0], error) from error
     # The name must do for a conversation, with room left for a number.
     name = "".join(char if char.isprintable() else "_" for char in name)[-(LONGEST_NAME - 10) :]
-    left_out = dict(+found.left_out)
-    return Transcript(
-        source,
-        name,
-        found.kind,
-        format,
-        messages,
-        tools,
-        found.request,
-        left_out,
-        reports,
-        [],
-        found.can_fork,
-    )
+    facts = draft.request, dict(+draft.left_out), reports, draft.can_fork
+    return Transcript(source, name, draft.kind, format, messages, tools, *facts)
 
 
 def _is_foreign(messages: list[Message]) -> bool:
     """Whether calls would be lost, or results pass for the user's words, as with Cline's files."""
-    kinds = (
-        part.kind for message in messages for part in message.parts if isinstance(part, Opaque)
-    )
+    kinds = (part.kind for m in messages for part in m.parts if isinstance(part, Opaque))
     if any(map(_FOREIGN_CALL.fullmatch, kinds)):
         return True
     # Several programs call their typed blocks "parts", which would pass for Gemini's.
@@ -312,14 +214,3 @@ def _is_foreign(messages: list[Message]) -> bool:
         return True
     unanswered = sum(bool(m.tool_calls) and after.role == "user" for m, after in pairwise(messages))
     return unanswered > 2 and not any(message.tool_results for message in messages)
-
-
-def _read(node: Node) -> list[Message]:
-    try:
-        return read(node.value, node.field)
-    except InvalidMessage as error:
-        raise _fault(node, error) from error
-
-
-def _fault(node: Node, error: InvalidMessage) -> InvalidInput:
-    return node.error(f"{error.field} {error.problem}.")

@@ -246,7 +246,7 @@ def test_a_clean_table_has_a_plain_line_and_no_notes(workspace, upload):
 
 
 def test_a_table_too_large_to_check_says_so(workspace, upload, monkeypatch):
-    monkeypatch.setattr("turnfold.state.workspace.tables._MOST_CELLS", 100)
+    monkeypatch.setattr("turnfold.state.workspace.layouts._MOST_CELLS", 100)
     upload("a.csv", "a,n\n" + "x,1\n" * 500)
     assert "Only the first 100 rows were checked" in notes(workspace)
 

@@ -1,8 +1,8 @@
 """The workspace: the files, sandbox and services that a model would otherwise have to guess.
 
 `facts` is what is recorded. `uploads` and `entries` make facts of what the caller gives, and `disk`
-keeps them true. `layouts`, `tables` and `cells` learn how a file must be read. `description` and
-`advice` put the facts into words, while `ids` and `credentials` keep out what must not be seen.
+keeps them true. `layouts` and `cells` learn how a file must be read. `description` puts the facts
+into words, with no internal `ids`, and `advice` brings them to bear on `failures`.
 """
 
 from turnfold.state.workspace.source import WorkspaceSource

@@ -1,12 +1,12 @@
 """Advice for an error, from what the workspace knows.
 
-A rule takes the `Case` and what one exception says, and gives `Advice` if the error is of its kind.
+A rule applies to an exception that matches its pattern, and gets the `Case` and that match.
 It states a cure only where the evidence leaves one. Otherwise it lists what there is.
 """
 
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ from turnfold.state.workspace.facts import (
     is_named,
     split_name,
 )
-from turnfold.state.workspace.failures import QUOTED, missing_path, statements, unquoted
+from turnfold.state.workspace.failures import MISSING, QUOTED, missing_path, statements, unquoted
 from turnfold.state.workspace.ids import Rewriter
 from turnfold.state.workspace.layouts import TABLES, load_line, type_of
 from turnfold.state.workspace.nearest import MOST_CANDIDATES, nearest_name, nearest_path
@@ -29,19 +29,9 @@ from turnfold.state.workspace.nearest import MOST_CANDIDATES, nearest_name, near
 _LIST_WIDTH = 600
 _MOST_LISTED = 3
 _DATA = {*TABLES, "json"}
-_UNREADABLE = re.compile(
-    "UnicodeDecodeError|UnicodeError|codec can't decode|ParserError|Error tokenizing|BadZipFile"
-    "|JSONDecodeError|Trailing data|Excel file format cannot|Expected object or value"
-)
 _ABOUT_JSON = re.compile("JSON|Trailing|Expected object")
 _FORMAT_HINT = "sep=';', skiprows= or lines=True"
 _QUOTED_FILE = re.compile(r"(?<![\w-])[\w-]+\.(?:[ct]sv|txt|jsonl?|xlsx?|parquet)(?=\\?['\"])")
-_NO_COLUMN = re.compile(
-    r"KeyError: (.+)|(?:DataFrame|DataFrameGroupBy)' object has no attribute (.+)"
-    r"|(?:columns expected but not found|Missing column provided to '\w+'|no such column): (.+)"
-    r"|UndefinedVariableError: name (.+) is not|Could not interpret (?:value|input) `?([^`\n]+)"
-    r"|No match for FieldRef.Name\((.+?)\)"
-)
 _PANDAS = re.compile(r"pandas|DataFrame|in index|in axis|Columns? not found|\[columns\]|\bdf\b")
 _MODULES = {
     "scikit-learn": "sklearn",
@@ -63,14 +53,7 @@ _IMPORTS = {
     "Image": "from PIL import Image",
     "Path": "from pathlib import Path",
 }
-_NO_MODULE = re.compile(
-    r"(?:No module named|Missing optional dependency|`Import) ['\"]?([\w-]{1,100})"
-)
-_UNDEFINED = re.compile(r"name '(\w{1,100})' is not defined")
-_NO_MEMORY = re.compile(r"MemoryError|(?i:out of memory|memory limit|(?:to|not) allocate)")
-_NO_TIME = re.compile(r"Timeout(?:Error|Expired)|(?i:timed out|time[ -]?limit|time-?out\b)")
 _REMOTE = re.compile("http|connect|socket|urlopen", re.IGNORECASE)
-_NO_PERMISSION = re.compile("PermissionError|Permission denied|Read-only file system")
 _LARGE_FILE = 1 << 20
 
 
@@ -110,20 +93,20 @@ class Case:
 
 
 def advise(case: Case) -> Advice | None:
-    rules = [missing_file, missing_module, unknown_column, unreadable_file, undefined_name]
-    rules += [out_of_memory, out_of_time, no_permission]
-    found = (rule(case, said) for said in statements(case.error) for rule in rules)
-    return next(filter(None, found), None)
+    for said in statements(case.error):
+        for rule, pattern in _RULES.items():
+            if (found := re.search(pattern, said)) and (advice := rule(case, found)):
+                return advice
+    return None
 
 
 # Files
 
 
-def missing_file(case: Case, said: str) -> Advice | None:
-    wrong = missing_path(said)
-    if wrong is None:
+def missing_file(case: Case, found: re.Match[str]) -> Advice | None:
+    if (wrong := missing_path(found.string)) is None:
         return None
-    files = {case.facts.path_of(file): file for file in case.facts.files}
+    files = case.facts.by_path
     paths = {path: basename(path) for path in case.facts.made_paths()}
     paths |= {path: file.name for path, file in files.items()}
     if wrong in paths:
@@ -172,9 +155,8 @@ def _same_sort(wrong: str, real: str) -> bool:
     return not extension or is_slip or kinds <= _DATA or kinds == {"image"}
 
 
-def unreadable_file(case: Case, said: str) -> Advice | None:
-    if not _UNREADABLE.search(said):
-        return None
+def unreadable_file(case: Case, found: re.Match[str]) -> Advice:
+    said = found.string
     decoding = "Unicode" in said or "codec" in said
     what = "encoding" if decoding else "separator, header or format"
     files = [file for file in case.suspects if file.layout.seen]
@@ -203,9 +185,7 @@ def _would_fail_so(layout: Layout, said: str, decoding: bool) -> bool:
 # Columns
 
 
-def unknown_column(case: Case, said: str) -> Advice | None:
-    if not (found := _NO_COLUMN.search(said)):
-        return None
+def unknown_column(case: Case, found: re.Match[str]) -> Advice:
     tables = _tables_in_use(case)
     homes: dict[str, list[str]] = {}
     for title, (_, table) in tables.items():
@@ -275,9 +255,7 @@ def _names_in(said: str) -> list[str]:
 # Modules and names
 
 
-def missing_module(case: Case, said: str) -> Advice | None:
-    if not (found := _NO_MODULE.search(said)):
-        return None
+def missing_module(case: Case, found: re.Match[str]) -> Advice:
     wanted, installed = found[1], _installed(case)
     package = next((name for name, module in _MODULES.items() if module == wanted), wanted)
     if not installed:
@@ -302,9 +280,7 @@ def _installed(case: Case) -> dict[str, str]:
     return {name: _MODULES.get(name.lower(), name.replace("-", "_")) for name in packages}
 
 
-def undefined_name(case: Case, said: str) -> Advice | None:
-    if not (found := _UNDEFINED.search(said)):
-        return None
+def undefined_name(case: Case, found: re.Match[str]) -> Advice:
     name, files = found[1], case.in_use or case.facts.files
     if name in _IMPORTS or name in sys.stdlib_module_names:
         return _missing_import(case, _IMPORTS.get(name, f"import {name}"), files)
@@ -328,9 +304,7 @@ def _missing_import(case: Case, line: str, files: list[File]) -> Advice:
 # The sandbox's limits
 
 
-def out_of_memory(case: Case, said: str) -> Advice | None:
-    if not _NO_MEMORY.search(said):
-        return None
+def out_of_memory(case: Case, found: re.Match[str]) -> Advice:
     lines = _limits(case, about="mem|ram")
     sizes = [(file.size or 0, file.name) for file in case.suspects]
     size, name = max(sizes, default=(0, ""))
@@ -343,19 +317,15 @@ def out_of_memory(case: Case, said: str) -> Advice | None:
     )
 
 
-def out_of_time(case: Case, said: str) -> Advice | None:
-    if not _NO_TIME.search(said):
-        return None
+def out_of_time(case: Case, found: re.Match[str]) -> Advice:
     return Advice(
-        [] if _REMOTE.search(said) else _limits(case, about="time|second"),
+        [] if _REMOTE.search(found.string) else _limits(case, about="time|second"),
         "The time limit was reached. Try a small sample first, or work in shorter steps.",
     )
 
 
-def no_permission(case: Case, said: str) -> Advice | None:
-    if not _NO_PERMISSION.search(said):
-        return None
-    facts = case.facts
+def no_permission(case: Case, found: re.Match[str]) -> Advice:
+    facts, said = case.facts, found.string
     knows_folder = "folder" in facts.sandbox or facts.uploads
     if knows_folder and facts.inside("") not in said and "publickey" not in said:
         return Advice(
@@ -371,3 +341,19 @@ def _limits(case: Case, about: str) -> list[str]:
     limits = (f"{name} {value}" for name, value in leaves(fields))
     bearing = [limit for limit in limits if re.search(about, limit, re.IGNORECASE)]
     return [f"The sandbox's limit: {limit}" for limit in bearing[:_MOST_LISTED]]
+
+
+_RULES: dict[Callable[[Case, re.Match[str]], Advice | None], str] = {
+    missing_file: MISSING,
+    missing_module: r"(?:No module named|Missing optional dependency|`Import) ['\"]?([\w-]{1,100})",
+    unknown_column: r"KeyError: (.+)|(?:DataFrame|DataFrameGroupBy)' object has no attribute (.+)"
+    r"|(?:columns expected but not found|Missing column provided to '\w+'|no such column): (.+)"
+    r"|UndefinedVariableError: name (.+) is not|Could not interpret (?:value|input) `?([^`\n]+)"
+    r"|No match for FieldRef.Name\((.+?)\)",
+    unreadable_file: "Unicode(?:Decode)?Error|codec can't decode|ParserError|Error tokenizing"
+    "|BadZipFile|JSONDecodeError|Trailing data|Excel file format cannot|Expected object or value",
+    undefined_name: r"name '(\w{1,100})' is not defined",
+    out_of_memory: r"MemoryError|(?i:out of memory|memory limit|(?:to|not) allocate)",
+    out_of_time: r"Timeout(?:Error|Expired)|(?i:timed out|time[ -]?limit|time-?out\b)",
+    no_permission: "PermissionError|Permission denied|Read-only file system",
+}

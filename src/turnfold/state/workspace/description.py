@@ -1,10 +1,11 @@
 """The workspace in words, within a number of tokens."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from turnfold.messages import Json
 from turnfold.state.workspace.facts import GONE, Facts, File, Kind
+from turnfold.state.workspace.ids import Rewriter
 from turnfold.state.workspace.layouts import LABELS, load_line
 from turnfold.text import safe_text, shorten
 from turnfold.tokens import o200k
@@ -12,20 +13,14 @@ from turnfold.tokens import o200k
 MOST_TOKENS = 2_000
 EXACTLY = "Use these paths exactly."
 
-_HEADINGS: dict[Kind, str] = {
-    "database": "Databases",
-    "api": "APIs",
-    "model": "Trained models",
-    "analysis": "Analyses done",
-    "artifact": "Generated files",
+_SHOWN: dict[Kind, tuple[str, str, str, str]] = {
+    "database": ("Databases", "name", "type", "connection"),
+    "api": ("APIs", "service", "", "endpoint"),
+    "model": ("Trained models", "model_type", "", ""),
+    "analysis": ("Analyses done", "type", "", "summary"),
+    "artifact": ("Generated files", "name", "type", "description"),
 }
-_LEADS = {
-    "database": ("name", "type", "connection"),
-    "api": ("service", "", "endpoint"),
-    "model": ("model_type", "", ""),
-    "analysis": ("type", "", "summary"),
-    "artifact": ("name", "type", "description"),
-}
+"""Each kind's heading, and the fields with which an entry starts, as in "name (sort): main"."""
 _LABELS = {
     "env_var": "credential in environment variable",
     "python_version": "Python",
@@ -38,10 +33,10 @@ _WHOLE = 10**9
 
 
 class Describer:
-    """With no `tokens`, nothing is left out. `rewrite` hides ids before any is cut in two."""
+    """With no `tokens`, nothing is left out. Ids are hidden before any is cut in two."""
 
-    def __init__(self, facts: Facts, rewrite: Callable[[str], str], tokens: int | None) -> None:
-        self._facts, self._rewrite = facts, rewrite
+    def __init__(self, facts: Facts, tokens: int | None) -> None:
+        self._facts, self._rewrite = facts, Rewriter.of(facts)
         self._tokens = _WHOLE if tokens is None else tokens
         self._width = _WHOLE if tokens is None else max(80, min(400, tokens // 2))
         self.left_out = False
@@ -51,15 +46,13 @@ class Describer:
         facts = self._facts
         since = 0 if facts.folder_changed > since else since
         files = [file for seq, file in facts.uploads.values() if seq > since]
-        groups = {kind: entries for kind in _HEADINGS if (entries := self._entries(kind, since))}
+        groups = {kind: entries for kind in _SHOWN if (entries := self._entries(kind, since))}
         lines = []
         if facts.sandbox and facts.sandbox_changed > since:
             lines.append(f"Sandbox: {self._details({'folder': facts.folder} | facts.sandbox)}")
         room = self._tokens - self._size(lines) - _OVERHEAD * (len(groups) + bool(files))
         # Files come first in importance, but last in the text, which ends on their paths.
-        _, for_files = self._newest(map(self._file, reversed(files)), room * 2 // 3)
-        crowded = files and self._newest(map(self._file, reversed(files)), room)[1] > for_files
-        spare = room // 3 if crowded else room - for_files
+        spare = max(room // 3, room - self._newest(map(self._file, reversed(files)), room)[1])
         texts: dict[Kind, list[str]] = {}
         for place, kind in enumerate(sorted(groups, key=lambda kind: len(groups[kind]))):
             written = (self._entry(kind, fields) for fields in reversed(groups[kind]))
@@ -67,7 +60,7 @@ class Describer:
             spare, room = spare - used, room - used
         for kind, listed in groups.items():
             total = facts.analyses if kind == "analysis" and not since else len(listed)
-            lines += [f"{_HEADINGS[kind]}:", *self._more(total - len(texts[kind])), *texts[kind]]
+            lines += [f"{_SHOWN[kind][0]}:", *self._more(total - len(texts[kind])), *texts[kind]]
         if files:
             lines += ["Uploaded files:", *self._files(files, room)]
         if files or any("path" in fields for fields in groups.get("artifact", ())):
@@ -135,9 +128,9 @@ class Describer:
         return "\n".join(lines)
 
     def _entry(self, kind: Kind, fields: Json) -> str:
-        name, sort, main = (self._value(fields.get(lead, "")) for lead in _LEADS[kind])
+        name, sort, main = (self._value(fields.get(lead, "")) for lead in _SHOWN[kind][1:])
         head = ": ".join(filter(None, [f"{name} ({sort})".strip() if sort else name, main]))
-        rest = {key: value for key, value in fields.items() if key not in _LEADS[kind]}
+        rest = {key: value for key, value in fields.items() if key not in _SHOWN[kind][1:]}
         return "- " + "; ".join(filter(None, [head, self._details(rest)]))
 
     def _details(self, fields: Json) -> str:

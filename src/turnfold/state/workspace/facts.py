@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 from unicodedata import normalize
 
 from msgspec import Struct
@@ -114,36 +114,14 @@ class PathMissed(Event, frozen=True, tag="workspace.missed"):
     path: str
 
 
-class Pulse(View):
-    """The little that every prompt needs, so that `Facts` is loaded only when there is news."""
-
-    changed: int = 0
-    changed_at: int = 0
-    """With `changed`, tells a state from one that was rolled back."""
-    reset: int = 0
-    has_ids: bool = False
-    sections: dict[str, tuple[int, str]] = {}
-
-    def follows(self) -> Iterable[tuple[str, str | None]]:
-        return [("workspace", "")]
-
-    def apply(self, record: Record, log: Log) -> None:
-        match event := record.event:
-            case SectionChanged():
-                self.sections[event.title] = (record.seq, event.digest)
-            case Reset() if self.changed > self.reset:
-                self.reset = self.changed = record.seq
-            case Uploaded() | Noted() | SandboxSet():
-                self.changed, self.changed_at = record.seq, record.time
-                files = event.files if isinstance(event, Uploaded) else ()
-                self.has_ids = self.has_ids or any(file.ids for file in files)
-
-
 class Facts(View, dict=True):
     """Files and entries are in the order of their last change, each with its `seq`."""
 
-    version: ClassVar[int] = 2
+    version: ClassVar[int] = 3
 
+    changed: int = 0
+    reset: int = 0
+    sections: dict[str, tuple[int, str]] = {}
     uploads: dict[str, tuple[int, File]] = {}
     added: dict[str, int] = {}
     revised: dict[str, int] = {}
@@ -159,6 +137,8 @@ class Facts(View, dict=True):
 
     def __post_init__(self) -> None:
         """Index the files, so that adding one costs no more among many than among few."""
+        self.derived: dict[str, Any] = {}
+        """What others have worked out from these facts, until they change."""
         self.by_path: dict[str, File] = {}
         self.by_source: dict[tuple[str, str], File] = {}
         self.namesakes: dict[str, dict[tuple[bool, ...], dict[str, File]]] = {}
@@ -185,10 +165,15 @@ class Facts(View, dict=True):
                 if moved:
                     self.folder_changed = record.seq
                     self.__post_init__()
-            case Reset():
+            case SectionChanged():
+                self.sections[event.title] = (record.seq, event.digest)
+            case Reset() if self.changed > self.reset:
+                self.reset = self.changed = record.seq
                 self.uploads, self.entries, self.sandbox, self.analyses = {}, {}, {}, 0
                 self.added, self.revised, self.stamps = {}, {}, {}
                 self.__post_init__()
+        if isinstance(event, Uploaded | Noted | SandboxSet):
+            self.changed, self.derived = record.seq, {}
 
     def _upload(self, file: File, seq: int) -> None:
         if file.name in self.uploads:

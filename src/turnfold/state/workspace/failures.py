@@ -12,7 +12,7 @@ from turnfold.calls.outcomes import has_failed
 from turnfold.errors import InvalidInput
 from turnfold.events.log import Log, Record, View
 from turnfold.messages import Message, ToolResult, leaves, text_of
-from turnfold.state.workspace.credentials import masked
+from turnfold.state.workspace.entries import masked
 from turnfold.state.workspace.facts import Noted, PathMissed, Reset, Uploaded, basename
 from turnfold.text import without_colours
 
@@ -29,7 +29,8 @@ _OS_ERROR = re.compile(
     r": (?:No such file or directory|Permission denied)$|\[Errno \d+\]",
     re.MULTILINE | re.IGNORECASE,
 )
-_MISSING = [
+MISSING = "No such|no such|not found|NotFound|not exist|cannot find"
+_MISSING_PATH = [
     rf"(?:No such file(?: or directory)?|cannot find the \w+ specified): b?({QUOTED})",
     rf"(?:can't open file|cannot (?:access|stat|open)) ({QUOTED}).{{0,30}}No such file",
     rf"^[\w./-]+: (?:line \d+: |can't read )?({QUOTED}|[^:\n]+): No such file or directory",
@@ -76,9 +77,9 @@ def statements(text: str) -> list[str]:
 
 def missing_path(statement: str) -> str | None:
     """The path that was not found; empty if the error gives none, None if it is another error."""
-    if not re.search("No such|no such|not found|NotFound|not exist|cannot find", statement):
+    if not re.search(MISSING, statement):
         return None
-    for pattern in _MISSING:
+    for pattern in _MISSING_PATH:
         if found := re.search(pattern, statement, re.MULTILINE):
             return unquoted(found[found.lastindex or 1].strip().removesuffix(" not found."))
     return "" if re.search("FileNotFoundError|No such file", statement) else None

@@ -9,6 +9,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import cast
 from urllib.parse import quote
 
 from turnfold.state.workspace.facts import Facts, basename, split_name
@@ -65,14 +66,17 @@ class Rewriter:
 
     @classmethod
     def of(cls, facts: Facts) -> "Rewriter":
-        real = [*map(facts.path_of, facts.files), *facts.made_paths(), *facts.uploads]
+        if known := facts.derived.get("rewriter"):
+            return cast(Rewriter, known)
         sizes = set(map(len, facts.ids))
 
         def holds_id(path: str) -> bool:
             pieces = (path[at : at + n] for n in sizes for at in range(len(path) - n + 1))
             return not facts.ids.keys().isdisjoint(pieces)
 
-        return cls(dict(facts.ids), tuple(filter(holds_id, real)), min(sizes, default=0))
+        kept = tuple(filter(holds_id, [*facts.by_path, *facts.made_paths(), *facts.uploads]))
+        made = facts.derived["rewriter"] = cls(dict(facts.ids), kept, min(sizes, default=0))
+        return made
 
     def __call__(self, text: str) -> str:
         if len(text) < self.shortest:

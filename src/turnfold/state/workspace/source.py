@@ -13,7 +13,7 @@ from turnfold.state.conversion import fingerprint
 from turnfold.state.workspace.advice import Advice, Case, advise
 from turnfold.state.workspace.description import MOST_TOKENS, Describer
 from turnfold.state.workspace.disk import Disk, Survey
-from turnfold.state.workspace.facts import Facts, Noted, Pulse, SandboxSet, SectionChanged, Uploaded
+from turnfold.state.workspace.facts import Facts, Noted, SandboxSet, SectionChanged, Uploaded
 from turnfold.state.workspace.failures import failure_of
 from turnfold.state.workspace.ids import Rewriter
 
@@ -38,9 +38,7 @@ class Extensions:
 
     @staticmethod
     def of(log: Log) -> "Extensions":
-        if "workspace" not in log.local:
-            log.local["workspace"] = Extensions()
-        return cast(Extensions, log.local["workspace"])
+        return cast(Extensions, log.local.setdefault("workspace", Extensions()))
 
     def texts(self) -> dict[str, str]:
         """Each section's text, but for those whose function fails."""
@@ -63,8 +61,6 @@ def _called(function: Callable[..., object], *arguments: str) -> str | None:
 class WorkspaceSource(Source):
     def __init__(self, log: Log) -> None:
         self._log = log
-        self._rewriter: Rewriter | None = None
-        self._rewriter_for = (0, 0)
 
     def refresh(self) -> None:
         """Record what has become of the known files, if a disk is followed."""
@@ -72,16 +68,16 @@ class WorkspaceSource(Source):
         if not (disk := Extensions.of(log).disk):
             return
         with log.reading():
-            changed = log.view(Pulse).changed
+            changed = log.view(Facts).changed
             if not (events := list(Survey(log.view(Facts), disk).events())):
                 return
         with log.writing():
             # If another writer came between, the next look starts from what it recorded.
-            for event in events if log.view(Pulse).changed == changed else ():
+            for event in events if log.view(Facts).changed == changed else ():
                 log.emit(event)
 
     def sections(self, context: str, tokens: int) -> list[Section | Event]:
-        texts, known = Extensions.of(self._log).texts(), self._log.view(Pulse).sections
+        texts, known = Extensions.of(self._log).texts(), self._log.view(Facts).sections
         # This brief goes without these, so each will be news when its function is back.
         gone = [title for title, (_, digest) in known.items() if digest and title not in texts]
         added = (Section(*pair) for pair in texts.items() if pair[1])
@@ -94,36 +90,31 @@ class WorkspaceSource(Source):
         return [*news, *self._changed_sections(since), *self._advice(context, unsent)]
 
     def withdrawn(self, context: str, since: int) -> str:
-        return "the workspace was reset" if self._log.view(Pulse).reset > since else ""
+        return "the workspace was reset" if self._log.view(Facts).reset > since else ""
 
     def rewriter(self) -> Callable[[str], str] | None:
-        pulse = self._log.view(Pulse)
-        if not pulse.has_ids:
-            return None
-        if (state := (pulse.changed, pulse.changed_at)) != self._rewriter_for:
-            fresh, self._rewriter_for = Rewriter.of(self._log.view(Facts)), state
-            self._rewriter = self._rewriter if fresh == self._rewriter else fresh
-        return self._rewriter
+        facts = self._log.view(Facts)
+        return Rewriter.of(facts) if facts.ids else None
 
     def recall(self, ref: str) -> str | None:
         seq = self._log.seq_of(ref)
         if not seq or not isinstance(self._log.get(seq).event, Uploaded | Noted | SandboxSet):
             return None
-        return Describer(self._log.view(Facts), self.rewriter() or str, None).text()
+        return Describer(self._log.view(Facts), None).text()
 
     def _described(self, since: int, tokens: int) -> list[Section]:
-        changed = self._log.view(Pulse).changed
+        changed = self._log.view(Facts).changed
         if changed <= since:
             return []
         room = min(MOST_TOKENS, tokens - _AROUND_THE_TEXT)
-        describer = Describer(self._log.view(Facts), self.rewriter() or str, room)
+        describer = Describer(self._log.view(Facts), room)
         text = describer.text(since)
         more = f"Recall ref {self._log.ref(changed)} for all of it." if describer.left_out else ""
         return [Section(_TITLE, text, more)] if text else []
 
     def _changed_sections(self, since: int) -> Iterator[Section | Event]:
         """A change is recorded, so that each context is told of it once, by whichever process."""
-        known = self._log.view(Pulse).sections
+        known = self._log.view(Facts).sections
         for title, text in Extensions.of(self._log).texts().items():
             digest, (changed, before) = text and fingerprint(text), known.get(title, (0, ""))
             if digest != before:
@@ -132,8 +123,8 @@ class WorkspaceSource(Source):
                 yield Section(title, text or _EMPTIED)
 
     def _advice(self, context: str, unsent: Sequence[Record]) -> list[Section]:
-        pulse, added = self._log.view(Pulse), Extensions.of(self._log)
-        if pulse.changed <= pulse.reset and not added.rules:
+        facts, added = self._log.view(Facts), Extensions.of(self._log)
+        if facts.changed <= facts.reset and not added.rules:
             return []
         found: list[Advice] = []
         for record in reversed(unsent):
@@ -141,10 +132,10 @@ class WorkspaceSource(Source):
                 break  # the model has already answered whatever came before
             for result in record.message.tool_results:
                 if len(found) < _MOST_ADVISED and (error := failure_of(result)):
-                    case = Case(self._log.view(Facts), error, self._calls(context, record, result))
+                    case = Case(facts, error, self._calls(context, record, result))
                     advised = (Advice(added.advice(error), ""), advise(case))
                     found += [a for a in advised if a and a.facts and a not in found]
-        return [Section(_FIX, "\n".join(facts), action) for facts, action in reversed(found)]
+        return [Section(_FIX, "\n".join(lines), action) for lines, action in reversed(found)]
 
     def _calls(self, context: str, record: Record, result: ToolResult) -> Iterator[str]:
         """The text of the call that has this result, and then of those before it."""

@@ -12,7 +12,7 @@ from typing import IO, Any
 from msgspec.structs import replace
 
 from turnfold.errors import InvalidInput
-from turnfold.state.workspace.credentials import masked
+from turnfold.state.workspace.entries import masked
 from turnfold.state.workspace.facts import Facts, File, Layout, basename, caseless, split_name
 from turnfold.state.workspace.ids import strip_ids
 from turnfold.state.workspace.layouts import read_layout, type_of

@@ -127,7 +127,7 @@ class Workspace:
         self._refresh()
         with self._log.reading():
             rewrite = Rewriter.of(self._facts)
-            texts = [Describer(self._facts, rewrite, room).text()]
+            texts = [Describer(self._facts, room).text()]
             added = Extensions.of(self._log).texts().items()
         texts += [f"{title}:\n{rewrite(text)}" for title, text in added if text]
         return safe_text("\n\n".join(filter(None, texts)))
@@ -201,23 +201,18 @@ class Workspace:
             is_remade = self._facts.made_path(kind, event.fields) in self._facts.stamps
             if not known or known[1] != event.fields or is_remade:
                 self._log.emit(event)
-                logger.info("Recorded the %s %r.", kind, event.identity or _lead(event.fields))
+                logger.info("Recorded the %s %r.", kind, event.identity or event.fields.get("type"))
 
 
 def _file_data(file: File, path: str) -> Json:
-    main, *others = (
-        {
+    tables = {
+        table.options.get("sheet_name"): {
             "columns": [str(column) for column in table.columns],
             "load": load_line(path, file.layout, table),
             "notes": list(table.notes),
         }
         for table in file.layout.tables
-    )
-    names = (table.options.get("sheet_name") for table in file.layout.tables)
-    sheets = [{"name": n} | t for n, t in zip(names, [main, *others], strict=True) if n]
+    }
+    sheets = [{"name": name} | table for name, table in tables.items() if name]
     about = {"name": file.name, "path": path, "type": file.layout.type, "size": file.size}
-    return about | main | {"sheets": sheets, "state": file.state}
-
-
-def _lead(fields: Json) -> str:
-    return shorten(str(fields.get("type") or fields.get("model_type") or ""), 60)
+    return about | next(iter(tables.values())) | {"sheets": sheets, "state": file.state}

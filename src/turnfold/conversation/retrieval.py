@@ -19,7 +19,7 @@ from turnfold.events.log import Record
 from turnfold.events.sources import Hit, Source
 from turnfold.events.users import Owner
 from turnfold.messages import text_of
-from turnfold.projects.showing import ref_start
+from turnfold.projects.source import ref_start
 from turnfold.state.history import message_of
 from turnfold.state.settings import Settings
 from turnfold.state.visibility import Setup, in_scope, is_taken_back, reaches_model

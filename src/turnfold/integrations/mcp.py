@@ -9,7 +9,7 @@ from turnfold.conversation.conversation import Conversation
 from turnfold.conversation.port import Port
 from turnfold.errors import InvalidInput, TurnfoldError, needs_extra
 from turnfold.messages import READING_TOOLS, Json
-from turnfold.projects.showing import label, ref_start
+from turnfold.projects.source import label, ref_start
 from turnfold.store.projects import ProjectRows
 from turnfold.terms import count_terms
 from turnfold.text import fence, safe_text, shorten

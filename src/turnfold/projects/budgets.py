@@ -8,24 +8,23 @@ from typing import Any, TypeVar, cast
 from turnfold.errors import InvalidInput, NotFound, check_name
 from turnfold.events.log import as_datetime
 from turnfold.projects.items import (
-    DEFAULT_TOTAL,
-    LARGEST_TOTAL,
     AddedItems,
     BudgetExceededError,
     ContextBudget,
     ContextItem,
     DuplicateItemError,
     ItemType,
-    OutOfRange,
     ProjectSummary,
     check_fields,
-    check_tokens,
+    check_total,
     completed,
 )
 from turnfold.store import erasure
 from turnfold.store.database import Database, Location, connect
 from turnfold.store.projects import Head, ProjectRows, Row, totals
 from turnfold.tokens import o200k
+
+DEFAULT_TOTAL = 100_000
 
 T = TypeVar("T")
 Store = Location | Database
@@ -54,9 +53,7 @@ def list_projects(*, store: Store = None) -> list[ProjectSummary]:
 
 def set_budget(project_id: str, total_tokens: int, *, store: Store = None) -> ContextBudget:
     """Change the total, which cannot go below what is in use."""
-    check_tokens(total_tokens, "The total")
-    if total_tokens > LARGEST_TOTAL:
-        raise OutOfRange(f"The total can be at most {LARGEST_TOTAL} tokens.")
+    check_total(total_tokens)
 
     def change(project: _Locked) -> ContextBudget:
         if project.used > total_tokens:
@@ -128,9 +125,7 @@ def remove_item(project_id: str, item_id: str, *, store: Store = None) -> Contex
     """Erase an item, pinned or not."""
 
     def change(project: _Locked) -> ContextBudget:
-        if not isinstance(item_id, str) or item_id not in project.items:
-            raise _unknown(project_id, item_id)
-        project.remove(project.items[item_id])
+        project.remove(_find(project.rows, project_id, item_id)[0])
         return project.budget()
 
     return _change(project_id, store, change)
@@ -165,8 +160,7 @@ class _Locked:
     def __init__(self, project_id: str, rows: ProjectRows) -> None:
         self.id = project_id
         self.rows = rows
-        self._found = rows.lock(DEFAULT_TOTAL)
-        self.total, self._revision, self._withdrawn = self._found
+        self.total, self.revision, self.withdrawn = self.found = rows.lock(DEFAULT_TOTAL)
         self.has_erased = False
         self.items = {row.id: row for row in rows.listing()[1]}
 
@@ -196,11 +190,11 @@ class _Locked:
         return evicted
 
     def add(self, item: ContextItem) -> Row:
-        self._revision += 1
+        self.revision += 1
         row = Row(
             id=cast(str, item.id),
-            position=self._revision,
-            revision=self._revision,
+            position=self.revision,
+            revision=self.revision,
             name=item.name,
             type=item.type,
             tokens=item.tokens or 0,
@@ -215,24 +209,19 @@ class _Locked:
     def update(self, old: Row, new: Row, content: str | None) -> None:
         # A prompt does not show an item's tokens, so a change of those alone is no news.
         if content is not None or (new.name, new.pinned) != (old.name, old.pinned):
-            self._revision += 1
-            new = new._replace(revision=self._revision)
+            self.revision += 1
+            new = new._replace(revision=self.revision)
             if old.pinned:
-                self._withdrawn = self._revision
+                self.withdrawn = self.revision
         self.has_erased |= content is not None or new.name != old.name
         self.rows.save(new, content)
         self.items[new.id] = new
 
     def remove(self, row: Row) -> None:
-        self._withdrawn = self._revision = self._revision + 1
+        self.withdrawn = self.revision = self.revision + 1
         self.has_erased = True
         self.rows.remove(row.id)
         del self.items[row.id]
-
-    def save(self) -> None:
-        head = Head(self.total, self._revision, self._withdrawn)
-        if head != self._found:
-            self.rows.save_head(head)
 
 
 def _change(project_id: str, store: Store, change: Callable[[_Locked], T]) -> T:
@@ -242,7 +231,8 @@ def _change(project_id: str, store: Store, change: Callable[[_Locked], T]) -> T:
     def work() -> T:
         project = _Locked(project_id, ProjectRows(database, project_id))
         outcome = change(project)
-        project.save()
+        if (head := Head(project.total, project.revision, project.withdrawn)) != project.found:
+            project.rows.save_head(head)
         if project.has_erased:
             erasure.leave_no_trace(database)
         return outcome
@@ -266,14 +256,9 @@ def _database(store: Store) -> Database:
 
 
 def _find(rows: ProjectRows, project_id: str, item_id: str) -> tuple[Row, str | None]:
-    found = isinstance(item_id, str) and item_id.isprintable() and rows.find(item_id)
-    if not found:
-        raise _unknown(project_id, item_id)
-    return found
-
-
-def _unknown(project_id: str, item_id: object) -> NotFound:
-    return NotFound(f"Context item {repr(item_id)[:100]} was not found in project '{project_id}'.")
+    if isinstance(item_id, str) and item_id.isprintable() and (found := rows.find(item_id)):
+        return found
+    raise NotFound(f"Context item {repr(item_id)[:100]} was not found in project '{project_id}'.")
 
 
 def _budget(project_id: str, total: int, rows: list[Row]) -> ContextBudget:

@@ -14,7 +14,6 @@ from turnfold.tokens import o200k
 
 ItemType = Literal["PDF", "REPO", "CHAT", "CUSTOM"]
 TYPES: tuple[str, ...] = get_args(ItemType)
-DEFAULT_TOTAL = 100_000
 LARGEST_TOTAL = 10**12
 LONGEST_LABEL = 2_000
 
@@ -118,11 +117,15 @@ def check_fields(fields: Mapping[str, Any], prefix: str = "") -> None:
         what = f"{prefix}{key}"
         match key:
             case "id":
-                check_id(value, what)
+                if check_name(value, what) in (".", ".."):
+                    raise InvalidInput(f"{what} cannot be '{value}', which no URL can name.")
             case "name" | "canonical_document_id":
-                _check_label(value, what)
+                if not isinstance(value, str) or not 0 < len(value) <= LONGEST_LABEL:
+                    raise InvalidInput(f"{what} must be 1 to {LONGEST_LABEL} characters of text.")
+                if safe_text(value) != value:
+                    raise InvalidInput(f"{what} cannot hold a NUL or a lone surrogate.")
             case "tokens":
-                check_tokens(value, what)
+                _check_tokens(value, what)
             case "type" if value not in TYPES:
                 raise OutOfRange(f"{what} must be one of {', '.join(TYPES)}, not {_shown(value)}.")
             case "pinned" if not isinstance(value, bool):
@@ -134,23 +137,17 @@ def check_fields(fields: Mapping[str, Any], prefix: str = "") -> None:
                 raise InvalidInput(f"{prefix}{_shown(key)} is unknown. An item has: {known}.")
 
 
-def check_id(value: object, what: str) -> None:
-    if check_name(value, what) in (".", ".."):
-        raise InvalidInput(f"{what} cannot be '{value}', which no URL can name.")
+def check_total(total: int) -> None:
+    _check_tokens(total, "The total")
+    if total > LARGEST_TOTAL:
+        raise OutOfRange(f"The total can be at most {LARGEST_TOTAL} tokens.")
 
 
-def check_tokens(value: object, what: str) -> None:
+def _check_tokens(value: object, what: str) -> None:
     if isinstance(value, bool) or not isinstance(value, int):
         raise InvalidInput(f"{what} must be a whole number, not {_shown(value)}.")
     if value < 0:
         raise OutOfRange(f"{what} cannot be negative.")
-
-
-def _check_label(value: object, what: str) -> None:
-    if not isinstance(value, str) or not 0 < len(value) <= LONGEST_LABEL:
-        raise InvalidInput(f"{what} must be 1 to {LONGEST_LABEL} characters of text.")
-    if safe_text(value) != value:
-        raise InvalidInput(f"{what} cannot hold a NUL or a lone surrogate.")
 
 
 def _shown(value: object) -> str:

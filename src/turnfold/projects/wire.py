@@ -1,22 +1,21 @@
 """Items and budgets as JSON, the same over HTTP and on the command line."""
 
 from datetime import datetime
-from typing import cast
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Struct, UnsetType, convert
 
 from turnfold.projects.items import AddedItems, ContextBudget, ContextItem, ItemType
 
 
-class Item(Struct, rename="camel", gc=False):
+class Item(Struct, rename="camel", omit_defaults=True, gc=False):
     id: str
     name: str
     type: ItemType
     tokens: int
     pinned: bool
     created_at: datetime
-    canonical_document_id: str | UnsetType = UNSET
-    content: str | UnsetType = UNSET
+    canonical_document_id: str | None = None
+    content: str | None = None
 
 
 class Budget(Struct, rename="camel"):
@@ -47,21 +46,11 @@ class ItemRemoved(Struct):
 
 
 def item(stored: ContextItem) -> Item:
-    return Item(
-        stored.id or "",
-        stored.name,
-        stored.type,
-        stored.tokens or 0,
-        stored.pinned,
-        cast(datetime, stored.created_at),
-        stored.canonical_document_id or UNSET,
-        UNSET if stored.content is None else stored.content,
-    )
+    return convert(stored, Item, from_attributes=True)
 
 
 def budget(of: ContextBudget) -> Budget:
-    items = list(map(item, of.items))
-    return Budget(of.project_id, of.total_tokens, of.used_tokens, of.available_tokens, items)
+    return convert(of, Budget, from_attributes=True)
 
 
 def added(done: AddedItems, evict: bool) -> ItemsAdded:

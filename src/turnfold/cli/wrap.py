@@ -60,7 +60,6 @@ def wrap(
         from turnfold.server.access import Access
         from turnfold.server.guard import Guard
         from turnfold.server.listener import listen, server_for, url_of
-        from turnfold.server.monitor import Metrics, Monitor
         from turnfold.server.proxy.relay import Proxy
 
     if not (client := shutil.which(command[0])):
@@ -83,7 +82,7 @@ def wrap(
             reserve=reserve,
         )
         guarded = Guard(proxy.before(Starlette()), access=access)
-        server, tally = server_for(Monitor(guarded, metrics=Metrics()), drain=2), _Tally()
+        server, tally = server_for(guarded, drain=2), _Tally()
         thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
         gc.freeze()
         thread.start()

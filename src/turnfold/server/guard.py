@@ -1,4 +1,4 @@
-"""Who is let in, and how much they may send. Every request passes here first."""
+"""Who is let in, and how much they may send. Every request passes here first, and is logged."""
 
 import re
 from urllib.parse import quote, unquote, unquote_to_bytes
@@ -9,7 +9,7 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from turnfold.server.access import TOKEN_HEADER, Access, is_loopback
-from turnfold.server.monitor import note_fault
+from turnfold.server.monitor import Monitor, note_fault
 from turnfold.server.proxy.routes import PROXIED, is_proxied
 from turnfold.server.proxy.wire import MOST_BYTES
 from turnfold.server.replies import refusal
@@ -27,9 +27,10 @@ _TOKEN_IN_PATH = re.compile(rb"/t/([^/]+)(?=%b)" % PROXIED.pattern.encode())
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, *, access: Access) -> None:
+    def __init__(self, app: ASGIApp, *, access: Access, monitor: Monitor | None = None) -> None:
         self._app = app
         self._access = access
+        self._monitor = monitor or Monitor()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -40,21 +41,21 @@ class Guard:
         request = HTTPConnection(scope)
         limit = next(size for start, size in BODY_LIMITS.items() if scope["path"].startswith(start))
         limit = MOST_BYTES if is_proxied(request) else limit
-        refused = self._foreign(request) or self._unknown(request) or _too_large(request, limit)
-        began = False
+        with self._monitor.request(scope) as noted:
 
-        async def sending(message: Message) -> None:
-            nonlocal began
-            began = True
-            await send(message)
+            async def sending(message: Message) -> None:
+                noted.setdefault("status", message.get("status"))
+                await send(message)
 
-        try:
-            await (refused or self._app)(scope, _limited(receive, limit), sending)
-        except Exception as error:
-            note_fault(error)
-            if not began:  # a reply that has begun is left unfinished, which closes the connection
-                detail = "The server met a fault of its own. Its log says where."
-                await refusal(request, 500, detail)(scope, receive, send)
+            try:
+                refused = self._foreign(request) or self._unknown(request) or _long(request, limit)
+                await (refused or self._app)(scope, _limited(receive, limit), sending)
+            except Exception as error:
+                note_fault(error)
+                # A reply that has begun is left unfinished, which closes the connection.
+                if "status" not in noted:
+                    detail = "The server met a fault of its own. Its log says where."
+                    await refusal(request, 500, detail)(scope, receive, sending)
 
     def _foreign(self, request: HTTPConnection) -> Response | None:
         if not self._access.loopback:
@@ -120,7 +121,7 @@ def _is_own_origin(request: HTTPConnection) -> bool:
     return origin == host or (port is not None and port == _loopback_port(host))
 
 
-def _too_large(request: HTTPConnection, limit: int) -> Response | None:
+def _long(request: HTTPConnection, limit: int) -> Response | None:
     length = request.headers.get("content-length", "")
     if length.isdecimal() and int(length) > limit:
         return refusal(request, 413, _over(limit))

@@ -11,13 +11,14 @@ import sys
 import threading
 import time
 import traceback
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import Scope
 
 logger = logging.getLogger("turnfold.server")
 
@@ -38,7 +39,7 @@ def note_fault(error: BaseException) -> None:
     note(error=type(error).__name__, trace=[f"{at.filename}:{at.lineno}" for at in frames[-12:]])
 
 
-class Metrics:
+class Monitor:
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
@@ -52,43 +53,27 @@ class Metrics:
         self.prompts = Counter("prompts", "Prompts handed out or sent on.", ["folded"], **ours)
         self.tokens = Counter("prompt_tokens", "Input tokens of those prompts.", **ours)
 
-    def count(self, line: dict[str, Any]) -> None:
+    @contextmanager
+    def request(self, scope: Scope) -> Iterator[dict[str, Any]]:
+        """Log and count the request that the block serves. It gives what has been noted."""
+        began, noted = time.perf_counter(), dict[str, Any]()
+        _noted.set(noted)
+        try:
+            with self.in_progress.track_inprogress():
+                yield noted
+        finally:
+            line = {"method": scope["method"], "route": _route_of(scope), "status": HUNG_UP}
+            line |= {"ms": round((time.perf_counter() - began) * 1_000, 1), **noted}
+            self._count(line)
+            level = logging.ERROR if "error" in line else logging.INFO
+            logger.log(level, "%s", _Worded(line), extra={"request": line})
+
+    def _count(self, line: dict[str, Any]) -> None:
         self.requests.labels(line["method"], line["route"], line["status"]).inc()
         self.seconds.labels(line["method"], line["route"]).observe(line["ms"] / 1_000)
         if "tokens" in line:
             self.prompts.labels("true" if line.get("folded") else "false").inc()
             self.tokens.inc(line["tokens"])
-
-
-class Monitor:
-    """The outermost middleware, so that it also sees what the guard refuses."""
-
-    def __init__(self, app: ASGIApp, *, metrics: Metrics) -> None:
-        self._app = app
-        self._metrics = metrics
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            await self._app(scope, receive, send)
-            return
-        began, status = time.perf_counter(), HUNG_UP
-        noted: dict[str, Any] = {}
-        _noted.set(noted)
-
-        async def sending(message: Message) -> None:
-            nonlocal status
-            status = message.get("status", status)
-            await send(message)
-
-        try:
-            with self._metrics.in_progress.track_inprogress():
-                await self._app(scope, receive, sending)
-        finally:
-            line = {"method": scope["method"], "route": _route_of(scope), "status": status}
-            line |= {"ms": round((time.perf_counter() - began) * 1_000, 1), **noted}
-            self._metrics.count(line)
-            level = logging.ERROR if "error" in line else logging.INFO
-            logger.log(level, "%s", _Worded(line), extra={"request": line})
 
 
 def _route_of(scope: Scope) -> str:

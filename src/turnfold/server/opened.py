@@ -1,12 +1,10 @@
-"""The conversations that a server keeps open, so that a request need not load their state."""
+"""The store as requests reach it: its conversations kept open, and held to one user's."""
 
 import copy
-import threading
-from collections import OrderedDict
 from contextlib import suppress
-from typing import Any, cast
+from typing import Annotated, Any, cast
 
-from starlette.requests import HTTPConnection
+from fastapi import Depends, Request
 
 from turnfold.conversation import conversation as library
 from turnfold.conversation.conversation import Conversation
@@ -14,9 +12,9 @@ from turnfold.conversation.port import Port
 from turnfold.errors import NotFound, WrongUser
 from turnfold.projects import list_projects
 from turnfold.projects.items import ProjectSummary
+from turnfold.recent import Recent
 from turnfold.store.database import Database, Location, connect
 
-USER_HEADER, PROJECT_HEADER = "X-Turnfold-User", "X-Turnfold-Project"
 MOST_OPEN = 64
 WAIT_SECONDS = 5
 """How long a request waits for other writers before it is refused."""
@@ -30,17 +28,7 @@ class Opened:
         self.database.limit_waiting(WAIT_SECONDS)
         self.user: str | None = None
         self.project: str | None = None
-        self._recent: OrderedDict[str, Conversation] = OrderedDict()
-        self._lock = threading.Lock()
-
-    def for_request(self, request: HTTPConnection) -> "Opened":
-        """The same cache, held to the user and the project that the request's headers name."""
-        held = copy.copy(self)
-        held.user, held.project = (
-            name and name.encode("latin-1").decode(errors="replace")
-            for name in map(request.headers.get, (USER_HEADER, PROJECT_HEADER))
-        )
-        return held
+        self._recent = Recent[Conversation](MOST_OPEN)
 
     def require_project(self, project: str) -> str:
         if self.project not in (None, project):
@@ -60,7 +48,7 @@ class Opened:
 
     def existing(self, name: str) -> Conversation:
         """The conversation of that name, or `NotFound`."""
-        found = self._cached(name) or self._keep(library.existing(name, self.database))
+        found = self._recent.put(self._cached(name) or library.existing(name, self.database), name)
         if self.user is not None or self.project is not None:
             theirs = {"user": found.user_id, "project": found.project}
             if (ours := self.whose(**theirs)) != theirs:
@@ -73,31 +61,24 @@ class Opened:
         if self.project is not None:  # with no user named, the library would move it to the project
             with suppress(NotFound):
                 self.existing(name)
-        for key, value in (("user", self.user), ("project", self.project)):
-            if value is not None and settings.get(key) not in (None, value):
+        whose = self.whose(settings.get("user"), settings.get("project"))
+        for key, value in whose.items():
+            if settings.get(key) not in (None, value):
                 raise WrongUser(f"The request's header and its body do not name the same {key}.")
-            settings[key] = settings.get(key) if value is None else value
-        known = self._cached(name)
-        if known and all(value is None for value in settings.values()):
-            return known
-        fresh = library.open(name, store=cast(Location, self.database), **settings)
-        return known if known and Port(known).exists else self._keep(fresh)
+        fresh = library.open(name, store=cast(Location, self.database), **settings | whose)
+        return self._recent.put(self._cached(name) or fresh, name)
 
     def _cached(self, name: str) -> Conversation | None:
-        with self._lock:
-            known = self._recent.get(name)
-            if known is None:
-                return None
-            self._recent.move_to_end(name)
-        if Port(known).exists:
-            return known
-        with self._lock:  # it has been deleted
-            self._recent.pop(name, None)
-        return None
+        known = self._recent.get(name)
+        return known if known and Port(known).exists else None
 
-    def _keep(self, conversation: Conversation) -> Conversation:
-        with self._lock:
-            self._recent[conversation.name] = conversation
-            if len(self._recent) > MOST_OPEN:
-                self._recent.popitem(last=False)
-        return conversation
+
+async def _held(request: Request) -> Opened:
+    held: Opened = copy.copy(request.app.state.opened)
+    given = map(request.headers.get, ("X-Turnfold-User", "X-Turnfold-Project"))
+    held.user, held.project = (n and n.encode("latin-1").decode(errors="replace") for n in given)
+    return held
+
+
+Store = Annotated[Opened, Depends(_held)]
+"""The server's `Opened`, held to the user and the project that the request's headers name."""

@@ -1,23 +1,22 @@
 """JSON replies that carry any recorded text, and the status that goes with each error."""
 
-import json
 from typing import Any
 
-import msgspec
 from starlette.requests import HTTPConnection
 from starlette.responses import Response
 
+from turnfold.conversation.port import KeyReused
 from turnfold.errors import InvalidInput, NotFound, StoreBusy, StoreError, TurnfoldError, WrongUser
-from turnfold.formats.plain import MAX_DEPTH
 from turnfold.projects.items import DuplicateItemError, OutOfRange
 from turnfold.server.monitor import note
+from turnfold.server.proxy import wire
 from turnfold.server.proxy.routes import is_proxied, route_for
 
-TOO_DEEP = f"The body is nested deeper than the limit of {MAX_DEPTH} levels."
 _STATUSES: dict[type[TurnfoldError], int] = {
     WrongUser: 403,
     NotFound: 404,
     DuplicateItemError: 409,
+    KeyReused: 409,
     OutOfRange: 400,
     InvalidInput: 422,
     StoreError: 503,
@@ -31,10 +30,7 @@ class JsonReply(Response):
     media_type = "application/json"
 
     def render(self, content: Any) -> bytes:
-        try:
-            return msgspec.json.encode(content)
-        except UnicodeEncodeError:  # a lone surrogate, which only an escape can carry
-            return json.dumps(msgspec.to_builtins(content), separators=(",", ":")).encode()
+        return wire.encode(content)
 
 
 def refusal(request: HTTPConnection, status: int, detail: str) -> Response:
@@ -43,10 +39,6 @@ def refusal(request: HTTPConnection, status: int, detail: str) -> Response:
     if is_proxied(request):
         body = route_for(request).error(status, f"turnfold: {detail}")
     return JsonReply(body, status, HEADERS.get(status))
-
-
-def refusal_for(request: HTTPConnection, error: TurnfoldError) -> Response:
-    return refusal(request, status_of(error), detail_of(request, error))
 
 
 def detail_of(request: HTTPConnection, error: TurnfoldError) -> str:

@@ -18,7 +18,7 @@ from schemathesis.specs.openapi.checks import response_schema_conformance, statu
 
 import turnfold
 from turnfold.projects import BudgetExceededError, DuplicateItemError, add_items
-from turnfold.server.api.routing import Body, Reply
+from turnfold.server.api.endpoints import Body, Reply
 
 EXAMPLES = int(os.environ.get("TURNFOLD_FUZZ", "4"))
 ENGINES = ["sqlite", "postgres"] if "TURNFOLD_FUZZ" in os.environ else ["sqlite"]

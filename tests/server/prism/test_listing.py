@@ -3,7 +3,7 @@ import re
 from playwright.sync_api import expect
 
 import turnfold
-from turnfold.server.prism.rendering import rounded
+from turnfold.server.prism.renderer import rounded
 
 
 def test_an_empty_store_says_how_to_begin_and_then_fills_in(page, serve, tmp_path):

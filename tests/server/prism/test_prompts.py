@@ -9,7 +9,7 @@ import turnfold
 from turnfold.conversation.inspection import Inspection
 from turnfold.server.prism.call import CallLayout, sent_of
 from turnfold.server.prism.highlights import Phrase, pieces, sent_spans, visible
-from turnfold.server.prism.rendering import percent, rounded
+from turnfold.server.prism.renderer import percent, rounded
 
 
 def test_the_pages_of_folded_messages_hold_each_once(step):

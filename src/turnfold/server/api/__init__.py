@@ -1,46 +1,37 @@
-"""The JSON API. Each module has the routes of one subject, as thin functions over the library."""
+"""The JSON API: thin functions over the library, a module for each subject.
+
+`endpoints` makes routes of those functions, and `parameters` finds what a request names.
+"""
 
 from typing import Any
 
 from fastapi import FastAPI
 
 from turnfold.server.access import TOKEN_HEADER
-from turnfold.server.api import (
-    conversations,
-    health,
-    loops,
-    messages,
-    plan,
-    projects,
-    prompts,
-    values,
-    workspace,
-)
-from turnfold.server.api.routing import WholeSegments
-from turnfold.server.guard import HEALTH
+from turnfold.server.api import conversations, projects, prompts, state
+from turnfold.server.api.parameters import whole_segments
 
-_SUBJECTS = (projects, conversations, messages, prompts, values, plan, loops, workspace, health)
+_ROUTES = (projects.route, *conversations.ROUTES, prompts.route, *state.ROUTES)
 
 
 def add_api(app: FastAPI) -> None:
     """Add the routes, and the OpenAPI document that describes them."""
-    schemas: dict[str, Any] = {}
-    for routes in (*(subject.route for subject in _SUBJECTS), conversations.user_route):
-        routes.add_to(app.router, schemas)
-    app.add_middleware(WholeSegments)
+    for routes in _ROUTES:
+        app.include_router(routes.router)
+    app.add_middleware(whole_segments)
     generate = app.openapi
 
     def document() -> dict[str, Any]:
         found = generate()
-        components = found.setdefault("components", {})
-        components.setdefault("schemas", {}).update(schemas)
+        components = found["components"]
+        for routes in _ROUTES:
+            components["schemas"] |= routes.schemas
         components["securitySchemes"] = {
             "bearer": {"type": "http", "scheme": "bearer"},
             "header": {"type": "apiKey", "in": "header", "name": TOKEN_HEADER},
         }
         optional: list[dict[str, Any]] = [{}] if app.state.access.knows_owner else []
         found["security"] = [*optional, {"bearer": []}, {"header": []}]
-        found["paths"][HEALTH]["get"]["security"] = []
         return found
 
     app.openapi = document  # type: ignore[method-assign]

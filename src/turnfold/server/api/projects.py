@@ -4,7 +4,7 @@ import hashlib
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Annotated
 
-from fastapi import Header, Path
+from fastapi import Header, Path, Response
 from msgspec import Meta
 from msgspec.structs import asdict
 from starlette.exceptions import HTTPException
@@ -12,26 +12,20 @@ from starlette.exceptions import HTTPException
 from turnfold.errors import WrongUser
 from turnfold.projects import budgets, wire
 from turnfold.projects.items import TYPES, ProjectSummary
-from turnfold.server.api.routing import PAGE, Body, Limit, Offset, Page, Routes, Segment, page
-from turnfold.server.api.shapes import Erased
-from turnfold.server.opened import Opened
-from turnfold.store.database import Database
+from turnfold.server.api.conversations import Erased
+from turnfold.server.api.endpoints import Body, Routes
+from turnfold.server.api.parameters import Page, Paging, ProjectId, Segment
+from turnfold.server.opened import Opened, Store
 
 route = Routes("/api/projects", "projects")
 CONTEXT = "/{projectId}/context"
 ITEM = CONTEXT + "/items/{contextItemId}"
 
-ProjectId = Annotated[Segment, Path(alias="projectId")]
 ItemId = Annotated[Segment, Path(alias="contextItemId")]
 IfMatch = Annotated[str | None, Header(description="An ETag. If it is stale, nothing is changed.")]
-Headers = dict[str, str]
 # These are only documented here. The library checks them, since their faults are 400, not 422.
 Tokens = Annotated[int, Meta(extra_json_schema={"minimum": 0})]
 Type = Annotated[str, Meta(extra_json_schema={"enum": list(TYPES)})]
-
-
-class NewTotal(Body):
-    total_tokens: Tokens
 
 
 class NewItem(Body):
@@ -68,87 +62,93 @@ class ItemChange(Body):
 
 
 @route("GET")
-def list_projects(opened: Opened, offset: Offset = 0, limit: Limit = PAGE) -> Page[ProjectSummary]:
+def list_projects(store: Store, paging: Paging) -> Page[ProjectSummary]:
     """List the projects that have been changed"""
-    return page(opened.projects()[offset:], offset, limit)
+    return paging.page(store.projects()[paging.slice])
 
 
 @route("DELETE", "/{projectId}")
-def delete_project(opened: Opened, project: ProjectId) -> Erased:
+def delete_project(store: Store, project: ProjectId) -> Erased:
     """Erase a project, with its items and all its conversations"""
-    if opened.user is not None:
+    if store.user is not None:
         raise WrongUser("A request for one user cannot erase a project.")
-    return Erased(budgets.delete_project(project, store=opened.database))
+    return Erased(budgets.delete_project(project, store=store.database))
 
 
 @route("GET", CONTEXT)
-def get_budget(opened: Opened, project: ProjectId, headers: Headers) -> wire.Budget:
+def get_budget(store: Store, project: ProjectId, response: Response) -> wire.Budget:
     """Get a project's budget and items"""
-    budget = budgets.calculate_budget(project, store=opened.database)
-    headers["ETag"] = _tag(budget)
+    budget = budgets.calculate_budget(project, store=store.database)
+    response.headers["ETag"] = _tag(budget)
     return wire.budget(budget)
 
 
 @route("PATCH", CONTEXT)
-def set_budget(opened: Opened, project: ProjectId, body: NewTotal) -> wire.Budget:
+def set_budget(store: Store, project: ProjectId, *, total_tokens: Tokens) -> wire.Budget:
     """Change a project's total"""
-    return wire.budget(budgets.set_budget(project, body.total_tokens, store=opened.database))
+    return wire.budget(budgets.set_budget(project, total_tokens, store=store.database))
 
 
 @route("POST", CONTEXT + "/items", 409, 412)
 def add_items(
-    opened: Opened, project: ProjectId, body: NewItems, headers: Headers, if_match: IfMatch = None
+    store: Store,
+    project: ProjectId,
+    response: Response,
+    if_match: IfMatch = None,
+    *,
+    body: NewItems,
 ) -> wire.ItemsAdded:
     """Add items, all or none
 
     If-Match takes the budget's ETag, which a dry run also gives.
     """
-    store, items = opened.database, map(asdict, body.items)
+    database, items = store.database, map(asdict, body.items)
     with suppress(_Undo), _guarded(store, project, if_match or body.dry_run):
         if if_match or body.dry_run:
-            before = _matching(if_match, budgets.calculate_budget(project, store=store))
-        done = budgets.add_items(project, items, evict=body.evict, store=store)
+            before = _matching(if_match, budgets.calculate_budget(project, store=database))
+        done = budgets.add_items(project, items, evict=body.evict, store=database)
         if body.dry_run:
-            headers["ETag"] = before
+            response.headers["ETag"] = before
             raise _Undo
     return wire.added(done, body.evict)
 
 
 @route("GET", ITEM)
-def get_item(opened: Opened, project: ProjectId, item: ItemId, headers: Headers) -> wire.Item:
+def get_item(store: Store, project: ProjectId, item: ItemId, response: Response) -> wire.Item:
     """Get an item with its content"""
-    found = budgets.get_item(project, item, store=opened.database)
-    headers["ETag"] = _tag(found)
+    found = budgets.get_item(project, item, store=store.database)
+    response.headers["ETag"] = _tag(found)
     return wire.item(found)
 
 
 @route("PATCH", ITEM, 412)
 def update_item(
-    opened: Opened,
+    store: Store,
     project: ProjectId,
     item: ItemId,
-    body: ItemChange,
-    headers: Headers,
+    response: Response,
     if_match: IfMatch = None,
+    *,
+    body: ItemChange,
 ) -> wire.ItemChanged:
     """Change an item"""
-    with _guarded(opened.database, project, if_match):
+    with _guarded(store, project, if_match):
         if if_match:
-            _matching(if_match, budgets.get_item(project, item, store=opened.database))
-        changed, budget = budgets.change_item(project, item, asdict(body), opened.database)
-    headers["ETag"] = _tag(changed)
+            _matching(if_match, budgets.get_item(project, item, store=store.database))
+        changed, budget = budgets.change_item(project, item, asdict(body), store.database)
+    response.headers["ETag"] = _tag(changed)
     return wire.ItemChanged(wire.item(changed), wire.budget(budget))
 
 
 @route("DELETE", ITEM, 412)
 def remove_item(
-    opened: Opened, project: ProjectId, item: ItemId, if_match: IfMatch = None
+    store: Store, project: ProjectId, item: ItemId, if_match: IfMatch = None
 ) -> wire.ItemRemoved:
     """Remove an item"""
-    with _guarded(opened.database, project, if_match):
+    with _guarded(store, project, if_match):
         if if_match:
-            _matching(if_match, budgets.get_item(project, item, store=opened.database))
-        budget = budgets.remove_item(project, item, store=opened.database)
+            _matching(if_match, budgets.get_item(project, item, store=store.database))
+        budget = budgets.remove_item(project, item, store=store.database)
     return wire.ItemRemoved(wire.budget(budget))
 
 
@@ -156,9 +156,9 @@ class _Undo(Exception):
     """Takes back a dry run."""
 
 
-def _guarded(store: Database, project: str, needed: object) -> AbstractContextManager[object]:
+def _guarded(store: Opened, project: str, needed: object) -> AbstractContextManager[object]:
     """Holds the project still from a check to its change. A plain change holds it for less."""
-    return budgets.locked(project, store) if needed else nullcontext()
+    return budgets.locked(project, store.database) if needed else nullcontext()
 
 
 def _tag(state: object) -> str:

@@ -13,7 +13,7 @@ from turnfold.conversation.prompt import Prompt, messages_of, tools_of
 from turnfold.events.core import SHARES
 from turnfold.messages import Json, Media, Opaque, Reasoning, Text, ToolResult, leaves
 from turnfold.server.prism.highlights import Phrase, Span, sent_spans
-from turnfold.server.prism.rendering import Page, page_of, sliced
+from turnfold.server.prism.renderer import Page, page_of, sliced
 from turnfold.text import counted, safe_text
 
 Filter = Literal[Fate, "left"]

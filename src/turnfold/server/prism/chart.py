@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import count, takewhile
 
 from turnfold.conversation.inspection import Call
-from turnfold.server.prism.rendering import PARTS
+from turnfold.server.prism.renderer import PARTS
 
 HEIGHT = 1_000
 MOST_COLUMNS = 600

@@ -10,28 +10,20 @@ from pydantic import BaseModel, Field
 from starlette.responses import Response
 
 from turnfold.conversation.context import Context
+from turnfold.conversation.conversation import Conversation
 from turnfold.conversation.inspection import Call, Inspection
 from turnfold.errors import NotFound
 from turnfold.formats.registry import PROVIDERS, provider
 from turnfold.messages import Format, Json
-from turnfold.server.api.routing import name_in
+from turnfold.server.api.parameters import name_in
+from turnfold.server.opened import Store
 from turnfold.server.prism.call import CallLayout, Filter, left_out_of, sent_of
 from turnfold.server.prism.chart import charts
 from turnfold.server.prism.highlights import LONGEST_PHRASE, Phrase
-from turnfold.server.prism.listing import loop_state
-from turnfold.server.prism.rendering import (
-    PAGE,
-    PageRoute,
-    page_of,
-    render,
-    segment,
-    sliced,
-    unchanged,
-    version_of,
-)
+from turnfold.server.prism.renderer import PAGE, page_of, render, segment, sliced, version_or_304
 from turnfold.server.replies import JsonReply
 
-routes = APIRouter(route_class=PageRoute)
+routes = APIRouter()
 
 _Seq = Annotated[int | None, Field(ge=0, lt=2**63)]
 _TIMELINE_STRETCH = 100
@@ -77,12 +69,12 @@ class Wanted(BaseModel):
 
 
 @routes.get("/conversations/{path:path}")
-def conversation_page(request: Request, path: str, wanted: Annotated[Wanted, Query()]) -> Response:
-    conversation = request.app.state.opened.for_request(request).existing(name_in(path))
+def conversation_page(
+    request: Request, store: Store, path: str, wanted: Annotated[Wanted, Query()]
+) -> Response:
+    conversation = store.existing(name_in(path))
     inspection = Inspection(conversation)
-    version = version_of(inspection.version)
-    if reply := unchanged(request, version):
-        return reply
+    version = version_or_304(request, inspection.version)
     contexts = inspection.totals()
     for name in (wanted.context, wanted.only):
         if name is not None and name not in contexts:
@@ -191,6 +183,17 @@ def _state(inspection: Inspection, context: Context, wanted: Wanted) -> dict[str
         "workspace_text": conversation.workspace.generate_system_context(),
         "pins": conversation.pins,
     }
+
+
+def loop_state(conversation: Conversation, *also: str) -> Json:
+    """The worst of the lasting contexts as things stand, and how many loops they have ever had."""
+    contexts, levels, total = conversation.contexts, set(), 0
+    lasting = set(contexts.get_context_names()).difference(contexts.get_temp_contexts())
+    for context in map(contexts.get_context, lasting.union(also)):
+        summary = context.loops.get_loop_summary()
+        levels.add("block" if summary["blocked_actions"] else context.loops.verdict.level)
+        total += summary["total_loops"]
+    return {"level": next((x for x in ("block", "warn") if x in levels), "ok"), "total": total}
 
 
 def _loops(context: Context, calls: list[Call]) -> list[Json]:

@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 from typing import Any
 
+from starlette.exceptions import HTTPException
+
 from turnfold.conversation.port import Moved
 from turnfold.conversation.prompt import Prompt, event_of
 from turnfold.errors import BudgetTooSmall, InvalidMessage, NotFound, StoreError, WrongUser
@@ -17,12 +19,12 @@ from turnfold.events.core import Reason
 from turnfold.formats.plain import plain
 from turnfold.formats.reader import read
 from turnfold.messages import Json, Message
+from turnfold.recent import Recent
 from turnfold.server.monitor import note, note_fault
 from turnfold.server.proxy import wire
 from turnfold.server.proxy.callers import NAME_HEADER, Caller
 from turnfold.server.proxy.route import Route
-from turnfold.server.proxy.sessions import Asked, Place, Recent, Sessions
-from turnfold.server.proxy.wire import OverLimit
+from turnfold.server.proxy.sessions import Asked, Place, Sessions
 
 MOST_OWN_ROUNDS = 4
 MOST_REFOLDS = 6
@@ -193,7 +195,7 @@ class ModelCall:
             needed = fixed if is_ours and not given and prompt.budget < fixed + most // 2 else 0
         except BudgetTooSmall as error:
             if status.is_cut:  # such a server would answer, to half of the request
-                raise OverLimit(str(error)) from None
+                raise HTTPException(400, str(error)) from None
             if not is_ours:
                 raise
             needed = error.needed
@@ -256,7 +258,7 @@ class ModelCall:
         """`quietly` is for a reply that is already paid for, and goes to the client in any case."""
         try:
             yield
-        except (WrongUser, OverLimit):
+        except (WrongUser, HTTPException):
             raise
         except Exception as error:
             why = next((why for kind, why in _REASONS.items() if isinstance(error, kind)), "")

@@ -14,21 +14,16 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from turnfold.errors import NotFound, TurnfoldError, WrongUser
 from turnfold.formats.streams import Assembler
 from turnfold.messages import Json
+from turnfold.recent import Recent
 from turnfold.server.monitor import note, note_fault
 from turnfold.server.proxy import wire
 from turnfold.server.proxy.call import IN_STREAM, ModelCall
 from turnfold.server.proxy.callers import NAME_HEADER, caller_of
 from turnfold.server.proxy.route import fields
 from turnfold.server.proxy.routes import PROXIED, route_for
-from turnfold.server.proxy.sessions import Recent, Sessions
-from turnfold.server.proxy.upstream import (
-    Headers,
-    Upstream,
-    UpstreamFailed,
-    is_stream,
-    returned_headers,
-)
-from turnfold.server.proxy.wire import Event, OverLimit, events_in
+from turnfold.server.proxy.sessions import Sessions
+from turnfold.server.proxy.upstream import Headers, Upstream, is_stream, returned_headers
+from turnfold.server.proxy.wire import Event, events_in
 from turnfold.store.database import Database
 
 MOST_LEARNED = 4_096
@@ -85,13 +80,6 @@ class Relay:
         self._began = self._is_stream = False
 
     async def run(self) -> None:
-        try:
-            body = await self._request.body()
-        except ClientDisconnect:
-            return
-        except HTTPException as error:
-            await self._fail(error.status_code, error.detail)
-            return
         async with anyio.create_task_group() as tasks:
 
             async def until_hang_up() -> None:
@@ -99,12 +87,15 @@ class Relay:
                     pass
                 tasks.cancel_scope.cancel()
 
-            tasks.start_soon(until_hang_up)
             try:
+                body = await self._request.body()
+                tasks.start_soon(until_hang_up)
                 await self._serve(body)
-            except (UpstreamFailed, OverLimit) as error:
-                note(error=str(error))
-                await self._fail(error.status, str(error))
+            except ClientDisconnect:
+                pass
+            except HTTPException as error:
+                note(error=error.detail)
+                await self._fail(error.status_code, error.detail)
             except TurnfoldError as error:
                 await self._fail({WrongUser: 403, NotFound: 404}.get(type(error), 400), str(error))
             finally:
@@ -134,7 +125,7 @@ class Relay:
         proxy, request = self._proxy, self._request
         caller = caller_of(request, proxy.owner)
         raw = wire.unpacked(raw, request.headers.get("content-encoding", ""))
-        self._route = type(self._route)(self._route.path, wire.request_in(raw) or {}, raw)
+        self._route = type(self._route)(self._route.path, wire.decode(raw, refuse_deep=True), raw)
         self._call = ModelCall(self._route, caller, proxy.sessions, proxy.learned)
         self._call.begin()
         if proxy.owner and (name := self._call.headers.get(NAME_HEADER)):
@@ -144,7 +135,7 @@ class Relay:
     async def _whole(self, response: httpx2.Response, call: ModelCall) -> bool:
         """Take in an answer that is no stream. Returns whether to call the upstream again."""
         route, raw, status = self._route, await response.aread(), response.status_code
-        reply = wire.decode(raw) or {}
+        reply = wire.decode(raw)
         if not response.is_success or reply.get("error"):
             # A failed response echoes the request, whose words are not the upstream's.
             said = wire.encode(reply["error"]) if reply.get("error") else raw
@@ -163,7 +154,7 @@ class Relay:
         elif fields(reply.get("error")):
             await self._end([route.error_event(reply)])
         else:
-            raise UpstreamFailed(f"The upstream answered {status} in mid-stream. Try again.")
+            raise HTTPException(502, f"The upstream answered {status} in mid-stream. Try again.")
         return False
 
     async def _stream(self, response: httpx2.Response, call: ModelCall) -> bool:
@@ -207,7 +198,7 @@ class Relay:
         elif reply or not is_readable or route.has_ended:
             await self._end(route.held)  # it ended as the upstream meant, if with no whole reply
         else:
-            raise UpstreamFailed("The upstream's stream ended before its reply did. Try again.")
+            raise HTTPException(502, "The upstream's stream ended before its reply did. Try again.")
         return False
 
     async def _pass_through(self, body: bytes | None) -> None:

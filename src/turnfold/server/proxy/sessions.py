@@ -10,13 +10,12 @@ comes from the same client. Otherwise it starts a new one, which is always safe.
 
 import re
 import secrets
-from collections import OrderedDict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice, pairwise, takewhile
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, cast
 
 from turnfold.conversation import conversation as library
 from turnfold.conversation.context import Context
@@ -27,6 +26,7 @@ from turnfold.conversation.port import Port
 from turnfold.errors import InvalidInput, NotFound, check_name
 from turnfold.formats.reader import read, read_all
 from turnfold.messages import OWN_TOOLS, Message, has_compaction, leaves
+from turnfold.recent import Recent
 from turnfold.server.proxy.callers import Caller, digest, session_name
 from turnfold.server.proxy.route import Route
 from turnfold.store import catalog
@@ -45,30 +45,6 @@ _UNSAVED = "unsaved"
 _CLOCK = re.compile(r"\d{4}-\d\d-\d\d|\d\d?:\d\d(:\d\d(\.\d+)?)?")
 _ID_FIELD = re.compile(r"^(call_)?id$|ignature$|^encrypted_content$")
 _ID_RUN = re.compile(r"[A-Za-z0-9+/-]{16,}")
-
-V = TypeVar("V")
-
-
-class Recent(Generic[V]):
-    """The values that were put last, up to a number and a total size. Threads may share it."""
-
-    def __init__(self, most: int, most_size: int = 0) -> None:
-        self._most, self._most_size = most, most_size
-        self._values: OrderedDict[Hashable, V] = OrderedDict()
-        self._sizes: dict[Hashable, int] = {}
-
-    def get(self, *key: Hashable) -> V | None:
-        return self._values.get(key)
-
-    def put(self, value: V, *key: Hashable, size: int = 0) -> V:
-        with suppress(KeyError):  # another thread has dropped it meanwhile
-            self._values[key] = value
-            self._values.move_to_end(key)
-            if size:
-                self._sizes[key] = size
-            while len(self._values) > self._most or sum(self._sizes.values()) > self._most_size:
-                self._sizes.pop(self._values.popitem(last=False)[0], None)
-        return value
 
 
 @dataclass

@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 import anyio
 import httpx2
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from turnfold.errors import InvalidInput, NotFound
@@ -30,24 +31,16 @@ _VIA = re.compile(rb"/via/(\w+)(?=/)")
 _VERBATIM = "%/?:@!$&'()*+,;=[]"
 
 
-class UpstreamFailed(Exception):
-    """No whole answer came. The client reads this, so it holds no URL, which may be secret."""
-
-    def __init__(self, message: str, status: int = 502) -> None:
-        super().__init__(message)
-        self.status = status
-
-
 class Upstream:
     """`bases` is the base URL that clients had before, or several by name, each at /via/NAME."""
 
     def __init__(self, bases: str | Mapping[str, str], timeout: float | None) -> None:
         named = {"": bases} if isinstance(bases, str) else bases
         self._bases = {name: _checked(url) for name, url in named.items()}
-        self._silence = SILENCE_SECONDS if timeout is None else timeout
-        if not 0 < self._silence < math.inf:
+        silence = SILENCE_SECONDS if timeout is None else timeout
+        if not 0 < silence < math.inf:
             raise InvalidInput(f"The timeout must be a number of seconds above 0, not {timeout}.")
-        self._timeouts = httpx2.Timeout(self._silence, connect=min(CONNECT_SECONDS, self._silence))
+        self._timeouts = httpx2.Timeout(silence, connect=min(CONNECT_SECONDS, silence))
         self._client: httpx2.AsyncClient | None = None
 
     def url_for(self, request: Request) -> httpx2.URL:
@@ -103,16 +96,17 @@ class Upstream:
         if client:
             await client.aclose()
 
-    def _failure(self, error: httpx2.HTTPError, url: httpx2.URL, *, began: bool) -> UpstreamFailed:
+    def _failure(self, error: httpx2.HTTPError, url: httpx2.URL, *, began: bool) -> HTTPException:
+        """The client reads this, so it names only the host: the rest of a URL may be secret."""
         place, kind = f"The upstream at {url.netloc.decode()}", type(error).__name__
         if isinstance(error, httpx2.TimeoutException):
             connecting = isinstance(error, httpx2.ConnectTimeout)
-            seconds = self._timeouts.connect if connecting else self._silence
-            return UpstreamFailed(f"{place} was silent for {seconds:g} s. Try again.", 504)
+            seconds = self._timeouts.connect if connecting else self._timeouts.read
+            return HTTPException(504, f"{place} was silent for {seconds:g} s. Try again.")
         if began:
-            return UpstreamFailed(f"{place} broke off its reply ({kind}). Try again.")
+            return HTTPException(502, f"{place} broke off its reply ({kind}). Try again.")
         why = f"{kind}: {error}" if isinstance(error, httpx2.ConnectError) else kind
-        return UpstreamFailed(f"{place} gave no answer ({why}). Check that it is up.")
+        return HTTPException(502, f"{place} gave no answer ({why}). Check that it is up.")
 
 
 def _checked(given: str) -> httpx2.URL:

@@ -11,21 +11,14 @@ from typing import Any
 
 import msgspec
 import zstandard
+from starlette.exceptions import HTTPException
 
-from turnfold.errors import InvalidInput
 from turnfold.formats.plain import MAX_DEPTH
 from turnfold.messages import Json
 
 MOST_BYTES = 128 * 2**20
+TOO_DEEP = f"The body is nested deeper than the limit of {MAX_DEPTH} levels."
 _BLANK_LINE = re.compile(rb"\n\r?\n|\r\r")
-
-
-class OverLimit(InvalidInput):
-    """A request is past a stated limit, so it is refused and not forwarded."""
-
-    def __init__(self, message: str, status: int = 400) -> None:
-        super().__init__(message)
-        self.status = status
 
 
 def unpacked(data: bytes, encoding: str) -> bytes:
@@ -42,41 +35,31 @@ def unpacked(data: bytes, encoding: str) -> bytes:
             while piece := file.read(2**20):
                 whole += piece
                 if len(whole) > MOST_BYTES:
-                    raise OverLimit(f"The body unpacks to over {MOST_BYTES >> 20} MiB.", 413)
+                    raise HTTPException(413, f"The body unpacks to over {MOST_BYTES >> 20} MiB.")
     except (OSError, EOFError, zlib.error, zstandard.ZstdError):
         return data
     return bytes(whole)
 
 
-def decode(data: bytes) -> Json | None:
-    """The JSON object in `data`, or None if that is not what it holds."""
-    try:
-        return request_in(data)
-    except OverLimit:
-        return None
-
-
-def request_in(data: bytes) -> Json | None:
-    """As `decode`, but a body that is too deep to read is refused."""
+def decode(data: bytes, *, refuse_deep: bool = False) -> Json:
+    """The JSON object in `data`. Empty if that is not what it holds."""
     try:
         try:
             value = msgspec.json.decode(data)
         except ValueError:  # perhaps a lone surrogate, which JavaScript clients do send
             value = json.loads(data)
-    except RecursionError:
-        raise OverLimit(
-            f"The body is nested deeper than the limit of {MAX_DEPTH} levels."
-        ) from None
-    except ValueError:
-        return None
-    return value if isinstance(value, dict) else None
+    except (ValueError, RecursionError) as error:
+        if refuse_deep and isinstance(error, RecursionError):
+            raise HTTPException(400, TOO_DEEP) from None
+        return {}
+    return value if isinstance(value, dict) else {}
 
 
 def encode(value: Any) -> bytes:
     try:
         return msgspec.json.encode(value)
-    except UnicodeEncodeError:
-        return json.dumps(value, separators=(",", ":")).encode()
+    except UnicodeEncodeError:  # a lone surrogate, which only an escape can carry
+        return json.dumps(msgspec.to_builtins(value), separators=(",", ":")).encode()
 
 
 class Event(msgspec.Struct, frozen=True):
@@ -93,7 +76,7 @@ class Event(msgspec.Struct, frozen=True):
         fields = [line.partition(b":") for line in raw.removeprefix(b"\xef\xbb\xbf").splitlines()]
         name = next((value.strip() for key, _, value in fields if key == b"event"), b"")
         data = b"\n".join(value for key, _, value in fields if key == b"data")
-        return cls(raw, name, decode(data) or {}, data.strip() == b"[DONE]")
+        return cls(raw, name, decode(data), data.strip() == b"[DONE]")
 
     @classmethod
     def of(cls, data: Json, name: bytes = b"") -> "Event":

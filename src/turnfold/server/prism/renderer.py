@@ -9,26 +9,23 @@ import hashlib
 import json
 import math
 import pprint
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote, urlencode
 
-from fastapi import Request
-from fastapi.exceptions import RequestValidationError
-from fastapi.routing import APIRoute
+from fastapi import HTTPException, Request
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 from starlette.responses import HTMLResponse, Response
 
 from turnfold.conversation.usage import dollars
-from turnfold.errors import TurnfoldError
 from turnfold.events.core import SHARES
 from turnfold.events.log import as_datetime
-from turnfold.server.api.routing import AFTER_DOTS
+from turnfold.server.api.parameters import AFTER_DOTS
 from turnfold.server.prism.highlights import Phrase, pieces, visible
-from turnfold.server.replies import HEADERS, detail_of, status_of
+from turnfold.server.replies import HEADERS
 from turnfold.state.sent import Sent, price
 from turnfold.state.values import as_json
 from turnfold.text import counted, safe_text, shorten
@@ -184,28 +181,11 @@ def version_of(*state: object) -> str:
     return f'"{_digest(ascii(state))[:16]}"'
 
 
-def unchanged(request: Request, version: str) -> Response | None:
-    return Response(status_code=304) if request.headers.get("if-none-match") == version else None
-
-
-class PageRoute(APIRoute):
-    """Answers a refusal with a page, where the API would answer with JSON."""
-
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
-
-        async def handle_or_explain(request: Request) -> Response:
-            try:
-                return await handle(request)
-            except TurnfoldError as error:
-                status, detail = status_of(error), detail_of(request, error)
-            except RequestValidationError as error:
-                names = (part for part in error.errors()[0]["loc"][1:] if isinstance(part, str))
-                status, detail = 422, f"The '{next(names)}' in this address is not one that works."
-            version = version_of(detail)
-            return render(request, "error", version=version, status=status, detail=detail)
-
-        return handle_or_explain
+def version_or_304(request: Request, *state: object) -> str:
+    """The version of a page that shows this state, unless the browser has that page already."""
+    if (version := version_of(*state)) == request.headers.get("if-none-match"):
+        raise HTTPException(304)
+    return version
 
 
 @functools.cache

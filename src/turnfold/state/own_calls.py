@@ -5,6 +5,7 @@ and then records the same call and result again, and with them it stands again.
 """
 
 from collections.abc import Iterable
+from typing import ClassVar
 
 from turnfold.events.core import Abandoned, Rewound
 from turnfold.events.log import Log, Record, View
@@ -17,13 +18,15 @@ PLAN_TOOL = "turnfold_plan"
 
 
 class OwnCalls(View):
-    """When each call of those tools last had a result in one context.
+    """When each call of those tools had a result in one context.
 
     It is loaded only where a turn was taken back, or a history is private.
     """
 
+    version: ClassVar[int] = 2
+
     waiting: dict[str, str] = {}
-    answered: dict[str, int] = {}
+    answered: dict[str, list[int]] = {}
 
     def follows(self) -> Iterable[tuple[str, str | None]]:
         return [("message", self.key)]
@@ -34,7 +37,7 @@ class OwnCalls(View):
         self.waiting |= {call.id: key for call in message.tool_calls if (key := _key_of(call))}
         for result in message.tool_results:
             if (key := self.waiting.pop(result.call_id, "")) and not result.is_error:
-                self.answered[key] = record.seq
+                self.answered.setdefault(key, []).append(record.seq)
 
 
 def call_key(what: str, text: str = "") -> str:
@@ -44,8 +47,8 @@ def call_key(what: str, text: str = "") -> str:
 
 def has_call(log: Log, context: str, key: str, after: int = 0) -> bool:
     """Whether the context's history has that call, answered after the event `after`."""
-    seq = log.view(OwnCalls, context).answered.get(key, 0)
-    return seq > after and not is_taken_back(log, seq, context)
+    answered = log.view(OwnCalls, context).answered.get(key, [])
+    return any(seq > after and not is_taken_back(log, seq, context) for seq in answered)
 
 
 def is_undone(log: Log, seq: int, context: str, key: str) -> bool:

@@ -260,6 +260,10 @@ def test_a_plan_outlives_an_edit_further_up_that_keeps_its_call(planned_by_a_mod
     conversation = planned_by_a_model
     conversation.sync([{"role": "user", "content": "Go on."}, *conversation.messages[1:]])
     assert "Done: Walk" in tool(conversation, "done").content
+    kept = len(conversation.messages)
+    tool(conversation, "add", task="Run")
+    conversation.rewind(kept)  # which takes back only the later call
+    assert "Done: Walk" in tool(conversation, "show").content
 
 
 @pytest.mark.parametrize("marks", [["done"], ["done"] * 3, ["failed"], ["failed", "failed"]])

@@ -2,17 +2,18 @@
 
 import bisect
 import heapq
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
-from itertools import islice
-from typing import Any, cast
+from itertools import chain, islice, takewhile
+from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
 from turnfold.calls.outcomes import error_of
 from turnfold.events.log import Log, Record
-from turnfold.messages import Json, ToolCall, arguments_of, text_of
+from turnfold.messages import Json, ToolCall, ToolResult, arguments_of, text_of
 from turnfold.state.history import History, message_of
 from turnfold.state.loops.events import Acted
 from turnfold.state.own_calls import PLAN_TOOL
@@ -33,50 +34,11 @@ class Action(Struct, frozen=True):
     time: datetime | None = None
 
 
-def actions_in(log: Log, stints: Iterable[Stint]) -> list[Action]:
-    return [action for stint in stints for _, action in _numbered(log, stint)]
-
-
-def _numbered(log: Log, stint: Stint) -> list[tuple[int, Action]]:
-    """The actions of a stint with their `seq`, oldest first. Rewound messages are left out."""
-    upto = stint.upto or log.head
-    found: list[tuple[int, Action]] = []
-    waiting: dict[str, list[int]] = {}
-    answering = False
-    for record in _visible(log, stint.context, stint.after, log.head):
-        message = message_of(record)
-        # The last turn's results may come after the stint has ended.
-        if record.seq > upto and (not waiting or message.role == "assistant"):
-            break
-        if message.role == "assistant" and answering:
-            for call in message.tool_calls:  # some servers use an id again in a later turn
-                waiting.pop(call.id, None)
-        answering = message.role != "assistant"
-        for call in _calls(record):
-            waiting.setdefault(call.id, []).append(len(found))
-            found.append((record.seq, Action(call.name, _args(call), time=record.timestamp)))
-        for result in message.tool_results:
-            if places := waiting.get(result.call_id):
-                place, text = places.pop(0), text_of(result)
-                error = _error(text, result.is_error)
-                found[place] = found[place][0], replace(found[place][1], result=text, error=error)
-                if not places:
-                    del waiting[result.call_id]
-    recorded = log.read("action", stint.context, after=stint.after, upto=upto)
-    return list(heapq.merge(found, map(_recorded, recorded), key=lambda pair: pair[0]))
-
-
-def latest_actions(log: Log, stints: Sequence[Stint], count: int) -> list[Action]:
-    found: list[Action] = []
-    for stint in reversed(stints[-count - 1 :]):
-        upto = stint.upto or log.head
-        said = _visible(log, stint.context, stint.after, upto, reverse=True)
-        recorded = log.read("action", stint.context, after=stint.after, upto=upto, reverse=True)
-        newest = heapq.merge(said, recorded, key=lambda record: -record.seq)
-        calling = (r.seq for r in islice(newest, MOST_SEARCHED) if not r.message or _calls(r))
-        if seqs := list(islice(calling, count - len(found))):
-            found = (actions_in(log, [Stint(stint.context, seqs[-1] - 1, upto)]) + found)[-count:]
-    return found
+def actions_in(log: Log, stints: Sequence[Stint], latest: int | None = None) -> list[Action]:
+    """Oldest first: all of them, or only so many of the `latest`."""
+    stints, most = (stints[-latest - 1 :], MOST_SEARCHED) if latest else (stints, None)
+    found = (action for stint in stints[::-1] for _, action in _newest_first(log, stint, most))
+    return list(islice(found, latest))[::-1]
 
 
 def action_history(log: Log, contexts: Iterable[str]) -> list[Json]:
@@ -86,7 +48,7 @@ def action_history(log: Log, contexts: Iterable[str]) -> list[Json]:
     for context in contexts:
         own = [(s, node) for node in tree.subtasks for s in node.stints if s.context == context]
         own.sort(key=lambda pair: pair[0].after)
-        for seq, action in _numbered(log, Stint(context, 0)):
+        for seq, action in reversed(list(_newest_first(log, Stint(context, 0), None))):
             data = asdict(action) | {"time": action.time and action.time.isoformat()}
             data |= {"context": context, "task": None, "subtask": None}
             if begun := bisect.bisect_left(own, seq, key=lambda pair: pair[0].after):
@@ -95,6 +57,28 @@ def action_history(log: Log, contexts: Iterable[str]) -> list[Json]:
                     data |= {"task": tree.tasks[node.task].description, "subtask": node.description}
             found.append((seq, data))
     return [data for _, data in sorted(found, key=lambda pair: pair[0])]
+
+
+def _newest_first(log: Log, stint: Stint, most: int | None) -> Iterator[tuple[int, Action]]:
+    """The actions in a stint's last `most` events, with their `seq`. None that was rewound."""
+    context, upto = stint.context, stint.upto or log.head
+    # The last turn's results may come after the stint has ended.
+    later = _visible(log, context, upto, log.head)
+    late = list(takewhile(lambda record: message_of(record).role != "assistant", later))
+    said = chain(late[::-1], _visible(log, context, stint.after, upto, reverse=True))
+    recorded = log.read("action", context, after=stint.after, upto=upto, reverse=True)
+    results: defaultdict[str, deque[ToolResult]] = defaultdict(deque)  # an id may be used twice
+    for record in islice(heapq.merge(said, recorded, key=lambda record: -record.seq), most):
+        if isinstance(event := record.event, Acted):
+            call = ToolCall("", event.name, event.arguments)
+            yield record.seq, _action(call, event.result, event.error, record)
+            continue
+        for result in reversed(message_of(record).tool_results):
+            results[result.call_id].append(result)
+        for call in reversed(message_of(record).tool_calls):
+            text, error = _outcome(results[call.id].popleft()) if results[call.id] else (None, "")
+            if call.name != PLAN_TOOL:
+                yield record.seq, _action(call, text, error, record)
 
 
 def _visible(
@@ -106,23 +90,15 @@ def _visible(
         yield from log.read("message", context, after=first, upto=last, reverse=reverse)
 
 
-def _calls(record: Record) -> list[ToolCall]:
-    return [call for call in message_of(record).tool_calls if call.name != PLAN_TOOL]
+def _outcome(result: ToolResult) -> tuple[str, str]:
+    """Its text and its error. Only a plain failure counts here: the text is shown in any case."""
+    text = text_of(result)
+    flagged = (shorten(text, 160) or "failed") if result.is_error else ""
+    return text, next(iter(error_of(text, result.is_error)), flagged)
 
 
-def _error(text: str, flagged: bool) -> str:
-    """Only a plain failure counts here: the result is shown in any case."""
-    if named := error_of(text, flagged):
-        return named[0]
-    return (shorten(text, 160) or "failed") if flagged else ""
-
-
-def _args(call: ToolCall) -> Any:
-    arguments = arguments_of(call)
-    return call.arguments if arguments is None else arguments
-
-
-def _recorded(record: Record) -> tuple[int, Action]:
-    event = cast(Acted, record.event)
-    args = _args(ToolCall("", event.name, event.arguments))
-    return record.seq, Action(event.name, args, event.result, event.error, record.timestamp)
+def _action(call: ToolCall, result: str | None, error: str, record: Record) -> Action:
+    args = arguments_of(call)
+    return Action(
+        call.name, call.arguments if args is None else args, result, error, record.timestamp
+    )

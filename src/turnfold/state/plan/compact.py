@@ -9,7 +9,7 @@ from typing import Any
 from turnfold.errors import InvalidInput
 from turnfold.messages import Json
 from turnfold.state.loops import Watched
-from turnfold.state.plan.actions import Action, latest_actions
+from turnfold.state.plan.actions import Action, actions_in
 from turnfold.state.plan.progress import Progress
 from turnfold.state.plan.tree import FINISHED, Status, SubtaskNode, TaskNode
 from turnfold.text import safe_text, shorten
@@ -34,7 +34,7 @@ def gather(progress: Progress, context: str, node: SubtaskNode | None) -> Json:
     siblings = tree.of(task) if task else []
     finished = [s for s in siblings if s is not node and progress.status(s) in _ENDINGS]
     probes = sorted(progress.probes.items(), key=lambda probe: probe[1] is not False)
-    actions = latest_actions(progress.log, node.stints, ACTIONS) if node else []
+    actions = actions_in(progress.log, node.stints, ACTIONS) if node else []
     return {
         "goal": _line(progress.goal, WIDE),
         "status": progress.goal_status(),

@@ -338,6 +338,7 @@ class Tree(View, dict=True):
         self.__post_init__()
 
     def _insert(self, task: int, place: int) -> None:
+        """Its rank goes between those of its neighbours, or past that of its only one."""
         match [self.ranks[number] for number in self.order[max(0, place - 1) : place + 1]]:
             case [below, above]:
                 self.ranks[task] = Fraction(below + above, 2)
@@ -430,14 +431,15 @@ class Tree(View, dict=True):
         task.failure = 0 if task.failure == mark.seq else task.failure
         if node.dropped or max(node.outcome, node.failure) != mark.seq:
             return
-        node.attempts, node.failures = node.attempts - 1, node.failures - (node.failure == mark.seq)
-        node.failure, node.failures = mark.earlier_failure, max(0, node.failures)
-        node.outcome, node.passed = 0, False
-        if self.holder(node) in (None, context):
-            self._vacate(node, record.seq)
-            node.status = "failed" if node.failures else "pending"
-            if mark.was_active:
-                self._start(Started(context, node.number, "offered"), record)
+        if node.failure == mark.seq:
+            node.failure, node.failures = mark.earlier_failure, max(0, node.failures - 1)
+        node.attempts, node.outcome, node.passed = node.attempts - 1, 0, False
+        if node.claim and node.claim.context != context:
+            return
+        self._vacate(node, record.seq)
+        node.status = "failed" if node.failures else "pending"
+        if mark.was_active:
+            self._start(Started(context, node.number, "offered"), record)
 
     def _leave(self, context: str, seq: int, *, keep_claim: bool = False) -> None:
         if node := self.current(context):

@@ -29,7 +29,7 @@ def refuse(what: str, remedy: str) -> NoReturn:
 
 
 class _Guarded:
-    """A copy of attached state. A copy of that is a plain list or dict."""
+    """Attached state that refuses to change. A copy of it is a plain list or dict."""
 
     def __init__(self, items: Any, what: str, remedy: str) -> None:
         super().__init__(items)  # type: ignore[call-arg]
@@ -42,11 +42,11 @@ class _Guarded:
         plain: Any = dict if isinstance(self, dict) else list
         return plain, (plain(self),)
 
-    pop = clear = __setitem__ = __delitem__ = _refuse
+    insert = remove = pop = clear = sort = reverse = __setitem__ = __delitem__ = _refuse
 
 
 class GuardedList(_Guarded, list[T]):
-    append = extend = insert = remove = sort = reverse = __iadd__ = __imul__ = _Guarded._refuse
+    append = extend = __iadd__ = __imul__ = _Guarded._refuse
 
 
 class GuardedDict(_Guarded, dict[str, T]):
@@ -106,11 +106,12 @@ class Field(Generic[T]):
             refuse(self.what, self.remedy)
 
 
-class Parts(Sequence[Any]):
+class Parts(_Guarded, Sequence[Any]):
     """A goal's tasks, or a task's subtasks. Each is made only when it is asked for."""
 
     def __init__(self, owner: "Node", field: Field[Any], numbers: list[int]) -> None:
-        self._owner, self._field, self._numbers = owner, field, numbers
+        self._owner, self._name, self._numbers = owner, field.name, numbers
+        self._what, self._remedy = field.what, field.remedy
 
     def __len__(self) -> int:
         return len(self._numbers)
@@ -130,24 +131,16 @@ class Parts(Sequence[Any]):
     def __repr__(self) -> str:
         return repr(list(self))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return list, (list(self),)
-
     def append(self, item: Any) -> None:
         self.extend([item])
 
     def extend(self, items: Iterable[Any]) -> None:
         cast(Link, self._owner._link).extend(self._owner, list(items))
-        self._numbers = getattr(self._owner, self._field.name)._numbers
+        self._numbers = getattr(self._owner, self._name)._numbers
 
     def __iadd__(self, items: Iterable[Any]) -> Self:
         self.extend(items)
         return self
-
-    def _refuse(self, *args: Any, **options: Any) -> NoReturn:
-        refuse(self._field.what, self._field.remedy)
-
-    insert = remove = pop = clear = sort = reverse = __setitem__ = __delitem__ = _refuse
 
 
 class Node:

@@ -18,6 +18,7 @@ from turnfold.errors import BudgetTooSmall, InvalidMessage, NotFound, StoreError
 from turnfold.events.core import Reason
 from turnfold.formats.plain import plain
 from turnfold.formats.reader import read
+from turnfold.formats.tools import read_tools
 from turnfold.messages import Json, Message
 from turnfold.recent import Recent
 from turnfold.server.monitor import note, note_fault
@@ -52,7 +53,6 @@ class ModelCall:
     `learned` is what refusals have taught, for each caller's later requests. It is not stored.
     """
 
-    _asked: Asked
     _place: Place
 
     def __init__(
@@ -63,7 +63,7 @@ class ModelCall:
         self.is_folded = False
         self.headers: dict[str, object] = {}
         self._route = route
-        self._caller = caller
+        self._asked = Asked(caller, route)
         self._sessions = sessions
         self._learned = learned
         self._model = (caller.key, route.model[:400])
@@ -78,12 +78,13 @@ class ModelCall:
         route = self._route
         if route.obstacle:
             self.forward(route.obstacle)
-            if resumed := route.resumed(functools.partial(self._learned.get, self._caller.key)):
+            if resumed := route.resumed(
+                functools.partial(self._learned.get, self._asked.caller.key)
+            ):
                 self.body = wire.encode(resumed)
             return
         with self._or_forward():
-            self._theirs = route.tools()
-            self._asked = Asked(self._caller, route, route.history())
+            self._theirs = read_tools(route.asked.get("tools"))
             route.may_ask_usage = not self._learned.get("usage", *self._model)
             if not route.only_counts:
                 self._enter()
@@ -94,8 +95,7 @@ class ModelCall:
                     self.body = wire.encode(route.request(prompt))
 
     def end(self) -> None:
-        if hasattr(self, "_asked"):
-            self._sessions.leave(self._asked)
+        self._sessions.leave(self._asked)
 
     def forward(self, why: str) -> None:
         """Send the client's own request from now on."""
@@ -222,7 +222,7 @@ class ModelCall:
             self._refolds, self._budget_before = 0, status.budget
             self._send(port.prompt(self._tools))
         elif sequel := route.sequel(reply, answers):
-            self._learned.put(sequel[1], self._caller.key, sequel[0])
+            self._learned.put(sequel[1], self._asked.caller.key, sequel[0])
 
     @property
     def _tools(self) -> list[Json]:

@@ -6,17 +6,8 @@ from typing import Any
 from turnfold.conversation.prompt import Prompt
 from turnfold.formats.provider import without
 from turnfold.messages import Json
-from turnfold.server.proxy.route import (
-    Lifetime,
-    Route,
-    fields,
-    is_system,
-    marker_for,
-    objects,
-    turns_in,
-    without_blank_system,
-)
-from turnfold.server.proxy.wire import Event
+from turnfold.server.proxy.route import Lifetime, Route, is_system, marker_for, without_blank_system
+from turnfold.server.proxy.wire import Event, fields, objects
 
 _TEXTS = ("content", "reasoning_content", "reasoning")
 _BETWEEN = "\n\n"
@@ -30,6 +21,9 @@ class Chat(Route):
 
     def __init__(self, path: str, body: Json, raw: bytes) -> None:
         super().__init__(path, body, raw)
+        self._choices = n if type(n := body.get("n")) is int and n > 1 else 1
+        self.can_hide_calls = self._choices == 1
+        self.obstacle = "it has the old functions field" if body.get("functions") else ""
         self._id: Any = None
         self._said: set[str] = set()
         self._places: dict[str, int] = {}
@@ -39,25 +33,10 @@ class Chat(Route):
         self._said_before: set[str] = set()
 
     @property
-    def obstacle(self) -> str:
-        return "it has the old functions field" if self.body.get("functions") else ""
-
-    @property
-    def can_hide_calls(self) -> bool:
-        return self._choices == 1
-
-    @property
-    def _choices(self) -> int:
-        return n if type(n := self.body.get("n")) is int and n > 1 else 1
-
-    @property
     def _asks_usage(self) -> bool:
         """A stream reports usage only on request. If the client does not ask, the proxy does."""
         asked = fields(self.body.get("stream_options")).get("include_usage")
         return self.may_ask_usage and self.body.get("stream") is True and not asked
-
-    def history(self) -> list[Any]:
-        return turns_in(self.body.get("messages"), "messages")
 
     def request(self, prompt: Prompt) -> Json:
         request = with_implicit_caching(self.body) | prompt.request(self.format)
@@ -114,9 +93,6 @@ class Chat(Route):
             return []
         changed = objects(event.data.get("choices"))
         return [] if changed != choices and not any(map(_says_something, changed)) else [event]
-
-    def is_final(self, event: Event) -> bool:
-        return event.is_done
 
     def ending(self, last: Json) -> list[Event]:
         if self._places or not self._calls:

@@ -1,16 +1,12 @@
 """Gemini's `generateContent`: at Google AI, on Vertex, and behind Gemini CLI's Google login."""
 
 import re
-from collections.abc import Mapping
-from typing import Any
 
 from turnfold.conversation.prompt import Prompt
 from turnfold.formats.provider import without
-from turnfold.formats.registry import provider
-from turnfold.formats.tools import read_tools
 from turnfold.messages import Json
-from turnfold.server.proxy.route import PROVIDERS_STATE, Route, fields, objects, text_at, turns_in
-from turnfold.server.proxy.wire import Event
+from turnfold.server.proxy.route import PROVIDERS_STATE, Route
+from turnfold.server.proxy.wire import Event, fields, objects, text_at
 
 _METHODS = "(generateContent|streamGenerateContent|(?P<count>countTokens))$"
 _DECLARED = ("functionDeclarations", "function_declarations")
@@ -21,54 +17,31 @@ class Gemini(Route):
     format = "gemini"
     label = "/v1beta/models/*:generateContent"
     paths = re.compile(f":{_METHODS}")
+    signs = ("x-goog-api-key", "x-goog-api-client")
     adds_version = True
     envelope = "generateContentRequest"
     """The field that may hold the request proper."""
 
-    @classmethod
-    def claims(cls, path: str, headers: Mapping[str, str]) -> bool:
-        return "x-goog-api-key" in headers or "x-goog-api-client" in headers
+    def __init__(self, path: str, body: Json, raw: bytes) -> None:
+        super().__init__(path, body, raw)
+        asked = self.asked = fields(body.get(self.envelope)) or body
+        if asked.get("cachedContent") or asked.get("cached_content"):
+            self.obstacle = PROVIDERS_STATE
+        self.has_tools = bool(self.tool_names())
+        candidates = fields(asked.get("generationConfig")).get("candidateCount")
+        self.can_hide_calls = candidates in (None, 1) and not self.only_counts
 
     @classmethod
     def error(cls, status: int, message: str) -> Json:
         name = _STATUSES.get(status, "FAILED_PRECONDITION" if status < 500 else "UNAVAILABLE")
         return {"error": {"code": status, "message": message, "status": name}}
 
-    @property
-    def _asked(self) -> Json:
-        return fields(self.body.get(self.envelope)) or self.body
-
-    @property
-    def model(self) -> str:
-        return super().model or self.path.rpartition(":")[0].rpartition("/")[2]
-
-    @property
-    def obstacle(self) -> str:
-        is_cached = self._asked.get("cachedContent") or self._asked.get("cached_content")
-        return PROVIDERS_STATE if is_cached else ""
-
-    @property
-    def can_hide_calls(self) -> bool:
-        settings = fields(self._asked.get("generationConfig"))
-        return settings.get("candidateCount") in (None, 1) and not self.only_counts
-
-    @property
-    def has_tools(self) -> bool:
-        return bool(self.tool_names())
-
-    def history(self) -> list[Any]:
-        turns_in(self._asked.get("contents"), "contents")
-        return provider(self.format).messages_in(self._asked)
-
-    def tools(self) -> list[Json]:
-        return read_tools(self._asked.get("tools"))
-
     def tool_names(self) -> list[str]:
-        groups = (tool.get(key) for tool in objects(self._asked.get("tools")) for key in _DECLARED)
+        groups = (tool.get(key) for tool in objects(self.asked.get("tools")) for key in _DECLARED)
         return [text_at(function, "name") for group in groups for function in objects(group)]
 
     def request(self, prompt: Prompt) -> Json:
-        request, written = dict(self._asked), prompt.request(self.format)
+        request, written = dict(self.asked), prompt.request(self.format)
         request["contents"] = written["contents"]  # the system prompt is never folded
         if len(objects(written.get("tools"))) > len(objects(request.get("tools"))):
             *tools, ours = written["tools"]
@@ -101,9 +74,6 @@ class Gemini(Route):
     @property
     def has_ended(self) -> bool:
         return bool(self.held)  # there is no last event: usage may follow the finish
-
-    def ending(self, last: Json) -> list[Event]:
-        return self.held
 
     def between_rounds(self) -> list[Event]:
         """The chunk that finishes a round often has its last words too."""
@@ -139,9 +109,9 @@ class CodeAssist(Gemini):
     paths = re.compile(f"/v1internal:{_METHODS}")
     envelope = "request"
 
-    @property
-    def session(self) -> str:
-        return text_at(self._asked, "session_id")
+    def __init__(self, path: str, body: Json, raw: bytes) -> None:
+        super().__init__(path, body, raw)
+        self.session = text_at(self.asked, "session_id")
 
     def unwrapped(self, data: Json) -> Json:
         return fields(data.get("response")) or data

@@ -1,24 +1,14 @@
 """Anthropic's Messages, at Anthropic, on Vertex and behind gateways."""
 
 import re
-from collections.abc import Mapping
 from typing import Any
 
 from turnfold.conversation.prompt import Prompt
 from turnfold.formats.plain import safe
 from turnfold.formats.reader import read
 from turnfold.messages import Json
-from turnfold.server.proxy.route import (
-    PROVIDERS_STATE,
-    Route,
-    fields,
-    marker_for,
-    objects,
-    text_at,
-    turns_in,
-    with_system,
-)
-from turnfold.server.proxy.wire import Event
+from turnfold.server.proxy.route import PROVIDERS_STATE, Route, marker_for
+from turnfold.server.proxy.wire import Event, fields, objects, text_at
 
 _BILLING = "x-anthropic-billing-header:"
 """Claude Code's first system block, which can change at every request. It passes unrecorded."""
@@ -37,46 +27,35 @@ class Messages(Route):
         "(?P<count>/v1/messages/count_tokens|/anthropic/models/count-tokens:rawPredict)$"
         "|(/v1/messages|/anthropic/models/[^/]+:(rawPredict|streamRawPredict))$"
     )
+    signs = ("anthropic-version",)
     adds_version = True
+    endings = ("message_stop",)
 
     def __init__(self, path: str, body: Json, raw: bytes) -> None:
         super().__init__(path, body, raw)
+        rules = objects(body.get("system"))
+        self._billing = [b for b in rules[:1] if text_at(b, "text").startswith(_BILLING)]
+        self.asked = body | {"system": rules[1:]} if self._billing else body
+        self.person = text_at(body.get("metadata"), "user_id")
+        self.obstacle = PROVIDERS_STATE if body.get("thread") else ""
         self._begun: Json | None = None
         """A last turn that the model is to go on with: a prefill, or a turn that paused."""
         self._started = False
         self._blocks = 0
         self._places: dict[str, int | None] = {}
-        first = objects(body.get("system"))[:1]
-        self._billing = [block for block in first if text_at(block, "text").startswith(_BILLING)]
-
-    @classmethod
-    def claims(cls, path: str, headers: Mapping[str, str]) -> bool:
-        return "anthropic-version" in headers or "/v1/messages/" in path
 
     @classmethod
     def error(cls, status: int, message: str) -> Json:
         kind = _ERRORS.get(status, "invalid_request_error") if status < 500 else "api_error"
         return {"type": "error", "error": {"type": kind, "message": message}}
 
-    @property
-    def model(self) -> str:
-        return super().model or self.path.rpartition(":")[0].rpartition("/")[2]  # as on Vertex
-
-    @property
-    def person(self) -> str:
-        return text_at(self.body.get("metadata"), "user_id")
-
-    @property
-    def obstacle(self) -> str:
-        return PROVIDERS_STATE if self.body.get("thread") else ""
-
     def history(self) -> list[Any]:
-        turns, rules = turns_in(self.body.get("messages"), "messages"), self.body.get("system")
+        history, turns = super().history(), self.body["messages"]
         if len(turns) > 1 and fields(turns[-1]).get("role") == "assistant":
             (last,) = read(turns[-1], f"messages[{len(turns) - 1}]", self.format)
             if last.parts and not last.tool_calls:
-                *turns, self._begun = turns
-        return with_system(objects(rules)[1:] if self._billing else rules, turns)
+                self._begun = history.pop()
+        return history
 
     def request(self, prompt: Prompt) -> Json:
         lifetime = self.lifetime
@@ -128,9 +107,6 @@ class Messages(Route):
         if index not in self._places:
             return [event]
         return [] if self._places[index] is None else [event.changed(index=self._places[index])]
-
-    def is_final(self, event: Event) -> bool:
-        return event.data.get("type") == "message_stop"
 
     def ending(self, last: Json) -> list[Event]:
         usage = self.usage_in(last)

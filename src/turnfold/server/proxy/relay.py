@@ -19,11 +19,10 @@ from turnfold.server.monitor import note, note_fault
 from turnfold.server.proxy import wire
 from turnfold.server.proxy.call import IN_STREAM, ModelCall
 from turnfold.server.proxy.callers import NAME_HEADER, caller_of
-from turnfold.server.proxy.route import fields
 from turnfold.server.proxy.routes import PROXIED, route_for
 from turnfold.server.proxy.sessions import Sessions
 from turnfold.server.proxy.upstream import Headers, Upstream, is_stream, returned_headers
-from turnfold.server.proxy.wire import Event, events_in
+from turnfold.server.proxy.wire import Event, events_in, fields
 from turnfold.store.database import Database
 
 MOST_LEARNED = 4_096

@@ -5,31 +5,31 @@ from collections.abc import Callable
 from typing import Any
 
 from turnfold.conversation.prompt import Prompt
+from turnfold.formats.provider import without
 from turnfold.messages import Json, Message, text_of
 from turnfold.server.proxy.chat import with_implicit_caching
-from turnfold.server.proxy.route import (
-    PROVIDERS_STATE,
-    Route,
-    fields,
-    objects,
-    turns_in,
-    with_system,
-    without_blank_system,
-)
-from turnfold.server.proxy.wire import Event
+from turnfold.server.proxy.route import PROVIDERS_STATE, Route, without_blank_system
+from turnfold.server.proxy.wire import Event, fields, objects
 
 _STATE_FIELDS = ("previous_response_id", "conversation", "prompt", "background")
 _OPENINGS = ("response.created", "response.queued", "response.in_progress")
-_ENDINGS = ("response.completed", "response.incomplete")
 
 
 class Responses(Route):
     format = "responses"
     label = "/v1/responses"
     paths = re.compile("/responses(/compact|(?P<count>/input_tokens))?$")
+    endings = ("response.completed", "response.incomplete")
 
     def __init__(self, path: str, body: Json, raw: bytes) -> None:
         super().__init__(path, body, raw)
+        if isinstance(body.get("input"), str):
+            self.asked = body | {"input": [{"role": "user", "content": body["input"]}]}
+        self._input = objects(self.asked.get("input"))
+        if any(map(body.get, _STATE_FIELDS)) or any(map(_is_reference, self._input)):
+            self.obstacle = PROVIDERS_STATE
+        self.has_tools |= any(item.get("tools") for item in self._input)  # as Codex sends them
+        self.can_hide_calls = not path.endswith("/compact")
         self._id: Any = None
         self._opened: set[str] = set()
         self._sequence: int | None = None
@@ -38,36 +38,11 @@ class Responses(Route):
         self._hidden: set[str] = set()
         """The indexes and the ids of this round's own calls."""
 
-    @property
-    def obstacle(self) -> str:
-        refers = any(
-            item.get("type") == "item_reference" or item.keys() == {"id"}
-            for item in objects(self.body.get("input"))
-        )
-        return PROVIDERS_STATE if refers or any(map(self.body.get, _STATE_FIELDS)) else ""
-
-    @property
-    def can_hide_calls(self) -> bool:
-        return not self.path.endswith("/compact")
-
-    @property
-    def has_tools(self) -> bool:
-        """Codex sends its tools as an item of the input."""
-        return super().has_tools or any(item.get("tools") for item in objects(self._input))
-
-    def history(self) -> list[Any]:
-        return with_system(self.body.get("instructions"), turns_in(self._input, "input"))
-
-    @property
-    def _input(self) -> Any:
-        given = self.body.get("input")
-        return [{"role": "user", "content": given}] if isinstance(given, str) else given
-
     def request(self, prompt: Prompt) -> Json:
         request = with_implicit_caching(self.body) | prompt.request(self.format)
         items = request["input"]
         items = items[1:] if self.body.get("instructions") else without_blank_system(items)
-        return request | {"input": _without(self.orphans, items) if self.orphans else items}
+        return request | {"input": _detached(self.orphans, items) if self.orphans else items}
 
     def orphan_in(self, error: str) -> str | None:
         named = re.search(r"\brs_\w+", error) if "follow" in error else None
@@ -97,7 +72,7 @@ class Responses(Route):
     def resumed(self, sequel_of: Callable[[str], Json | None]) -> Json | None:
         if not (sequel := sequel_of(str(self.body.get("previous_response_id")))):
             return None
-        return self.body | sequel | {"input": sequel["input"] + objects(self._input)}
+        return self.body | sequel | {"input": sequel["input"] + self._input}
 
     def begin_round(self) -> None:
         super().begin_round()
@@ -105,7 +80,7 @@ class Responses(Route):
 
     def shown(self, event: Event) -> list[Event]:
         data, kind = event.data, str(event.data.get("type"))
-        if kind in _ENDINGS:
+        if self.is_final(event):
             self.held.append(event)
             return []
         if kind in self._opened:
@@ -127,9 +102,6 @@ class Responses(Route):
                 self._places[name], self._items = self._items, self._items + 1
             event = event.changed(output_index=self._places[name])
         return [self._numbered(event)]
-
-    def is_final(self, event: Event) -> bool:
-        return event.data.get("type") in _ENDINGS
 
     def ending(self, last: Json) -> list[Event]:
         return [self._numbered(event.changed(response=self.merged(last))) for event in self.held]
@@ -158,7 +130,11 @@ class Responses(Route):
         return item.get("type") == "function_call" and self.is_own(item.get("name"))
 
 
-def _without(orphans: frozenset[str], items: list[Json]) -> list[Json]:
+def _is_reference(item: Json) -> bool:
+    return item.get("type") == "item_reference" or item.keys() == {"id"}
+
+
+def _detached(orphans: frozenset[str], items: list[Json]) -> list[Json]:
     """Without that reasoning, and without the ids that tie what follows to it."""
     kept, detached = [], False
     for item in items:
@@ -168,6 +144,6 @@ def _without(orphans: frozenset[str], items: list[Json]) -> list[Json]:
             if detached:
                 continue
         elif detached and kind in ("message", "function_call", "custom_tool_call"):
-            item = {key: value for key, value in item.items() if key != "id"}
+            item = without(item, "id")
         kept.append(item)
     return kept

@@ -1,16 +1,15 @@
 """What the folded routes share. A round is one upstream reply; a client sees them all as one."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Literal
 
 from turnfold.conversation.prompt import Prompt
 from turnfold.errors import InvalidMessage
 from turnfold.formats.plain import expect
 from turnfold.formats.registry import provider
-from turnfold.formats.tools import read_tools
 from turnfold.messages import Format, Json, Message
-from turnfold.server.proxy.wire import Event
+from turnfold.server.proxy.wire import Event, fields, objects, text_at
 
 Lifetime = Literal["5m", "1h"] | None
 PROVIDERS_STATE = "the provider holds part of the history"
@@ -24,14 +23,34 @@ class Route:
     """Its name in the log and the metrics."""
     paths: ClassVar[re.Pattern[str]]
     """How the paths that it folds end. The group `count` marks one that only counts tokens."""
+    signs: ClassVar[tuple[str, ...]] = ()
+    """The headers by which its clients are known, on the paths that it does not fold."""
     adds_version: ClassVar[bool] = False
     """Whether its clients add /v1 to their base URL. OpenAI's have it in theirs."""
     most_tools: ClassVar[int] = 10_000
+    endings: ClassVar[tuple[str, ...]] = ()
+    """The types of the events that end a stream, beside `[DONE]`."""
 
     def __init__(self, path: str, body: Json, raw: bytes) -> None:
         self.path = path
         self.body = body
         self.raw = raw
+        # What the request says. A subclass corrects what its provider puts elsewhere.
+        self.asked = body
+        """The request in the provider's plainest shape, from which history and tools are read."""
+        self.model = text_at(body, "model") or path.rpartition(":")[0].rpartition("/")[2]
+        """Google has it in the path, before the method."""
+        self.person = text_at(body, "safety_identifier") or text_at(body, "user")
+        """The id by which an application tells the provider whom it is serving."""
+        self.session = ""
+        """The client's id for its session, if that travels in the body."""
+        self.obstacle = ""
+        """Why the request cannot be rebuilt, if it cannot."""
+        found = self.paths.search(path)
+        self.only_counts = bool(found and found.groupdict().get("count"))
+        self.has_tools = bool(body.get("tools"))
+        self.can_hide_calls = True
+        # What the proxy has decided and heard.
         self.own: frozenset[str] = frozenset()
         """The tools that the proxy answers, and whose calls the client must not see."""
         self.orphans: frozenset[str] = frozenset()
@@ -43,49 +62,12 @@ class Route:
         """The events that end the round in hand, which wait until it is known to be the last."""
 
     @classmethod
-    def claims(cls, path: str, headers: Mapping[str, str]) -> bool:
-        """Whether a request that is not folded comes from one of this provider's clients."""
-        return False
-
-    @classmethod
     def error(cls, status: int, message: str) -> Json:
         """An error of the proxy's own, in the shape that this route's clients read."""
         kind = "invalid_request_error" if status < 500 else "server_error"
         return {"error": {"type": kind, "message": message, "param": None, "code": None}}
 
     # The request
-
-    @property
-    def model(self) -> str:
-        return text_at(self.body, "model")
-
-    @property
-    def person(self) -> str:
-        """The id by which an application tells the provider whom it is serving."""
-        return text_at(self.body, "safety_identifier") or text_at(self.body, "user")
-
-    @property
-    def session(self) -> str:
-        """The client's id for its session, if that travels in the body."""
-        return ""
-
-    @property
-    def only_counts(self) -> bool:
-        found = self.paths.search(self.path)
-        return bool(found and found.groupdict().get("count"))
-
-    @property
-    def obstacle(self) -> str:
-        """Why the request cannot be rebuilt, if it cannot."""
-        return ""
-
-    @property
-    def can_hide_calls(self) -> bool:
-        return True
-
-    @property
-    def has_tools(self) -> bool:
-        return bool(self.body.get("tools"))
 
     @property
     def lifetime(self) -> Lifetime:
@@ -104,10 +86,10 @@ class Route:
 
     def history(self) -> list[Any]:
         """The system prompt and the messages."""
-        raise NotImplementedError
-
-    def tools(self) -> list[Json]:
-        return read_tools(self.body.get("tools"))
+        key = provider(self.format).writer.key
+        if not expect(self.asked.get(key), list, key):
+            raise InvalidMessage(key, "is empty, and needs at least one message")
+        return provider(self.format).messages_in(self.asked)
 
     def tool_names(self) -> list[str]:
         tools = objects(self.body.get("tools"))
@@ -156,7 +138,7 @@ class Route:
         raise NotImplementedError
 
     def is_final(self, event: Event) -> bool:
-        return False
+        return event.is_done or event.data.get("type") in self.endings
 
     @property
     def has_ended(self) -> bool:
@@ -165,7 +147,7 @@ class Route:
 
     def ending(self, last: Json) -> list[Event]:
         """The held events, as they end the whole stream."""
-        raise NotImplementedError
+        return self.held
 
     def between_rounds(self) -> list[Event]:
         """What the held events owe the client when another round follows."""
@@ -195,31 +177,8 @@ class Route:
         return {key: data[key] | {"hidden_rounds": self.hidden_usage}}
 
 
-def turns_in(value: Any, field: str) -> list[Any]:
-    if not (turns := expect(value, list, field)):
-        raise InvalidMessage(field, "is empty, and needs at least one message")
-    return turns
-
-
-def objects(value: Any) -> list[Json]:
-    """The objects of what should be a list of them."""
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
-
-
-def fields(value: Any) -> Json:
-    return value if isinstance(value, dict) else {}
-
-
-def text_at(value: Any, key: str) -> str:
-    return text if isinstance(text := fields(value).get(key), str) else ""
-
-
 def is_system(turn: Json) -> bool:
     return turn.get("role") in ("system", "developer")
-
-
-def with_system(rules: Any, turns: list[Any]) -> list[Any]:
-    return [{"role": "system", "content": rules}, *turns] if rules else turns
 
 
 def without_blank_system(turns: list[Json]) -> list[Json]:

@@ -1,6 +1,7 @@
 """The routes that the proxy folds. A new provider adds its own to `ROUTES`."""
 
 import re
+from itertools import chain
 
 from starlette.requests import HTTPConnection
 
@@ -23,7 +24,6 @@ def is_proxied(request: HTTPConnection) -> bool:
 def route_for(request: HTTPConnection) -> type[Route]:
     """The route that folds this request, or else the one whose clients would send it."""
     path = request.scope["path"].rstrip("/")
-    folding = [route for route in ROUTES if route.paths.search(path)]
-    return (
-        folding or [route for route in ROUTES if route.claims(path, request.headers)] or [Chat]
-    )[0]
+    folding = (route for route in ROUTES if route.paths.search(path))
+    known = (r for r in ROUTES if f"{r.label}/" in path or {*r.signs} & {*request.headers})
+    return next(chain(folding, known), Chat)

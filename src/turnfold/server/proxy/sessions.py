@@ -53,14 +53,16 @@ class Asked:
 
     caller: Caller
     route: Route
-    history: list[Any]
+
+    @cached_property
+    def history(self) -> list[Any]:
+        return self.route.history()
 
     @cached_property
     def opening(self) -> list[Message]:
         """What comes before the first reply, with the system prompt."""
-        return list(
-            takewhile(lambda m: m.role != "assistant", self._read(range(len(self.history))))
-        )
+        messages = self._read(range(len(self.history)))
+        return list(takewhile(lambda message: message.role != "assistant", messages))
 
     def recent(self) -> Iterator[Message]:
         """The newest first."""
@@ -255,10 +257,8 @@ class Sessions:
 
     def _compared(self, conversation: Conversation, asked: Asked, name: str = "") -> Place:
         """`name` is that of a context other than the main one, which is made if need be."""
-        known, context = (
-            self._open.get(conversation.name, name),
-            conversation.contexts.get_context(),
-        )
+        known = self._open.get(conversation.name, name)
+        context = conversation.contexts.get_context()
         if name:
             model = {"model": self._settings(asked)["model"]}
             if not (known and known.settings == model and Port(known.context).exists):

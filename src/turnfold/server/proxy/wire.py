@@ -1,4 +1,4 @@
-"""JSON and server-sent events, as bytes."""
+"""JSON and server-sent events: as bytes, and as data that may have any shape."""
 
 import gzip
 import json
@@ -62,6 +62,19 @@ def encode(value: Any) -> bytes:
         return json.dumps(msgspec.to_builtins(value), separators=(",", ":")).encode()
 
 
+def objects(value: Any) -> list[Json]:
+    """The objects of what should be a list of them."""
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def fields(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def text_at(value: Any, key: str) -> str:
+    return text if isinstance(text := fields(value).get(key), str) else ""
+
+
 class Event(msgspec.Struct, frozen=True):
     """One event of a stream. `data` is empty for comments and for whatever is not an object."""
 
@@ -73,9 +86,9 @@ class Event(msgspec.Struct, frozen=True):
 
     @classmethod
     def read(cls, raw: bytes) -> "Event":
-        fields = [line.partition(b":") for line in raw.removeprefix(b"\xef\xbb\xbf").splitlines()]
-        name = next((value.strip() for key, _, value in fields if key == b"event"), b"")
-        data = b"\n".join(value for key, _, value in fields if key == b"data")
+        lines = [line.partition(b":") for line in raw.removeprefix(b"\xef\xbb\xbf").splitlines()]
+        name = next((value.strip() for key, _, value in lines if key == b"event"), b"")
+        data = b"\n".join(value for key, _, value in lines if key == b"data")
         return cls(raw, name, decode(data), data.strip() == b"[DONE]")
 
     @classmethod
@@ -83,8 +96,8 @@ class Event(msgspec.Struct, frozen=True):
         head = b"event: %b\n" % name if name else b""
         return cls(b"%bdata: %b\n\n" % (head, encode(data)), name, data)
 
-    def changed(self, **fields: Any) -> "Event":
-        return self.replaced(self.data | fields)
+    def changed(self, **changes: Any) -> "Event":
+        return self.replaced(self.data | changes)
 
     def replaced(self, data: Json) -> "Event":
         """The event with this data, and with its very bytes if it has that already."""

@@ -109,3 +109,18 @@ def test_from_a_search_of_every_conversation_to_a_fork():
     ).out
     assert re.search(r"Gained text of \d\d messages.*Lost text of 0", told, re.DOTALL)
     assert RULE in told and RULE in text_of(turnfold.open("f").prompt(old.tools()))
+
+
+def test_a_refolded_fork_of_a_compacted_history_finds_each_message_once():
+    old = turnfold.open("compacted", store=":memory:")
+    history = [{"role": "user", "content": "Go."}]
+    for n in range(12):
+        old.sync(history)
+        old.prompt()
+        history += [assistant(f"Found walrus{n}."), {"role": "user", "content": f"More {n}."}]
+    old.sync(history)
+    old.sync([{"role": "user", "content": "A summary of the work."}, *history[-4:]])
+    fork = old.fork("again", budget=3_000)
+    for conversation in (old, fork):
+        hits = conversation.search("walrus11")
+        assert sorted(hit.taken_back for hit in hits if "walrus11" in hit.snippet) == [False, True]

@@ -182,8 +182,8 @@ class Contexts:
         setup, was = log.view(Setup, parent), log.view(History, parent)
         log.emit(ContextOpened(name, temporary, parent, isolated or setup.isolated, setup.private))
         _inherit(log, name, setup)
-        system, spans, asks = tuple(was.system), tuple(was.spans), tuple(was.asks)
-        log.emit(Branched(name, parent, system, spans, was.tokens, asks, was.compaction))
+        spans = tuple(was.spans)
+        log.emit(Branched(name, parent, tuple(was.system), spans, was.tokens))
         if self._open_calls(parent):
             # That turn is the parent's to finish. Here its calls would look cut off.
             older = (record for record in backwards(log, spans) if record.seq < was.calls[0].seq)

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from turnfold.errors import BudgetTooSmall
-from turnfold.events.core import Entry
+from turnfold.events.core import Entry, Reason
 from turnfold.fold import tuning
+from turnfold.fold.decision import NoRoom, Rebuilt, Snapshot, decide
 from turnfold.fold.entries import PAUSE, lay, show_all, size, system_entries
 from turnfold.fold.items import Item
-from turnfold.fold.layout import Material, fold, opening_of, rules_size
+from turnfold.fold.layout import Material, opening_of, rules_size
 from turnfold.fold.policy import Policy
 from turnfold.fold.steps import Step, apply_rules, repair, result_rules
 from turnfold.formats.call_ids import name_parts, with_ids
@@ -51,7 +52,7 @@ def fit(
     writer = provider(format).writer(markers=markers <= _MOST_MARKERS)
     policy = Policy(budget - fixed, count, work=budget)  # so that a fold's size can be foreseen
     rules = result_rules({} if results is None else results)
-    for batch in (entries, *_batches(repair(items[start:]), items, policy, budget, rules)):
+    for batch in (entries, *_batches(repair(items[start:]), items, policy, rules)):
         writer.write(show_all(batch, lambda seq: whole[seq - 1]))
     if writer.system_apart:
         system_prompt = (whole[entry.seq - 1] for entry in entries)
@@ -80,25 +81,43 @@ def _named(messages: Iterable[Message]) -> Iterable[Message]:
 
 
 def _batches(
-    steps: list[Step], items: list[Item], policy: Policy, budget: int, rules: dict[str, str]
+    steps: list[Step], items: list[Item], policy: Policy, rules: dict[str, str]
 ) -> list[list[Entry]]:
     """The last fold and each step since. Earlier folds are foreseen from sizes, and not made."""
     apply_rules(steps, rules)
     laid = [step for each in steps if (step := lay(each, policy.count))]
     standing = rules_size(opening_of(steps), max(0, policy.room - tuning.LEAST_KEPT))
-    used, folded = PAUSE.tokens if steps and steps[0].kind == "turn" else 0, -1
+    used, folded = PAUSE.tokens if steps and steps[0].kind == "turn" else 0, 0
     for index, step in enumerate(laid):
         used += step.size
         if used > policy.room:
-            used, folded = standing + policy.allowance(steps[index], policy.room - standing), index
-    if policy.room < (tuning.LEAST_ROOM if folded >= 0 else 0):
-        raise BudgetTooSmall(budget - policy.room + tuning.LEAST_ROOM, budget)
-    if folded < 0:
+            used = standing + policy.allowance(steps[index], policy.room - standing)
+            folded = index + 1
+    if not folded and policy.room >= 0:
         return [step.entries for step in laid]
-    first = max(0, folded - tuning.MOST_CANDIDATES // 2)
-    newest, item = steps[first : folded + 1], lambda seq: items[seq - 1]
-    material = Material(newest, steps, item, backlog=steps[:first], remembered=False)
-    entries = fold(policy, material).entries
+    decision = decide(_ListSnapshot(steps, folded, items, policy))
+    if isinstance(decision, NoRoom):
+        raise BudgetTooSmall(policy.work + decision.lacking, policy.work)
+    assert isinstance(decision, Rebuilt)
+    entries = [entry for entry in decision.layout.entries if entry.kind != "pause"]
     # Signed thinking after a fold is valid only if it was made under this very prefix, as it is
     # when each prompt came from here.
-    return [[e for e in entries if e.kind != "pause"], *(s.entries for s in laid[folded + 1 :])]
+    return [entries, *(step.entries for step in laid[folded:])]
+
+
+class _ListSnapshot(Snapshot):
+    """A list as it stood when its first `length` steps no longer fitted."""
+
+    forced = Reason.FULL
+
+    def __init__(self, steps: list[Step], length: int, items: list[Item], policy: Policy) -> None:
+        self._steps, self._length, self._items = steps, length, items
+        self.count, self.room, self.work = policy.count, policy.room, policy.work
+
+    def item(self, seq: int) -> Item:
+        return self._items[seq - 1]
+
+    def material(self, policy: Policy) -> Material:
+        first = max(0, self._length - 1 - tuning.MOST_CANDIDATES // 2)
+        newest, backlog = self._steps[first : self._length], self._steps[:first]
+        return Material(newest, self._steps, self.item, backlog=backlog, remembered=False)

@@ -107,7 +107,7 @@ def _carried(event: Event, moved: dict[int, int], given: set[str]) -> Event | No
         case events.Appended():
             changes = {"unseen": tuple(moved[seq] for seq in event.unseen)}
         case events.Rewound():
-            changes = {"upto": moved[event.upto]}
+            changes = {"upto": moved[event.upto], "repeated": moved[event.repeated]}
         case events.Unpinned():
             changes = {"pin": moved[event.pin]}
         case events.Branched():
@@ -117,7 +117,5 @@ def _carried(event: Event, moved: dict[int, int], given: set[str]) -> Event | No
                     replace(span, first=moved[span.first], last=moved[span.last])
                     for span in event.spans
                 ),
-                "asks": tuple((moved[seq], size) for seq, size in event.asks),
-                "compaction": moved[event.compaction],
             }
     return replace(event, **changes)

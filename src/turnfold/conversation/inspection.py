@@ -24,7 +24,7 @@ from turnfold.events.core import Folded, Prompted, SystemSet, ToolsOffered
 from turnfold.events.log import Log, Record
 from turnfold.fold.entries import show
 from turnfold.messages import Json, Message, Opaque, leaves
-from turnfold.state.history import History, message_of, recorded, size_of
+from turnfold.state.history import History, forwards, message_of, recorded, size_of
 from turnfold.state.plan.actions import action_history
 from turnfold.state.plan.tree import Replanned, Tree
 from turnfold.state.sent import Sent
@@ -174,8 +174,9 @@ class Inspection:
 
     def first_request(self, context: str) -> str:
         with self._log.reading():
-            asks = self._log.view(History, context).asks
-            return message_of(self._log.get(asks[0][0])).content if asks else ""
+            records = forwards(self._log, self._log.view(History, context).spans)
+            messages = map(message_of, islice(records, _BATCH))
+            return next((m.content for m in messages if m.role == "user" and m.content.strip()), "")
 
     def _moment(self, record: Record) -> Moment:
         return Moment(record.seq, message_of(record), size_of(record), self._mark(record))

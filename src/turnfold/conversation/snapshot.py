@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from typing import cast
 
 from msgspec.structs import replace
@@ -15,7 +15,7 @@ from turnfold.events.core import Appended, Entry, Folded, Prompted, Reason, Said
 from turnfold.events.log import Event, Record
 from turnfold.events.sources import Section
 from turnfold.fold import tuning, wording
-from turnfold.fold.decision import Prices
+from turnfold.fold.decision import Prices, Snapshot
 from turnfold.fold.entries import size, system_entries
 from turnfold.fold.items import Item
 from turnfold.fold.layout import Material, Story
@@ -99,7 +99,7 @@ class Request:
     beside: int = 0
 
 
-class LogSnapshot:
+class LogSnapshot(Snapshot):
     """The fold's `Snapshot`, read from the log. Make and use it inside one block of the log."""
 
     def __init__(self, items: Items, frame: Frame | None, request: Request) -> None:
@@ -125,7 +125,7 @@ class LogSnapshot:
         self.forced = self._forced(frame) if frame else ""
         if request.fold and not (frame and frame.last.reason == Reason.ASKED and not self._unsent):
             self.forced = Reason.ASKED
-        self.last: Sequence[Entry] | None = frame.entries if frame else None
+        self.last = frame.entries if frame else None
         self.has_folded = bool(frame and frame.fold.reason)
         self.used, self.rent = (sum(frame.last.sizes[1:]), frame.last.rent) if frame else (0, 0)
         extends = frame and not self.forced
@@ -134,12 +134,9 @@ class LogSnapshot:
         is_true = frame and (self.went_back or not self._sent.rewound)
         self.summary = frame.fold.summary if frame and is_true else ""
 
-    @cached_property
     def prices(self) -> Prices:
-        terms = self._settings.cache_terms(self._sent.long_cache)
-        is_cold = bool(self._sent.at) and self.time - self._sent.at >= self._sent.lifetime(
-            terms.ttl
-        )
+        sent, terms = self._sent, self._settings.cache_terms(self._sent.long_cache)
+        is_cold = bool(sent.at) and self.time - sent.at >= sent.lifetime(terms.ttl)
         return Prices(terms.read, terms.write, is_cold)
 
     @cached_property
@@ -150,12 +147,11 @@ class LogSnapshot:
     def tools_tokens(self) -> int:
         return self.count(tools_text(self.tools))
 
-    @property
     def moved(self) -> bool:
         spans = self._history.spans
         branched = bool(spans) and spans[0].context != self._context
         # No reply can have been made with our own tools on offer before our first prompt.
-        offers_own = any(name in tools_text(self.tools) for name in OWN_TOOLS)
+        offers_own = any(map(tools_text(self.tools).__contains__, OWN_TOOLS))
         return self.frame is not None or branched or offers_own
 
     @property
@@ -334,17 +330,8 @@ class LogSnapshot:
 
     def _backlog(self, start: int, stop: int) -> Iterator[Step]:
         """The steps from `start` and before `stop`, read a few at a time."""
-        records = (
-            record
-            for span in self._history.spans
-            if span.last >= start and span.first < stop
-            for record in self._log.read(
-                "message",
-                span.context,
-                after=max(start, span.first) - 1,
-                upto=min(span.last, stop - 1),
-            )
-        )
+        newer = forwards(self._log, self._history.spans, after=max(0, start - 1))
+        records = takewhile(lambda record: record.seq < stop, newer)
         chunk: list[Item] = []
         for item in chain(map(self._items.passing, records), [None]):
             ends_step = len(chunk) >= _CHUNK and chunk[-1].message.role != "assistant"

@@ -127,8 +127,6 @@ class Branched(ContextEvent, frozen=True, tag="history.branched"):
     system: tuple[int, ...]
     spans: tuple[Span, ...]
     tokens: int
-    asks: tuple[tuple[int, int], ...]
-    compaction: int = 0
 
 
 class Rewound(ContextEvent, frozen=True, tag="history.rewound"):
@@ -208,7 +206,7 @@ class Mention(Struct, frozen=True, array_like=True, omit_defaults=True):
         "thread", "thread-clipped", "kept", "excerpt", "line", "reminder", "brief", "brief-clipped"
     ]
     lines: tuple[int, ...] = ()
-    """For excerpts: the first and last line of each, counted from 1."""
+    """For excerpts: the first and last line of each, counted from 1. A web page's have none."""
 
 
 class Entry(Struct, frozen=True, array_like=True, omit_defaults=True):

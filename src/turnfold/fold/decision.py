@@ -10,9 +10,10 @@ miss. Folding once the rent has added up to that cost gives the lowest bill for 
 steadily, and never costs much more than the best choice for one that is about to end.
 """
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from types import MappingProxyType
 
 from msgspec.structs import replace
 
@@ -40,49 +41,60 @@ class Prices:
     """Whether the cache has expired since the last call."""
 
 
-class Snapshot(Protocol):
-    """A context at one moment. Its methods only read, and are there so that little need be read."""
+class Snapshot(ABC):
+    """A context at one moment. Its methods only read, and are there so that little need be read.
+
+    The defaults are those of a bare list of messages, which has no last prompt and no state.
+    """
 
     count: Count
     room: int
     """What the tools and the system prompt leave of the budget."""
-    focus: bool
-    rules: dict[str, str]
-    auto: bool
-    last: Sequence[Entry] | None
+    work: int = tuning.WORK
+    focus: bool = False
+    rules: Mapping[str, str] = MappingProxyType({})
+    auto: bool = False
+    last: Sequence[Entry] | None = None
     """The entries of the prompt to go on from: the last, or after a rewind an earlier one."""
-    used: int
+    used: int = 0
     """How much of the room that prompt takes."""
-    rent: int
+    rent: int = 0
     """The tokens sent since the last fold, beyond what a fold would have kept."""
-    went_back: bool
-    forced: str
+    went_back: bool = False
+    forced: str = ""
     """Why that prompt cannot be extended, whatever its size; else empty."""
-    has_folded: bool
+    has_folded: bool = False
 
-    @property
-    def prices(self) -> Prices: ...
+    @abstractmethod
+    def item(self, seq: int) -> Item: ...
 
-    @property
+    @abstractmethod
+    def material(self, policy: Policy) -> Material: ...
+
+    def prices(self) -> Prices:
+        return Prices(1, 1)
+
     def moved(self) -> bool:
         """Whether the history's replies were made under another prompt than a new one would be."""
-
-    def item(self, seq: int) -> Item: ...
+        return False
 
     def unsent(self) -> Sequence[Item] | None:
         """The messages since that prompt, or None if they plainly cannot all fit."""
+        return None
 
     def whole(self) -> Sequence[Item] | None:
         """The same for the whole history."""
+        return None
 
-    def notices(self) -> Sequence[Section]: ...
+    def notices(self) -> Sequence[Section]:
+        return ()
 
-    def sections(self) -> Sequence[Section]: ...
-
-    def material(self, policy: Policy) -> Material: ...
+    def sections(self) -> Sequence[Section]:
+        return ()
 
     def reminder(self, sent: Sequence[Entry], added: list[Entry], folded: bool) -> list[Entry]:
         """A notice that bears on the user's question, if what is `added` ends in one."""
+        return []
 
 
 @dataclass(slots=True)
@@ -113,7 +125,7 @@ class NoRoom:
 
 
 def decide(now: Snapshot) -> Grown | Rebuilt | NoRoom:
-    policy = Policy(now.room, now.count, tuning.AUTO_WORK if now.auto else tuning.WORK)
+    policy = Policy(now.room, now.count, tuning.AUTO_WORK if now.auto else now.work)
     reason, figures = now.forced, {"room": now.room}
     if now.last is not None and not reason:
         grown = _grow(now, now.last, policy, figures)
@@ -124,7 +136,7 @@ def decide(now: Snapshot) -> Grown | Rebuilt | NoRoom:
     items = None if must_shrink else now.whole()
     if items is not None and not has_too_many_images(items):
         apply_rules(steps := repair(items), now.rules)
-        whole = policy.start(steps, now.sections(), now.notices(), moved=now.moved)
+        whole = policy.start(steps, now.sections(), now.notices(), moved=now.moved())
         # A new prompt is written in full in any case, as when the cache has expired.
         if whole and not _pays(now, policy, size(whole.entries), 0, True, figures):
             _remind(now, whole, folded=False)
@@ -159,8 +171,8 @@ def _grow(now: Snapshot, last: Sequence[Entry], policy: Policy, figures: Figures
     if (used := used + size(added)) > now.room:
         return Reason.FULL
     rent = now.rent + max(0, used - policy.allowance(None, now.room))
-    if now.auto and _pays(now, policy, used, rent, now.prices.is_cold, figures):
-        return Reason.COLD if now.prices.is_cold else Reason.PAYS
+    if now.auto and _pays(now, policy, used, rent, is_cold := now.prices().is_cold, figures):
+        return Reason.COLD if is_cold else Reason.PAYS
     if amended or now.went_back:
         reason = Reason.REWOUND if now.went_back else Reason.OUTDATED
         return Grown(added, rent, amended or last, reason)
@@ -172,9 +184,9 @@ def _pays(now: Snapshot, policy: Policy, used: int, rent: int, cold: bool, to: F
     kept = policy.allowance(None, now.room)
     if not now.auto or used < kept * tuning.LEAST_GAIN:
         return False
-    read, write = now.prices.read, now.prices.write
-    saving = read * rent + (write * (used - kept) if cold else 0)
-    cost = tuning.MISSED + (0 if cold else (write - read) * kept)
+    prices = now.prices()
+    saving = prices.read * rent + (prices.write * (used - kept) if cold else 0)
+    cost = tuning.MISSED + (0 if cold else (prices.write - prices.read) * kept)
     if saving >= cost:
         to |= {"expected saving": int(saving), "expected cost": int(cost)}
     return saving >= cost
@@ -201,7 +213,7 @@ def _without_outdated(now: Snapshot, last: Sequence[Entry], patterns: set[str]) 
         rewritten += entry.tokens * changed
     if not changed:
         return []
-    prices = now.prices
+    prices = now.prices()
     saving = (size(last) - size(entries)) * prices.read * tuning.CALLS_AHEAD
     return entries if prices.is_cold or saving >= rewritten * (prices.write - prices.read) else []
 

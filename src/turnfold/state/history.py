@@ -10,10 +10,8 @@ from msgspec import Struct
 from turnfold.events.core import Appended, Branched, CallStarted, Rewound, Said, Span, SystemSet
 from turnfold.events.log import Log, Record, View
 from turnfold.formats.registry import provider
-from turnfold.messages import Message, Part, Text, ToolCall, has_compaction
+from turnfold.messages import Message, ToolCall
 from turnfold.tokens import MESSAGE_OVERHEAD
-
-NEWEST_ASKS, SHORTEST_ASKS = 40, 160
 
 
 class Call(Struct, array_like=True):
@@ -31,9 +29,6 @@ class History(View):
     system: list[int] = []
     spans: list[Span] = []
     tokens: int = 0
-    asks: list[tuple[int, int]] = []
-    """The `seq` and size of what the user said: the first, the newest and the shortest."""
-    compaction: int = 0
     calls: list[Call] = []
     in_turn: bool = False
     finished: bool = False
@@ -65,27 +60,19 @@ class History(View):
                     call.runner = event.runner
             case Branched():
                 self.system, self.spans = list(event.system), list(event.spans)
-                self.tokens, self.asks = event.tokens, list(event.asks)
-                self.compaction = event.compaction
+                self.tokens = event.tokens
                 self._find_turn(log)
             case Rewound():
                 self._rewind(event.upto, log)
 
     def _append(self, record: Record) -> None:
-        message, seq = message_of(record), record.seq
+        seq = record.seq
         if self.spans and (span := self.spans[-1]).context == self.key and not self.cut:
             self.spans[-1] = Span(self.key, span.first, seq, span.count + 1)
         else:
             self.spans.append(Span(self.key, seq, seq, 1))
         self.cut = False
         self.tokens += size_of(record)
-        if message.role in ("user", "system") and any(map(_says_something, message.parts)):
-            self.asks.append((seq, size_of(record)))
-            if len(self.asks) > 2 * (NEWEST_ASKS + SHORTEST_ASKS):
-                middle = sorted(self.asks[1:-NEWEST_ASKS], key=lambda ask: (ask[1], ask[0]))
-                self.asks[1:-NEWEST_ASKS] = sorted(middle[:SHORTEST_ASKS])
-        if has_compaction(message):
-            self.compaction = seq
         self._follow_turn(record)
 
     def _follow_turn(self, record: Record) -> None:
@@ -115,8 +102,6 @@ class History(View):
             span = self.spans[-1]
             gone = sum(record.seq <= span.last for record in hidden)
             self.spans[-1] = Span(span.context, span.first, upto, span.count - gone)
-        self.asks = [ask for ask in self.asks if ask[0] <= upto]
-        self.compaction = self.compaction if self.compaction <= upto else 0
         self.cut = True
         self._find_turn(log)
 
@@ -130,10 +115,6 @@ class History(View):
         self.calls, self.in_turn, self.finished = [], False, False
         for record in reversed(tail):
             self._follow_turn(record)
-
-
-def _says_something(part: Part) -> bool:
-    return isinstance(part, Text) and bool(part.text.strip())
 
 
 def message_of(record: Record) -> Message:
@@ -161,12 +142,11 @@ def recorded(
     return (record for record in records if record.message)
 
 
-def forwards(log: Log, spans: Sequence[Span], skip: int = 0) -> Iterator[Record]:
+def forwards(log: Log, spans: Sequence[Span], skip: int = 0, after: int = 0) -> Iterator[Record]:
     for span in spans:
-        if skip < span.count:
-            yield from log.read(
-                "message", span.context, after=span.first - 1, upto=span.last, skip=skip
-            )
+        if skip < span.count and after < span.last:
+            start = max(after, span.first - 1)
+            yield from log.read("message", span.context, after=start, upto=span.last, skip=skip)
         skip = max(0, skip - span.count)
 
 

@@ -230,7 +230,8 @@ def arguments_of(call: ToolCall) -> Json | None:
         value = json.loads(call.arguments)
     except (ValueError, RecursionError):
         return None
-    return value if isinstance(value, dict) and _is_shallow(value) else None
+    is_shallow = isinstance(value, dict) and (len(call.arguments) < 200 or _is_shallow(value))
+    return value if is_shallow else None
 
 
 def _is_shallow(value: Json, levels: int = 100) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from typing import Any, ClassVar, Protocol, TypeVar
 
 from msgspec import Struct
@@ -20,6 +21,7 @@ class Event(Struct, frozen=True, omit_defaults=True, tag_field="type"):
         return ""
 
     @classmethod
+    @cache
     def topic(cls) -> str:
         return str(cls.__struct_config__.tag).partition(".")[0]
 

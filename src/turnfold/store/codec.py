@@ -104,12 +104,8 @@ def encode(
     value: Any, blobs: dict[bytes, bytes] | None = None, set_aside: SetAside | None = None
 ) -> bytes:
     """The body for `value`. Given `blobs`, long text goes there instead, under its digest."""
-    try:
-        data = _encoder.encode(value)
-        if not set_aside and (blobs is None or len(data) < _WORTH_SHARING):
-            return _pack(data, 0)
-    except (UnicodeEncodeError, OverflowError):
-        pass
+    if not set_aside and (data := _plain(value, blobs)):
+        return _pack(data, 0)
     builtins = msgspec.to_builtins(value, builtin_types=(bytes,))
     return _pack(_encoder.encode(_extend(builtins, blobs, set_aside)), _EXTENDED)
 
@@ -136,6 +132,15 @@ def decode(
     return msgspec.convert(builtins, kind, builtin_types=(bytes,))
 
 
+def _plain(value: Any, blobs: dict[bytes, bytes] | None) -> bytes | None:
+    """The value as plain MessagePack, unless something in it may need an extension."""
+    try:
+        data = _encoder.encode(value)
+    except (UnicodeEncodeError, OverflowError):
+        return None
+    return data if blobs is None or len(data) < _WORTH_SHARING else None
+
+
 def _extend(value: Any, blobs: dict[bytes, bytes] | None, set_aside: SetAside | None) -> Any:
     if isinstance(value, str):
         if set_aside and (pieces := _without(value, set_aside)):
@@ -149,6 +154,8 @@ def _extend(value: Any, blobs: dict[bytes, bytes] | None, set_aside: SetAside | 
             value.encode()
         except UnicodeEncodeError:
             return _Extension(_TEXT, to_bytes(value))
+    elif not set_aside and _plain(value, blobs):
+        return value
     elif isinstance(value, dict):
         return {
             _extend(key, None, None): _extend(item, blobs, set_aside) for key, item in value.items()

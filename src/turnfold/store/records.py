@@ -159,13 +159,18 @@ class Records:
     def read(
         self, topic: str | None, key: str | None, after: int, upto: int, reverse: bool, skip: int
     ) -> Iterator[Record]:
-        if upto - after <= _FEW:
-            seqs = range(upto, after, -1) if reverse else range(after + 1, upto + 1)
-            found = [self.cached[seq] for seq in seqs if seq in self.cached]
-            if len(found) == len(seqs):
-                found = [r for r in found if topic is None or r.event.topic() == topic]
-                yield from [r for r in found if key is None or r.event.key == key][skip:]
-                return
+        # The cache answers for as long as it has each event in turn, and enough of them match.
+        passed = 0
+        while after < upto and (record := self.cached.get(upto if reverse else after + 1)):
+            if (passed := passed + 1) > _FEW or skip > _FEW:
+                break
+            after, upto = (after, upto - 1) if reverse else (after + 1, upto)
+            if topic in (None, record.event.topic()) and key in (None, record.event.key):
+                if not skip:
+                    yield record
+                passed, skip = 0, max(0, skip - 1)
+        if after >= upto:
+            return
         pending = self.pending
         first = pending[0].seq if pending else upto + 1
         places = range(max(0, after + 1 - first), min(len(pending), upto + 1 - first))

@@ -164,3 +164,19 @@ def test_a_cached_excerpt_is_never_stale_without_saying_so(change):
     work(conversation, 10, start=20)
     text = quoted(conversation.prompt(fold=True))
     assert OLD not in text or "edited since" in text
+
+
+@pytest.mark.parametrize("folders", [["app"], ["app", "lib"]])
+def test_a_long_path_is_spelled_out_once_unless_two_files_share_its_name(folders):
+    conversation = opened(budget=6_000)
+    conversation.user("Write the views.")
+    for n in range(6):
+        path = f"/home/dev/projects/shop/{folders[n % len(folders)]}/views.py"
+        text = f"def view_number_{n}(request):\n    return render_page(request, page_{n})"
+        conversation.append(calling(call(f"w{n}", "write", path=path, content=text)))
+        conversation.append(result(f"w{n}", "Done."))
+    fold = next(prompt for prompt in work(conversation, 30) if prompt.fold_reason)
+    first = next(block.text for block in fold.explain().blocks if block.kind == "excerpts")
+    named = re.findall(r"write\((\S+views\.py)", first)
+    assert len(named) > len(folders) and named[0].startswith("/home/dev/")
+    assert all(name.startswith("…/") == (len(folders) == 1) for name in named[1:])

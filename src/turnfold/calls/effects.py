@@ -72,22 +72,25 @@ _FILE_NAME = re.compile(r"(?!-|/dev/)[^\s$*?(){}<>=,:'\"`\\]*[^\W\d][^\s$*?(){}<
 class Effect:
     arguments: str
     """Spelled one way, and without commentary, so that it is the same for identical calls."""
-    command: str
+    command: str = ""
     """The shell command or code that it runs, which may change things even if it fails."""
-    reads: tuple[str, ...]
-    writes: tuple[str, ...]
+    reads: tuple[str, ...] = ()
+    writes: tuple[str, ...] = ()
     """The files that it is seen to create, change or remove."""
-    looks: bool
+    looks: bool = False
     """Whether it plainly changes nothing. When in doubt, it may."""
-    check: str
+    check: str = ""
     """If it runs tests, a linter or a build: which."""
-    asks_user: bool
+    asks_user: bool = False
     """Whether it puts a question to the user, so that its result is the user's answer."""
-    loads_skill: bool
-    keeps_list: bool
+    loads_skill: bool = False
+    keeps_list: bool = False
     """Whether it belongs to a to-do tool."""
-    shows_screen: bool
+    shows_screen: bool = False
     """Whether it returns the one page or screen that the agent is driving, as it now is."""
+
+
+NO_EFFECT = Effect("")
 
 
 @functools.lru_cache(maxsize=256)

@@ -168,7 +168,8 @@ def _ranges(mention: Mention) -> tuple[tuple[int, int], ...]:
 
 def _lines(mention: Mention) -> str:
     spans = [f"{first}-{last}" if last > first else str(first) for first, last in _ranges(mention)]
-    listed = ", ".join(spans)
+    if not (listed := ", ".join(spans)):
+        return "some of the page's text is"
     return f"line {listed} is" if listed.isdigit() else f"lines {listed} are"
 
 

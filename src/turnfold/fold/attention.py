@@ -7,7 +7,9 @@ particular tool.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from functools import cache
+
+from msgspec import Struct
 
 from turnfold.fold import tuning
 from turnfold.fold.items import Item
@@ -16,22 +18,17 @@ from turnfold.fold.steps import Exchange, Piece, Step
 from turnfold.messages import Reasoning, Text, ToolCall
 
 
-@dataclass(slots=True, eq=False)
-class Quotable:
+class Quotable(Struct, eq=False, gc=False):
     """A part of a folded message. `weight` is how likely each of its lines is to be used again."""
 
     item: Item
     part: int
+    reading: Reading
     age: int
     weight: float
     exchange: Exchange | None = None
-    stale: frozenset[str] = frozenset()
-    """Lines that an edit has since taken out."""
-    edited_since: bool = False
-
-    @property
-    def reading(self) -> Reading:
-        return self.item.readings[self.part]
+    stale: frozenset[str] | None = None
+    """If its file has since been edited: the lines that were taken out."""
 
 
 class Attention:
@@ -48,16 +45,15 @@ class Attention:
             for piece in step.said:
                 self._heed(piece, recency)
             for exchange in step.exchanges:
-                if exchange.reading.removes:
-                    self._edited |= exchange.reading.files
-                values = exchange.reading.values
-                for value in values:
-                    self.values[value] += recency / len(values)
+                call = exchange.reading
+                if call.removes:
+                    self._edited |= call.files
+                for value in call.values:
+                    self.values[value] += recency / len(call.values)
                 if exchange.result and age < tuning.HALF_LIFE:
-                    for name in exchange.result.item.readings[exchange.result.parts[0]].names:
-                        self.names[name] += recency * (
-                            tuning.SEEN_PATH if "/" in name else tuning.SEEN
-                        )
+                    names, seen, path = self.names, tuning.SEEN, tuning.SEEN_PATH
+                    for name in exchange.seen.names:
+                        names[name] += recency * (path if "/" in name else seen)
         users = [ask for ask in asks if ask.message.role == "user"]
         for ask in users[:1] + users[-1:]:
             self._heed(Piece(ask, tuple(range(len(ask.tokens)))), 1.0)
@@ -66,14 +62,13 @@ class Attention:
         names, files = self.names, self._files
         for index in piece.parts:
             part = piece.item.message.parts[index]
-            if not isinstance(part, ToolCall | Text | Reasoning):
+            if not isinstance(part, (ToolCall, Text, Reasoning)):
                 continue
-            reading = piece.item.readings[index]
+            reading = piece.item.reading(index)
             weight = recency / (1 + len(reading.names) / tuning.MANY_NAMES)
             if isinstance(part, ToolCall):
-                for_file = (
-                    recency * (tuning.WRITTEN if reading.writes else 1) / (len(reading.files) or 1)
-                )
+                use = tuning.WRITTEN if reading.effect.writes else 1
+                for_file = recency * use / (len(reading.files) or 1)
             else:
                 weight *= tuning.SAID
                 for_file = weight / 2
@@ -81,6 +76,13 @@ class Attention:
                 files[file] += for_file
             for name in reading.names:
                 names[name] += weight
+
+    def _of_files(self, files: frozenset[str]) -> tuple[float, float]:
+        """How much a call's files are in focus, and the weight that this gives their lines."""
+        focus = max(map(self._files.__getitem__, files), default=0.0)
+        weight = tuning.FILE_LINE * min(focus, tuning.MOST_FOCUS) ** tuning.DIMINISHING
+        editing = 1 if files.isdisjoint(self._edited) else tuning.EDITING
+        return focus, (tuning.ANY_LINE + weight) * editing
 
     def quotables(
         self, first: int, spent: Callable[[int], bool], depth: float
@@ -91,54 +93,48 @@ class Attention:
         that has been mended. Past `depth` tokens of results, only files in focus are looked into.
         """
         removed: dict[str, frozenset[str]] = {}
-        tools: set[str] = set()
-        replaced: set[str] = set()
-        mended: set[str] = set()
-        pointed_at: set[str] = set()
+        tools, replaced, mended, pointed_at = set[str](), set[str](), set[str](), set[str]()
+        of_files, least = cache(self._of_files), tuning.SHORT_RESULT
         for age, step in enumerate(reversed(self._steps)):
             folded = len(self._steps) - age <= first
             fading = (tuning.SPENT if spent(step.seq) else 1) / (1 + age / tuning.HALF_LIFE)
             for exchange in reversed(step.exchanges):
-                call, result = exchange.reading, exchange.result
-                edited = not call.files.isdisjoint(removed)
-                if call.writes and not exchange.failed:
+                call, result, failed = exchange.reading, exchange.result, exchange.failed
+                effect, topic, edits = call.effect, call.topic, call.files.intersection(removed)
+                stale = frozenset().union(*map(removed.__getitem__, edits)) if edits else None
+                if effect.writes and not failed:
                     for file in call.files:
                         removed[file] = removed.get(file, frozenset()) | call.removes
-                    mended.add(call.topic)
+                    mended.add(topic)
                 is_newest = exchange.call.name not in tools
                 tools.add(exchange.call.name)
-                is_old = exchange.outdated or (call.topic in replaced and not call.writes)
-                is_pointed_at = call.topic in pointed_at and not is_old
+                is_old = exchange.outdated or (topic in replaced and not effect.writes)
+                is_pointed_at = topic in pointed_at and not is_old
                 if result:
-                    (pointed_at if exchange.points_back else replaced).add(call.topic)
+                    (pointed_at if exchange.points_back else replaced).add(topic)
                 # The newest call to a to-do tool shows the form in which the list is written.
-                is_form = is_newest and exchange.effect.keeps_list
-                if not folded or (exchange.is_told_elsewhere and not is_form):
+                is_form = is_newest and effect.keeps_list
+                if not folded or exchange.outdated or (exchange.is_told_elsewhere and not is_form):
                     continue
-                if exchange.outdated or (is_old and (exchange.failed or exchange.effect.looks)):
+                if is_old and (failed or effect.looks):
                     continue
-                if call.writes and exchange.failed and call.topic in mended:
+                if effect.writes and failed and topic in mended:
                     continue
-                focus = max((self._files[file] for file in call.files), default=0.0)
-                weight = (
-                    tuning.ANY_LINE
-                    + tuning.FILE_LINE * min(focus, tuning.MOST_FOCUS) ** tuning.DIMINISHING
-                ) * fading
-                weight *= 1 if call.files.isdisjoint(self._edited) else tuning.EDITING
-                own = weight * tuning.OWN_LINE + tuning.NEWEST_OF_TOOL * fading * (
-                    is_newest and not call.files
-                )
-                stale = frozenset().union(*(removed.get(file, ()) for file in call.files))
-                about = (exchange, stale, edited)
-                own = own if result and not exchange.failed else 0.0
-                if exchange.failed and is_newest:
-                    weight += tuning.NEWEST_OF_TOOL * fading
-                weight += tuning.POINTED_AT * fading * is_pointed_at
-                yield Quotable(exchange.caller, exchange.part, age, own, *about)
+                focus, weight = of_files(call.files)
+                weight *= fading
+                newest = tuning.NEWEST_OF_TOOL * fading * is_newest
+                own = weight * tuning.OWN_LINE + (0 if call.files else newest)
+                own = own if result and not failed else 0.0
+                yield Quotable(exchange.caller, exchange.part, call, age, own, exchange, stale)
                 if result and not is_old and (depth > 0 or focus > tuning.IN_FOCUS):
-                    depth -= result.size
-                    yield Quotable(result.item, result.parts[0], age, weight, *about)
+                    seen, item = exchange.seen, result.item
+                    depth -= seen.tokens
+                    weight *= (tuning.USUAL_RESULT / max(least, seen.tokens)) ** tuning.BREVITY
+                    weight += newest * failed + tuning.POINTED_AT * fading * is_pointed_at
+                    yield Quotable(item, result.parts[0], seen, age, weight, exchange, stale)
             for piece in reversed(step.said) if folded else ():
-                for index in piece.parts:
-                    if not isinstance(piece.item.message.parts[index], ToolCall | Reasoning):
-                        yield Quotable(piece.item, index, age, tuning.ANY_LINE * fading)
+                item = piece.item
+                for part in piece.parts:
+                    if not isinstance(item.message.parts[part], (ToolCall, Reasoning)):
+                        reading = item.pages.get(part) or item.reading(part)
+                        yield Quotable(item, part, reading, age, tuning.ANY_LINE * fading)

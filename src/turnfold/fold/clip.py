@@ -40,7 +40,7 @@ def shrink(make: Callable[[int], str], characters: int, tokens: int, count: Coun
 def clip(
     text: str, tokens: int, count: Count, ref: str = "", *, line: int = 1, opening: int = 0
 ) -> str | None:
-    """The head, the error lines and the tail. `line` numbers the first line.
+    """The head, the error lines and the tail. `line` numbers the first line, unless it is 0.
 
     The head has at least `opening` characters before anything else gets any.
     """
@@ -109,12 +109,13 @@ def _line_start(text: str, at: int) -> int:
 
 
 def _joined(text: str, spans: list[tuple[int, int]], ref: str, line: int) -> str:
-    out, at = [], 0
+    out, at, is_numbered = [], 0, bool(line)
     for start, end in spans:
         if start > at + 1:
             first = line + (text[at] == "\n")
             line += text.count("\n", at, start)
-            out.append(f"\n{wording.left_out(ref, first, line - (text[start - 1] == chr(10)))}\n")
+            lines = (first, line - (text[start - 1] == "\n")) if is_numbered else ()
+            out.append(f"\n{wording.left_out(ref, *lines)}\n")
             at = start
         if end > at:
             out.append(text[at:end])

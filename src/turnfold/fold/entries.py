@@ -13,6 +13,7 @@ from turnfold.fold.items import Item, edited, edited_part
 from turnfold.fold.steps import Piece, Step
 from turnfold.formats.writer import PAUSE as PAUSING
 from turnfold.messages import (
+    Media,
     Message,
     Reasoning,
     Role,
@@ -213,10 +214,10 @@ def _clip(
     overhead = sum(p.item.size_of(p.parts, dict.fromkeys(p.parts, 0)) for p in pieces)
     if room < overhead:
         return False
-    for (n, index), want, share in zip(
-        places, wanted, shares(wanted, room - overhead), strict=True
-    ):
-        if share >= want:
+    if sum(wanted) > room - overhead:
+        wanted = [without_markup(pieces[n].item, i, count) for n, i in places]
+    for (n, index), share in zip(places, shares(wanted, room - overhead), strict=True):
+        if share >= pieces[n].item.tokens[index]:
             continue
         if not (clipped := _clipped(pieces[n].item, index, share, count)):
             return False
@@ -232,6 +233,16 @@ def _clip(
     return True
 
 
+def without_markup(item: Item, index: int, count: Count) -> int:
+    """A part's size. For a web page, that of its text."""
+    if not (page := item.pages.get(index)) or any(item.pixels[index]):
+        return item.tokens[index]
+    text = wording.page(item.message.ref, page.text)
+    if isinstance(item.message.parts[index], Media):
+        text = wording.section(Section(wording.DOCUMENT, text))
+    return min(item.tokens[index], count(text))
+
+
 def _clipped(item: Item, index: int, room: int, count: Count) -> tuple[Edit, int] | None:
     """What stands in for a part within `room`, and its size."""
     part, ref = item.message.parts[index], item.message.ref
@@ -241,22 +252,24 @@ def _clipped(item: Item, index: int, room: int, count: Count) -> tuple[Edit, int
         return None if arguments is None else (arguments, name + count(arguments))
     if isinstance(part, Reasoning) and part.signed:
         return "", 0
+    page = wording.page(ref, item.pages[index].text) if index in item.pages else ""
     if document_text(part):
-        quoted = shortened(Section(wording.DOCUMENT, text_of(part)), room, count, ref)
+        quoted = shortened(Section(wording.DOCUMENT, page or text_of(part)), room, count, ref)
         return None if quoted is None else (quoted, count(quoted))
     blocks = part.content if isinstance(part, ToolResult) else (part,)
     images = item.pixels[index]
     pixels = sum(tokens + JOIN_OVERHEAD for tokens in images if tokens)
     keeps_images = isinstance(part, ToolResult) and 0 < pixels <= room * _IMAGES and not all(images)
     pixels *= keeps_images
-    whole = text_of_all(blocks)
+    whole = page or text_of_all(blocks)
     is_ask = item.message.role == "user" and isinstance(part, Text)
     if is_ask and (words := wording.without_quotes(whole)) != whole:
         whole = f"{words}\n{wording.left_out(ref)}"
     lost = (b for b, size in zip(blocks, images, strict=True) if not (keeps_images and size))
     if not all(isinstance(block, Text | Reasoning) or document_text(block) for block in lost):
         whole += "\n" + wording.TOO_LARGE
-    text = clip(whole, room - pixels, count, ref, line=item.first_line(index), opening=OPENING)
+    line = 0 if page else item.first_line(index)
+    text = clip(whole, room - pixels, count, ref, line=line, opening=OPENING)
     if text is None:
         return None
     if is_ask and not _opens_alike(text, whole):

@@ -4,10 +4,12 @@ They come in two layers. The first holds what matters most and lasts through a f
 so that it stays cached. The second is chosen anew at each fold.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import groupby
+from posixpath import basename
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -80,7 +82,7 @@ def choose_excerpts(
         and (quotable.exchange or quotable.item.seq >= past.talk_from)
     ]
     chooser, found = Chooser(offered, attention), Excerpts()
-    chooser.hold(reading for item in past.held for reading in item.readings)
+    chooser.hold(item.reading(part) for item in past.held for part in range(len(item.tokens)))
     told = list(past.told)
     if (
         before
@@ -166,7 +168,7 @@ def _view(choice: Choice) -> tuple[str, int] | None:
 
 @lru_cache(maxsize=64)
 def _names_and_lines(text: str) -> tuple[frozenset[str], frozenset[str]]:
-    return names_in(text), frozenset(line_keys(text))
+    return frozenset(names_in(text)), frozenset(line_keys(text))
 
 
 def _prefix(chosen: Sequence[Choice], tokens: float) -> int:
@@ -190,7 +192,7 @@ def _written(
     return None
 
 
-def render(chosen: Iterable[Choice]) -> tuple[str, list[Mention]]:
+def render(chosen: Sequence[Choice]) -> tuple[str, list[Mention]]:
     """Lines with their excerpts, oldest first, and what they hold of each message."""
 
     def place(choice: Choice) -> tuple[int, int, int, int]:
@@ -202,12 +204,19 @@ def render(chosen: Iterable[Choice]) -> tuple[str, list[Mention]]:
 
     out: list[str] = []
     mentions: dict[int, list[int]] = {}
+    pages: set[int] = set()
+    names = Counter(map(basename, {choice.line.path for choice in chosen}))
+    spelled: set[str] = set()
     for line, under in groupby(sorted(chosen, key=place), lambda choice: choice.line):
         group = list(under)
         speech = group[0].quotable
         opens = not speech.exchange and any(c.passage and not c.passage.start for c in group)
         # The line of something said is its opening, which an excerpt need not repeat.
         out.append(wording.speaker_line(speech.item.message) if opens else line.text)
+        if line.path in spelled and names[name := basename(line.path)] == 1:
+            out[-1] = out[-1].replace(line.path, f"…/{name}", 1)
+        elif line.path:
+            spelled.add(line.path)
         for quotable, choices in groupby(group, lambda choice: choice.quotable):
             if exchange := quotable.exchange:
                 mentions.setdefault(exchange.caller.seq, [])
@@ -216,14 +225,18 @@ def render(chosen: Iterable[Choice]) -> tuple[str, list[Mention]]:
             numbers = mentions.setdefault(quotable.item.seq, [])
             runs = _runs(choice.passage for choice in choices if choice.passage)
             for n, (start, end, first, last) in enumerate(runs):
-                ref, changed = quotable.item.message.ref, quotable.edited_since
-                title = "…" if n else wording.excerpt_title(ref, first, runs[-1][3], changed)
+                ref, changed = quotable.item.message.ref, quotable.stale is not None
+                span = (0, 0) if quotable.reading.is_page else (first, runs[-1][3])
+                title = "…" if n else wording.excerpt_title(ref, *span, changed)
                 text = PADDING.sub("", quotable.reading.text[start:end])
                 if len(runs) > 1 or text.strip() not in out[-1]:  # a short result is in its line
                     out += (title, text)
-                numbers += (first, last)
+                if quotable.reading.is_page:
+                    pages.add(quotable.item.seq)
+                else:
+                    numbers += (first, last)
     return "\n".join(out), [
-        Mention(seq, "excerpt" if lines else "line", tuple(lines))
+        Mention(seq, "excerpt" if lines or seq in pages else "line", tuple(lines))
         for seq, lines in mentions.items()
     ]
 

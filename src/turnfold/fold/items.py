@@ -9,6 +9,8 @@ from msgspec.structs import replace
 
 from turnfold.calls.outcomes import has_failed
 from turnfold.events.core import Edit
+from turnfold.fold import tuning
+from turnfold.fold.pages import page_text
 from turnfold.fold.passages import Reading, read
 from turnfold.formats.models import takes_one_system_message, too_many_images, with_thinking_rules
 from turnfold.messages import (
@@ -72,6 +74,7 @@ class Item:
         self.message = message
         self.memo: dict[object, object] = {}
         """What a fold has worked out about this message, for the next one."""
+        self._readings: dict[int, Reading] = {}
         self.size = self.size_of(range(len(parts)))
 
     def size_of(self, parts: Sequence[int], tokens: Mapping[int, int] | None = None) -> int:
@@ -91,9 +94,22 @@ class Item:
             starts.append(starts[-1] + (text.count("\n") + 1 if text else 0))
         return starts
 
+    def reading(self, index: int) -> Reading:
+        if not (reading := self._readings.get(index)):
+            text = text_of(part := self.message.parts[index])
+            density = min(1.0, self.tokens[index] / (len(text) or 1))
+            reading = self._readings[index] = read(part, text, density, self.first_line(index))
+        return reading
+
     @cached_property
-    def readings(self) -> list[Reading]:
-        return read(self.message, self.tokens)
+    def pages(self) -> dict[int, Reading]:
+        """The text of each result or document that is a web page."""
+        pages = {}
+        for index, part in enumerate(self.message.parts):
+            if isinstance(part, ToolResult | Media) and (text := page_text(text_of(part))):
+                pages[index] = read(part, text, 1 / tuning.CHARACTERS_A_TOKEN, 1)
+                pages[index].is_page = True
+        return pages
 
     @cached_property
     def failures(self) -> list[bool]:

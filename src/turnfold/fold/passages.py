@@ -4,17 +4,13 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import chain
 
-from turnfold.calls.effects import Effect, effect_of, is_replaced_text
-from turnfold.messages import (
-    Message,
-    Reasoning,
-    ToolCall,
-    ToolResult,
-    arguments_of,
-    leaves,
-    text_of,
-)
+from msgspec import Struct
+
+from turnfold.calls.effects import NO_EFFECT, Effect, effect_of, is_replaced_text
+from turnfold.messages import Part, Reasoning, ToolCall, ToolResult, arguments_of, leaves
 
 MOST_CHARACTERS = 120_000
 PASSAGE = 200
@@ -31,8 +27,7 @@ _GUTTER = re.compile(r"^(?: *+(?:[\w./]{1,200}+[:-])??\d++[\t:→|│-]|[+>-])",
 _NOISE = re.compile(r"[\x00-\x08\x1b█▉━]|\r[^\n]")
 
 
-@dataclass(slots=True, eq=False)
-class Passage:
+class Passage(Struct, eq=False, gc=False):
     """Some neighbouring lines of one part, or a stretch of one very long line."""
 
     start: int
@@ -40,15 +35,16 @@ class Passage:
     first: int
     last: int
     tokens: float
-    lines: frozenset[str]
-    names: frozenset[str]
+    lines: tuple[str, ...]
+    names: tuple[str, ...]
 
 
 @dataclass(slots=True)
 class Reading:
     """One part of a message."""
 
-    text: str = ""
+    text: str
+    tokens: float
     passages: list[Passage] = field(default_factory=list)
     names: frozenset[str] = frozenset()
     files: frozenset[str] = frozenset()
@@ -56,19 +52,24 @@ class Reading:
     """A call's arguments, without the long text that it carries."""
     values: frozenset[str] = frozenset()
     """The paths, commands and queries among them, which a later call may repeat whole."""
-    effect: Effect | None = None
+    effect: Effect = NO_EFFECT
     topic: str = ""
     """What a call is about. A later call on the same topic gives the newer view of it."""
-    writes: bool = False
     removes: frozenset[str] = frozenset()
     """The lines that it takes out of its file."""
+    is_page: bool = False
+    """Whether this is a web page's text, whose lines are not those of the message."""
 
 
-def names_in(text: str) -> frozenset[str]:
-    """Words that must be copied and cannot be guessed: paths, symbols and ids."""
-    words = [word for word in _WORD.findall(text) if not (word.isalpha() and word.islower())]
-    words += [p for w in words if "." in w and "/" not in w for p in w.split(".") if len(p) > 4]
-    return frozenset(filter(_CODE_LIKE.search, words))
+def names_in(text: str) -> tuple[str, ...]:
+    """Words that must be copied and cannot be guessed: paths, symbols and ids. Each comes once."""
+    return tuple(dict.fromkeys(chain.from_iterable(map(_names_of, _WORD.findall(text)))))
+
+
+@lru_cache(maxsize=20_000)
+def _names_of(word: str) -> tuple[str, ...]:
+    pieces = word.split(".") if "." in word and "/" not in word else ()
+    return tuple(filter(_CODE_LIKE.search, (word, *(p for p in pieces if len(p) > 4))))
 
 
 def files_in(names: Iterable[str]) -> frozenset[str]:
@@ -80,32 +81,26 @@ def line_keys(text: str) -> list[str]:
     return [line.strip() for line in _GUTTER.sub("", text).split("\n")]
 
 
-def read(message: Message, sizes: list[int]) -> list[Reading]:
-    readings, line = [], 1
-    for part, size in zip(message.parts, sizes, strict=True):
-        text = text_of(part)
-        reading, density = Reading(text), min(1.0, size / (len(text) or 1))
-        spans = [(0, len(text))]
-        if isinstance(part, ToolCall):
-            spans = _read_call(part, reading)
-        elif isinstance(part, Reasoning):
-            spans, reading.names = [], names_in(text[-4_000:])
-        for start, end in spans:
-            first = line + text.count("\n", 0, start)
-            reading.passages += _passages(text, start, min(end, MOST_CHARACTERS), first, density)
-        reading.names = reading.names.union(*[passage.names for passage in reading.passages])
-        if not isinstance(part, ToolCall | ToolResult):
-            reading.files = files_in(reading.names)
-        readings.append(reading)
-        line += text.count("\n") + 1 if text else 0
-    return readings
+def read(part: Part, text: str, density: float, line: int) -> Reading:
+    """`text` is the part's, has `density` tokens a character, and starts at that `line`."""
+    reading, spans = Reading(text, len(text) * density), [(0, len(text))]
+    if isinstance(part, ToolCall):
+        spans = _read_call(part, reading)
+    elif isinstance(part, Reasoning):
+        spans, reading.names = [], frozenset(names_in(text[-4_000:]))
+    for start, end in spans:
+        first = line + text.count("\n", 0, start)
+        reading.passages += _passages(text, start, min(end, MOST_CHARACTERS), first, density)
+    reading.names = reading.names.union(*[passage.names for passage in reading.passages])
+    if not isinstance(part, ToolCall | ToolResult):
+        reading.files = files_in(reading.names)
+    return reading
 
 
 def _read_call(call: ToolCall, reading: Reading) -> list[tuple[int, int]]:
     """Fills in what the call does, and gives the spans that may be quoted: never replaced text."""
     arguments = arguments_of(call)
     effect = reading.effect = effect_of(call.name, call.arguments)
-    reading.writes = bool(effect.writes)
     about = effect.check or effect.writes or effect.arguments
     name = "" if effect.check or effect.writes else call.name
     reading.topic = (
@@ -122,7 +117,7 @@ def _read_call(call: ToolCall, reading: Reading) -> list[tuple[int, int]]:
             continue
         if not (text := value[:MOST_CHARACTERS].strip()):
             continue
-        if reading.writes and is_replaced_text(key):
+        if effect.writes and is_replaced_text(key):
             if (at := whole.find(f"\n{key}:", max(0, start - 1))) >= 0:
                 if old:
                     spans.append((start, at))
@@ -142,7 +137,7 @@ def _read_call(call: ToolCall, reading: Reading) -> list[tuple[int, int]]:
             gist.append(f"{key}: {head}")
     reading.gist = ", ".join(gist)[: 2 * TARGET]
     reading.values = frozenset(v for v in gist if len(v) >= SHORTEST_LINE and v[-1] != "…")
-    reading.names = names_in(reading.gist)
+    reading.names = frozenset(names_in(reading.gist))
     reading.files = files_in(reading.names)
     reading.removes = frozenset(line for line in old - new if len(line) >= SHORTEST_LINE)
     is_told = not old and all(len(str(value)) < 20 or value in gist for _, value in values)
@@ -153,7 +148,7 @@ def _read_call(call: ToolCall, reading: Reading) -> list[tuple[int, int]]:
 
 def _passages(text: str, at: int, stop: int, number: int, density: float) -> Iterator[Passage]:
     def made(start: int, end: int, first: int, last: int, keys: list[str]) -> Passage:
-        lines = frozenset([key for key in keys if len(key) >= SHORTEST_LINE])
+        lines = tuple({key: None for key in keys if len(key) >= SHORTEST_LINE})
         tokens = (end - start) * density + 1
         return Passage(start, end, first, last, tokens, lines, names_in(text[start:end]))
 

@@ -8,7 +8,16 @@ from turnfold.events.core import Entry, Mention
 from turnfold.events.sources import Section
 from turnfold.fold import tuning, wording
 from turnfold.fold.clip import shares
-from turnfold.fold.entries import PAUSE, finish, lay, notice, opening_reply, shortened, size
+from turnfold.fold.entries import (
+    PAUSE,
+    finish,
+    lay,
+    notice,
+    opening_reply,
+    shortened,
+    size,
+    without_markup,
+)
 from turnfold.fold.steps import Step
 from turnfold.tokens import JOIN_OVERHEAD, MESSAGE_OVERHEAD, Count
 
@@ -82,6 +91,9 @@ class Policy:
         whole = laid.size if laid else 0
         if step.kind == "user":
             return min(whole, int(free * tuning.WHOLE_ASK))
+        if whole > free * tuning.WHOLE_STEP:
+            parts = ((piece.item, index) for piece in step.pieces for index in piece.parts)
+            whole -= sum(item.tokens[i] - without_markup(item, i, self.count) for item, i in parts)
         clipped = int(free * tuning.share(tuning.CLIPPED_STEP, free))
         return whole if whole <= free * tuning.WHOLE_STEP else clipped
 

@@ -52,15 +52,25 @@ class Exchange:
 
     @property
     def reading(self) -> Reading:
-        return self.caller.readings[self.part]
+        return self.caller.reading(self.part)
 
     @property
     def effect(self) -> Effect:
-        return cast(Effect, self.reading.effect)
+        return self.caller.reading(self.part).effect
 
     @property
     def topic(self) -> str:
         return self.reading.topic
+
+    @property
+    def seen(self) -> Reading:
+        """Its result. A web page is read by its text, unless it is a file that may be edited."""
+        assert self.result
+        item, part = self.result.item, self.result.parts[0]
+        if part not in item.pages:
+            return item.reading(part)
+        is_file = self.effect.reads or (self.effect.command and self.effect.looks)
+        return item.reading(part) if is_file else item.pages[part]
 
     @property
     def answer(self) -> ToolResult | None:
@@ -93,7 +103,8 @@ class Exchange:
     @property
     def points_back(self) -> bool:
         """Whether its result says no more than "as before"."""
-        is_short = self.result is not None and self.result.size < _LONGEST_POINTER
+        piece = self.result
+        is_short = piece is not None and piece.item.tokens[piece.parts[0]] < _LONGEST_POINTER
         return is_short and self.effect.looks and bool(_POINTS_BACK.search(self.text))
 
     @property

@@ -13,7 +13,7 @@ AUTO_WORK = 20_000
 """Under `auto` a prompt is free to grow between folds, so each may keep less."""
 DEPTH = (0.66, 0.61)
 """All that a fold keeps. Deeper folds are rarer and so cheaper, but lose more."""
-BESIDE_NEWEST = (0.54, 0.44)  # what it keeps besides a large newest step
+BESIDE_NEWEST = (0.58, 0.46)  # what it keeps besides a large newest step
 FULLEST = 0.95  # a prompt any fuller would be folded again at once
 BORROWED = 0.5  # of the room beyond WORK, for text that is to stay whole
 LEAST_ROOM = 128  # below this, not even a request's opening and one clipped step fit
@@ -48,7 +48,7 @@ ANSWERED_REPLY = (0.1, 0.2)  # the reply that a short request answers, as in "do
 KEPT_RESULTS = 0.35  # skills, and results under the rule `keep`
 PICTURES = 0.25
 WORDS = (0.16, 0.22)  # the openings of the user's messages
-DETAIL = (0.035, 0.07)  # everything else in the thread
+DETAIL = (0.025, 0.045)  # everything else in the thread
 FINDINGS = 0.2  # on top of that, for remarks that cite their source
 SEGMENT_DETAIL = 0.25  # of DETAIL, for one new segment
 AFTER_MERGE = 0.75  # a merged thread leaves room for a few more segments
@@ -59,7 +59,7 @@ FIRST_WORDS, CORRECTION = 3, 60
 OPENING_CHARACTERS = 110
 QUESTION_CHARACTERS = 160
 DETAIL_CHARACTERS = {"user": 800, "system": 1_600, "answer": 1_200, "reply": 600, "said": 400}
-NOTE_WORTH = {"user": 6, "system": 12, "answer": 20, "reply": 5, "said": 1, "did": 1, "saw": 0.3}
+NOTE_WORTH = {"user": 6, "system": 12, "answer": 20, "reply": 5, "said": 1, "did": 0.6, "saw": 0.3}
 """What the detail of each kind of note is worth. Notes compete by worth for each token."""
 FINDING = 5.0  # how much more a remark is worth when it cites its source
 NOTE_HALF_LIFE = 80  # steps
@@ -99,11 +99,15 @@ MOST_FOCUS, DIMINISHING = 3.0, 0.7  # further uses of a file or a command add le
 IN_FOCUS = 0.5
 EDITING = 1.5  # how much more a line counts when its file is being edited
 OWN_LINE = 3.0  # and when the agent wrote it
+SHORT_RESULT, USUAL_RESULT, BREVITY = 300, 1_300, 0.25
+"""A line counts more in a short result, since the agent asked for just that piece."""
 NEWEST_OF_TOOL = 0.4  # such as the error being chased
 POINTED_AT = 2.0  # a result that a newer one only refers to
 SPENT = 0.3  # a step of a finished subtask
 STEP, STEP_HALF_LIFE = 0.3, 8  # knowing that a step was taken
 VALUE = 3.0  # a whole path or command
+PATH = CHECK = 2.0  # in a step's line: a path against other names, and a check against other steps
+LONG_PATH = 30  # characters. Such a path is spelled out once, and then goes by its file's name
 NAME = 0.5  # a name in an excerpt, against one in a step's line
 ANY_NAME, FRESH = 0.02, 0.08  # a name that the prompt lacks, in a step's line and in an excerpt
 WARM, MOST_HEAT = 0.2, 2.0

@@ -141,6 +141,10 @@ def left_out(ref: str, first: int = 0, last: int = 0) -> str:
     return f"[… {what} left out{f', ref {ref}' if ref else ''} …]"
 
 
+def page(ref: str, text: str) -> str:
+    return f"[A web page's text, without its markup and menus{_named(ref)}]\n{text}"
+
+
 def summary(text: str) -> str:
     return f"[turnfold summary] Earlier steps, as a model summed them up:\n{fence(text)}"
 
@@ -165,7 +169,7 @@ def outcome(ref: str, text: str, failed: bool) -> str:
 
 
 def excerpt_title(ref: str, first: int, last: int, changed: bool) -> str:
-    lines = f"lines {first}-{last}" if last > first else f"line {first}"
+    lines = f"lines {first}-{last}" if last > first else f"line {first}" if first else "page text"
     return f"-- {ref + ' ' if ref else ''}{lines}{', ' + CHANGED if changed else ''}"
 
 

@@ -18,18 +18,15 @@ import openai
 import turnfold
 from benchmarks.tasks import CHECK, TASKS
 from turnfold.runtime import LocalSandbox, Model, Runtime
-from turnfold.runtime.tools import Tool
 from turnfold.runtime.workbench import Workbench
 
 SYSTEM = "You are an agent. Do the work by calling tools, and report only what their results show."
-TOOLS = ("list_files", "read_file", "write_file", "run_python")
 
 
 def bare_loop(task, sandbox, folder, options):
     client = openai.OpenAI(base_url=options.base_url, api_key=options.api_key, timeout=None)
     settings = {"model": options.model, "temperature": 0, "max_tokens": options.reply_tokens}
-    workbench = Workbench(turnfold.open(store=folder / "store.db"), sandbox)
-    tools = {name: Tool(getattr(workbench, name)) for name in TOOLS}
+    tools = Workbench(turnfold.open(store=folder / "store.db"), sandbox).tools()
     for name, text in task.files.items():
         (sandbox.folder / name).write_text(text)
     messages = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": task.request}]
@@ -42,8 +39,7 @@ def bare_loop(task, sandbox, folder, options):
             return {"answer": reply.content or "", "steps": step, "messages": messages}
         for call in reply.tool_calls:
             try:
-                tool = tools[call.function.name]
-                result = tool(tool.checked(json.loads(call.function.arguments)))
+                result = tools[call.function.name].answer(json.loads(call.function.arguments))
             except Exception as error:
                 result = f"{type(error).__name__}: {error}"
             messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
@@ -91,7 +87,7 @@ def main():
     parser.add_argument("--model", required=True)
     parser.add_argument("--api-key", default="none")
     parser.add_argument("--window", default="4k")
-    parser.add_argument("--steps", type=int, default=4, help="model calls for a task")
+    parser.add_argument("--steps", type=int, default=5, help="model calls for a task")
     parser.add_argument("--reply-tokens", type=int, default=200)
     parser.add_argument("--only", nargs="+", choices=ARMS, default=list(ARMS))
     parser.add_argument("--results", type=Path, default=Path(".turnfold/agent.jsonl"))

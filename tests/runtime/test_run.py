@@ -11,7 +11,7 @@ import turnfold
 from tests.support.planners import agent, plan, planning, python
 from tests.support.standin import Call, Failure, Reply
 from turnfold.runtime import LocalSandbox, ModelError, Runtime, SandboxError
-from turnfold.runtime.checks import is_question
+from turnfold.runtime.exchange import is_question
 
 FORMATS = pytest.mark.parametrize("format", ["openai", "responses", "anthropic", "gemini"])
 
@@ -458,6 +458,60 @@ def test_code_that_is_written_out_is_run_unless_it_is_an_example(start, sandbox,
     assert runtime.run("How long is the file?").steps == 3
     assert runtime.provider.requests[-1].results[1:] == ["31"]
     assert not runtime.provider.refusals
+
+
+def small():
+    return turnfold.open(store=":memory:", budget="4k")
+
+
+def block(code):
+    return f"```python\n{code}\n```"
+
+
+@FORMATS
+def test_a_small_model_gets_no_tools_and_its_blocks_are_run_once(start, sandbox, format):
+    answer = f"It is 42, by this code:\n{block('print(6 * 7)')}"
+    runtime = start([block("print(6 * 7)"), answer], small(), format=format, sandbox=sandbox)
+    assert runtime.run("What is six times seven?").answer == answer
+    first, second = runtime.provider.requests
+    assert (first.tools, second.tools, second.results[0][:2]) == ([], [], "42")
+    assert not runtime.provider.refusals
+
+
+@pytest.mark.parametrize(("request_", "tools"), [("Plan a trip", []), ("Go", [look])])
+def test_a_small_model_that_needs_other_tools_gets_the_sandboxs_too(
+    start, sandbox, request_, tools
+):
+    runtime = start(["Done."], small(), sandbox=sandbox, tools=tools)
+    assert runtime.run(request_)
+    assert "run_python" in runtime.provider.requests[0].tools
+
+
+def test_a_small_model_sees_a_named_file_and_replaces_it_with_its_first_block(start, sandbox):
+    (sandbox.folder / "rates.py").write_text("VAT = 0.19")
+    (sandbox.folder / "verify.py").write_text("import rates; assert rates.VAT == 0.2")
+    replies = [block("# rates.py\nVAT = 0.2") + "\n" + block("# file: verify.py\npass"), "Changed."]
+    runtime = start(replies, small(), sandbox=sandbox, checks=["python verify.py"])
+    assert runtime.run("Raise the VAT in rates.py, so that verify.py passes.").steps == 2
+    shown = runtime.provider.requests[0].text
+    assert "VAT = 0.19" in shown and "assert" not in shown
+    assert "assert" in (sandbox.folder / "verify.py").read_text()
+
+
+def test_a_script_that_only_names_itself_is_run_and_so_is_a_call_left_as_text(start, sandbox):
+    as_text = '<tool_call>[{"name": "run_python", "arguments": {"code": "print(2)"}}]</tool_call>'
+    runtime = start([block("# count.py\nprint(1)"), as_text, "Two."], small(), sandbox=sandbox)
+    assert runtime.run("Count").answer == "Two."
+    assert [result[0] for result in runtime.provider.requests[-1].results] == ["1", "2"]
+    assert not sandbox.files()
+
+
+def test_a_small_models_guess_about_an_upload_is_sent_back_once(start, sandbox, upload):
+    runtime = start(["Ten rows.", "It has a class column.", "Welcome."], small(), sandbox=sandbox)
+    runtime.upload(upload)
+    assert runtime.run("What is in titanic.csv?").answer == "It has a class column."
+    assert "That was a guess" in runtime.provider.requests[1].text
+    assert runtime.run("Thanks!").steps == 1
 
 
 def test_recall_is_offered_only_once_a_fold_is_near(start):

@@ -44,6 +44,11 @@ def test_jit_keeps_failed_code_out_of_main(start, sandbox, tmp_path, format):
     assert any("FileNotFoundError" in text for _, text in said(attempt))
 
 
+def test_jit_returns_only_text_when_its_code_shows_an_image(start, sandbox):
+    code = "display({'image/png': 'iVBORw0KGgo='}, raw=True)"
+    assert start([code], sandbox=sandbox).jit("Draw") == "[Files saved: plot_1.png]"
+
+
 def test_jit_gives_up_with_the_last_error(start, sandbox):
     runtime = start(["", "1 / 0"], sandbox=sandbox)
     with pytest.raises(CodeError, match=r"2 attempts.*_temp_jit_.*ZeroDivisionError"):
@@ -213,6 +218,7 @@ def test_the_runtime_uses_only_public_names():
     plumbing = {("turnfold.text", "without_colours"), ("turnfold.formats.registry", "usage_of")}
     plumbing |= {("turnfold.errors", name) for name in ("needs_extra", "missing_extra")}
     plumbing |= {("turnfold.store.files", name) for name in ("make_folder", "write_whole")}
+    plumbing |= {("turnfold.conversation.port", "Port")}
     allowed = {("turnfold", name) for name in turnfold.__all__} | plumbing
     nodes = [
         node

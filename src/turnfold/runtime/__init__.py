@@ -4,8 +4,8 @@ from turnfold.errors import needs_extra
 from turnfold.runtime.errors import CodeError, ModelError, SandboxError
 
 with needs_extra("runtime"):
-    from turnfold.runtime.caller import Progress
     from turnfold.runtime.models import Model
+    from turnfold.runtime.run import Progress
     from turnfold.runtime.runtime import (
         CTX,
         Outcome,

@@ -8,12 +8,23 @@ SYSTEM = (
 )
 WAYS_OUT = " If a request is unclear, ask. If it cannot be done, say FAILED and why."
 WITH_SANDBOX = " Work out every figure with run_python: load the file, compute, and print."
+WITH_BLOCKS = (
+    "You are a data analyst. If a message needs no work, reply in words. To change or make a "
+    "Python file, reply with its new text in one block that begins `# file: NAME`. To work out an "
+    "answer, reply with one short Python block that loads the data and prints the result. It will "
+    "be run for you."
+)
+"""For a small model, whose code is far better in a block than in a call's JSON."""
 GAVE_UP = "FAILED"
 
 OWN = "[runtime] "
 """Begins each message that the runtime writes in the user's place."""
 SUBTASK = OWN + "Subtask {id}. If it cannot be done, say FAILED and why.\nDo only this now: {work}"
-RETRY = OWN + "That attempt failed: {reason}\nCall the tools that you need. Try again: {work}"
+RETRY = OWN + "That attempt failed: {reason}\nTry again: {work}"
+LOOK_FIRST = RETRY.format(
+    reason="That was a guess.",
+    work="First reply with a Python block that loads the data and prints the answer.",
+)
 CLOSE = OWN + (
     "The plan is over. Its results:\n{results}\n"
     "Do anything that is still missing. Then answer the whole of my request: {work}"
@@ -34,6 +45,7 @@ PLAN_TOOL = (
 AT_ONCE = " The subtasks of one task run at the same time, and share files but not variables."
 PASS_CHECKS = "Make the checks pass"
 FILES_PRESENT = "Other files in the work folder"
+FILES_NAMED = "Files named in the request, as this run found them"
 
 TOO_MANY_STEPS = "It was not finished in {steps} steps."
 CUT_OFF = "The reply was cut off at the output limit."
@@ -75,6 +87,10 @@ DECLINED = "The user declined to run this code."
 def brief(text: str, limit: int = 300) -> str:
     line = " ".join(text.split())
     return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def last_line(error: str) -> str:
+    return brief(error.strip().rpartition("\n")[2])
 
 
 def quoted(text: str) -> str:

@@ -7,28 +7,27 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cached_property, partial
+from functools import cached_property, partial, wraps
 from typing import Any, Literal, Self
 
 import turnfold
 from turnfold import Context, Conversation, InvalidInput, Message, NotFound
 from turnfold.runtime import prompts
-from turnfold.runtime.agent import Agent
-from turnfold.runtime.caller import AnyModel, Caller, Limits, Progress, Status, Stopped, check_count
-from turnfold.runtime.checks import Checks, run_command
+from turnfold.runtime.agent import Agent, record_analysis
 from turnfold.runtime.errors import CodeError, SandboxError
+from turnfold.runtime.exchange import code_in
 from turnfold.runtime.models import Model
+from turnfold.runtime.run import AnyModel, Progress, Run, Status, Stopped
 from turnfold.runtime.sandbox import Sandbox
 from turnfold.runtime.sandbox.local import LocalSandbox
-from turnfold.runtime.tools import Function, Tool, Toolbox, as_tools, code_in
+from turnfold.runtime.tools import Function, Tool, as_tools
 from turnfold.runtime.uploads import Upload, copy_uploads
 from turnfold.runtime.workbench import Workbench
 
-# A small model reaches for the last tool that it read, so the main one comes last.
-_BUILT_IN = ("list_files", "read_file", "write_file", "run_python")
 _SMALL_BUDGET = 8_000
-_RUNNING: ContextVar["tuple[Runtime, Caller | None] | None"] = ContextVar("runtime", default=None)
-"""The runtime in use here and, while one of its methods is at work, that call's `Caller`."""
+"""A small window means a small model, which repeats calls and takes any way out."""
+_RUNNING: ContextVar["tuple[Runtime, Run | None] | None"] = ContextVar("runtime", default=None)
+"""The runtime in use here and, while one of its methods is at work, that call's `Run`."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,13 +68,9 @@ class Runtime:
         stream: bool = False,
         watch: Callable[[Progress], object] | None = None,
     ) -> None:
-        limits = Limits(
-            parallel=parallel,
-            max_steps=max_steps,
-            max_tokens=max_tokens,
-            max_replans=max_replans,
-            subtask_steps=subtask_steps,
-        )
+        _check_counts(1, parallel=parallel, max_steps=max_steps, max_tokens=max_tokens)
+        _check_counts(1, subtask_steps=subtask_steps)
+        _check_counts(0, max_replans=max_replans)
         model = Model(model) if isinstance(model, str) else model
         if not callable(model):
             raise InvalidInput("Give a model's name, or for a client, Model(name, client=client).")
@@ -83,79 +78,77 @@ class Runtime:
             raise InvalidInput("Give a conversation from turnfold.open().")
         self.conversation: Conversation = conversation or turnfold.open(store=":memory:")
         self.CTX = ContextMap(lambda: self.conversation)
-        self._tools = as_tools(tools)
-        self._sandbox = sandbox
-        self._probes = dict(probes or {})
-        for command in [checks] if isinstance(checks, str) else checks:
+        self._tools, self._sandbox, self._probes = as_tools(tools), sandbox, dict(probes or {})
+        self._checks = [checks] if isinstance(checks, str) else list(checks)
+        for command in self._checks:
             _check_text(command, "A check")
-            self._probes[command] = partial(run_command, self.sandbox, command)
-        self._new_caller = partial(
-            Caller, model, self.conversation, limits, watch, stream=stream, focus=focus
-        )
-        self._outer: list[tuple[Runtime, Caller | None] | None] = []
-        if self.conversation.is_new and not self.conversation.messages:
-            system = prompts.SYSTEM.format("" if self._is_small() else prompts.WAYS_OUT)
-            self.conversation.system(system + ("" if sandbox is False else prompts.WITH_SANDBOX))
+            self._probes[command] = partial(self._workbench.check, command)
+        limits = (parallel, max_steps, max_tokens, max_replans, subtask_steps)
+        self._new_run = partial(Run, model, self.conversation, watch, stream, focus, *limits)
+        self._outer: list[tuple[Runtime, Run | None] | None] = []
+        if not self.conversation.messages:
+            self.conversation.system(self._system_prompt())
 
     def run(self, goal: str) -> Outcome:
         """Answer one message of the user's, or go on from where the same one was left."""
         _check_text(goal, "A goal")
-        if self._caller():
+        if self._current_run():
             raise InvalidInput("A tool cannot call run(). Use jit(), ask() or execute().")
-        if self._workbench:
+        writes_blocks = False
+        if self._sandbox is not False:
             self._workbench.begin(goal)
-        with self._running() as caller:
-            tools = [*self._built_in(), *self._tools.values()]
-            toolbox = Toolbox(tools, caller, nudge=self._is_small())
-            checks = Checks(self.conversation, self._probes)
+            was_told = any(m.content == prompts.WITH_BLOCKS for m in self.conversation.messages[:1])
+            if writes_blocks := was_told and not self._tools:
+                self._workbench.show_sources(goal, self._checks)
+        with self._running() as run:
             try:
-                answer = Agent(self.conversation, caller, toolbox, checks, goal).answer()
+                answer = Agent(run, goal, self._all_tools(), self._probes, writes_blocks).answer()
             except Stopped as stop:
-                if stop.status == "needs_input":
-                    reason = "The agent has a question."
-                    return Outcome(stop.status, str(stop), reason, caller.steps, caller.tokens)
-                return Outcome(stop.status, "", str(stop), caller.steps, caller.tokens)
+                asks = stop.status == "needs_input"
+                answer, reason = (
+                    (str(stop), "The agent has a question.") if asks else ("", str(stop))
+                )
+                return Outcome(stop.status, answer, reason, run.steps, run.tokens)
             except KeyboardInterrupt:
-                caller.interrupted = True
+                run.interrupted = True
                 raise
-        return Outcome("completed", answer, "", caller.steps, caller.tokens)
+        return Outcome("completed", answer, "", run.steps, run.tokens)
 
     def jit(self, request: str, *, attempts: int = 3) -> str:
         """Have the model write Python for a request, and return what the code printed."""
         _check_text(request, "A request")
-        check_count("attempts", attempts)
-        workbench, contexts = self._require_workbench(), self.conversation.contexts
-        parent = self.no_context() if self._caller() else self.conversation
+        _check_counts(1, attempts=attempts)
+        run_python, contexts = self._workbench.run_python, self.conversation.contexts
+        tool = Tool(wraps(run_python)(lambda code: str(run_python(code))))  # the text, and no plots
+        parent = self.no_context() if self._current_run() else self.conversation
         name = f"_temp_jit_{uuid.uuid4().hex[:8]}"
-        with (
-            self._running() as caller,
-            contexts.attempt(request, parent=parent, name=name) as branch,
-        ):
-            toolbox = Toolbox([Tool(workbench.run_python)], caller, images=False)
+        with self._running() as run, contexts.attempt(request, parent=parent, name=name) as branch:
             for attempt in range(attempts):
                 branch.user(prompts.FIX_THE_CODE if attempt else prompts.WRITE_CODE)
-                reply = caller.ask(branch, toolbox.schemas)
+                reply = run.ask(branch, [tool.schema])
                 # A reply that marks no Python block is taken to be all code.
-                toolbox.run_as_call(branch, code_in(reply) or reply.strip().strip("`"))
-                results = [toolbox.dispatch(branch, call) for call in branch.pending_calls]
-                results = results or [branch.tool(prompts.NO_REPLY, "run_python", is_error=True)]
-                if not results[-1].is_error:
-                    branch.assistant(result := results[-1].content)
-                    self.conversation.workspace.record_analysis(
-                        type=prompts.brief(request, 80), summary=prompts.brief(result)
-                    )
-                    return result
-            last_line = results[-1].content.strip().rpartition("\n")[2]
+                if branch.finished and (code := code_in(reply) or reply.strip().strip("`")):
+                    branch.assistant(tool_calls=[{"name": tool.name, "arguments": {"code": code}}])
+                results = [run.dispatch(branch, c, {tool.name: tool}) for c in branch.pending_calls]
+                last = (
+                    results[-1]
+                    if results
+                    else branch.tool(prompts.NO_REPLY, tool.name, is_error=True)
+                )
+                if not last.is_error:
+                    branch.assistant(last.content)
+                    record_analysis(self.conversation, request, last.content)
+                    return last.content
             raise CodeError(
                 f"No code worked in {attempts} attempts; they are in the context '{name}'. "
-                f"The last error: {prompts.brief(last_line)}"
+                f"The last error: {prompts.last_line(last.content)}"
             )
 
     def execute(self, tool: str | Function, /, **arguments: Any) -> Any:
         """Run one tool, record the call, and return its result or raise its error."""
         chosen = self._find(tool)
         # Between another call and its result there is no room for this one.
-        busy = self._caller() or self.conversation.pending_calls
+        busy = self._current_run() or self.conversation.pending_calls
         with self._running():
             context = self.no_context() if busy else self.conversation
             call = {"name": chosen.name, "arguments": _as_text(arguments)}
@@ -163,9 +156,8 @@ class Runtime:
             try:
                 result = chosen(arguments)
             except Exception as error:
-                context.tool(
-                    f"{type(error).__name__}: {error}", chosen.name, call_id, is_error=True
-                )
+                said = f"{type(error).__name__}: {error}"
+                context.tool(said, chosen.name, call_id, is_error=True)
                 raise
         context.tool(_as_text(result), chosen.name, call_id)
         return result
@@ -177,8 +169,8 @@ class Runtime:
             context = self.get_context(context)
         context = context or self.no_context()
         context.user(text)
-        with self._running() as caller:
-            return caller.ask(context)
+        with self._running() as run:
+            return run.ask(context)
 
     def upload(self, files: Iterable[Upload] | Upload) -> list[str]:
         """Copy local files into the sandbox under their clean names. Returns their paths there."""
@@ -186,7 +178,7 @@ class Runtime:
 
     @property
     def sandbox(self) -> Sandbox:
-        return self._require_workbench().sandbox
+        return self._workbench.sandbox
 
     def get_context(self, name: str = "main") -> Context:
         return self.conversation.contexts.get_context(name)
@@ -217,53 +209,50 @@ class Runtime:
         _RUNNING.set(self._outer.pop())
         self.close()
 
-    def _is_small(self) -> bool:
-        """A small window means a small model, which repeats calls and takes any way out."""
-        return self.conversation.budget <= _SMALL_BUDGET
+    def _system_prompt(self) -> str:
+        is_small, has_sandbox = (
+            self.conversation.budget <= _SMALL_BUDGET,
+            self._sandbox is not False,
+        )
+        if is_small and has_sandbox and not self._tools:
+            return prompts.WITH_BLOCKS
+        system = prompts.SYSTEM.format("" if is_small else prompts.WAYS_OUT)
+        return system + (prompts.WITH_SANDBOX if has_sandbox else "")
 
-    def _caller(self) -> Caller | None:
+    def _current_run(self) -> Run | None:
         """That of the call which is at work here, as it is when a tool uses the runtime."""
-        runtime, caller = _RUNNING.get() or (None, None)
-        return caller if runtime is self else None
+        runtime, run = _RUNNING.get() or (None, None)
+        return run if runtime is self else None
 
     @contextmanager
-    def _running(self) -> Iterator[Caller]:
+    def _running(self) -> Iterator[Run]:
         """What a tool asks of the runtime counts against the limits of the run that called it."""
-        caller = self._caller() or self._new_caller()
-        token = _RUNNING.set((self, caller))
+        run = self._current_run() or self._new_run()
+        token = _RUNNING.set((self, run))
         try:
-            yield caller
+            yield run
         finally:
             _RUNNING.reset(token)
 
     @cached_property
-    def _workbench(self) -> Workbench | None:
-        if self._sandbox is False:
-            return None
-        sandbox = self._sandbox
+    def _workbench(self) -> Workbench:
+        if (sandbox := self._sandbox) is False:
+            raise SandboxError("This needs a sandbox, and the runtime was made with sandbox=False.")
         if sandbox is None:
             sandbox = LocalSandbox(self.conversation.folder)
             weakref.finalize(self, sandbox.close)
         return Workbench(self.conversation, sandbox)
 
-    def _require_workbench(self) -> Workbench:
-        if not self._workbench:
-            raise SandboxError("This needs a sandbox, and the runtime was made with sandbox=False.")
-        return self._workbench
-
-    def _built_in(self) -> list[Tool]:
-        workbench = self._workbench
-        return [Tool(getattr(workbench, name)) for name in _BUILT_IN] if workbench else []
+    def _all_tools(self) -> dict[str, Tool]:
+        reminder = prompts.ENOUGH if self.conversation.budget <= _SMALL_BUDGET else ""
+        return ({} if self._sandbox is False else self._workbench.tools(reminder)) | self._tools
 
     def _find(self, tool: str | Function) -> Tool:
         if not isinstance(tool, str):
             return next((t for t in self._tools.values() if t.function == tool), None) or Tool(tool)
-        if tool in self._tools:
-            return self._tools[tool]
-        if tool in _BUILT_IN:
-            return Tool(getattr(self._require_workbench(), tool))
-        names = ", ".join(dict.fromkeys([*self._tools, *_BUILT_IN]))
-        raise NotFound(prompts.NO_SUCH_TOOL.format(name=tool, names=names))
+        if tool not in (tools := self._tools if tool in self._tools else self._all_tools()):
+            raise NotFound(prompts.NO_SUCH_TOOL.format(name=tool, names=", ".join(tools)))
+        return tools[tool]
 
 
 class ContextMap(Mapping[str, Context]):
@@ -322,6 +311,12 @@ def _as_text(value: Any) -> str:
         return json.dumps(value, ensure_ascii=False, default=str)
     except (TypeError, ValueError):
         return str(value)
+
+
+def _check_counts(least: int, **counts: object) -> None:
+    for name, count in counts.items():
+        if type(count) is not int or count < least:
+            raise InvalidInput(f"{name} must be a whole number from {least}, not {count!r}.")
 
 
 def _check_text(text: object, what: str) -> None:

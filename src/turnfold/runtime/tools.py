@@ -1,4 +1,4 @@
-"""Typed functions as tools, sync or async, and the toolbox that runs a model's calls to them."""
+"""Typed functions as tools, sync or async."""
 
 import asyncio
 import contextvars
@@ -6,27 +6,27 @@ import functools
 import inspect
 import re
 import threading
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import Any
+from typing import Any, Self
 
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema
 
-from turnfold import Context, InvalidInput, Message, ToolCall
-from turnfold.runtime import prompts
-from turnfold.runtime.caller import Caller
-from turnfold.runtime.errors import SandboxError
+from turnfold import InvalidInput
 
 Function = Callable[..., Any]
-
-_FENCED = re.compile(r"^```(?:python3?|py)[ \t]*\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
 class Illustrated(str):
     """A tool's text, with images for the model to see, as data URLs."""
 
-    images: Sequence[str] = ()
+    images: list[str]
+
+    def __new__(cls, text: str, images: Iterable[str] = ()) -> Self:
+        made = super().__new__(cls, text)
+        made.images = list(images)
+        return made
 
 
 class _Untitled(GenerateJsonSchema):
@@ -35,9 +35,11 @@ class _Untitled(GenerateJsonSchema):
 
 
 class Tool:
-    def __init__(self, function: Function, name: str | None = None) -> None:
+    """A `reminder` ends each result that a model gets."""
+
+    def __init__(self, function: Function, name: str | None = None, reminder: str = "") -> None:
         plain = function.func if isinstance(function, functools.partial) else function
-        self.function = function
+        self.function, self._reminder = function, reminder
         self.name: str = name or str(getattr(plain, "__name__", type(plain).__name__))
         self._description = inspect.getdoc(plain) or ""
         if not callable(function):
@@ -63,8 +65,8 @@ class Tool:
         function = {"name": self.name, "description": self._description, "parameters": parameters}
         return {"type": "function", "function": function}
 
-    def checked(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """A model's arguments, turned into the types that the function declares."""
+    def answer(self, arguments: dict[str, Any]) -> Any:
+        """Run a model's call, with its arguments turned into the types that are declared."""
         try:
             parsed = self._arguments.model_validate(arguments)
         except pydantic.ValidationError as error:
@@ -72,7 +74,12 @@ class Tool:
             raise TypeError(f"{self.name} was not run. {'; '.join(faults)}.") from None
         fields = self._arguments.model_fields.items()
         given = {str(f.alias): getattr(parsed, key) for key, f in fields if f.alias in arguments}
-        return given | (parsed.model_extra or {})
+        result = self(given | (parsed.model_extra or {}))
+        if not isinstance(result, Illustrated):
+            return result
+        text = f"{result}{self._reminder}"
+        images = [{"type": "image_url", "image_url": {"url": url}} for url in result.images]
+        return [{"type": "text", "text": text}, *images] if images else text
 
     def __call__(self, arguments: dict[str, Any]) -> Any:
         result = self.function(**arguments)
@@ -93,55 +100,6 @@ class Tool:
                 kind = Any if p.annotation is p.empty else p.annotation
                 fields[f"p{len(fields)}"] = (kind, field)
         return pydantic.create_model("arguments", __config__=config, **fields)
-
-
-class Toolbox:
-    """With `nudge`, the result of work on files ends on a reminder that the model may answer."""
-
-    def __init__(
-        self, tools: Iterable[Tool], caller: Caller, *, images: bool = True, nudge: bool = False
-    ) -> None:
-        self._tools = {tool.name: tool for tool in tools}
-        self._caller, self._images, self._nudge = caller, images, nudge
-        self.schemas = [tool.schema for tool in self._tools.values()]
-
-    def run_as_call(self, context: Context, code: str) -> None:
-        """Small models often write code out instead of calling the tool. Make the call for them."""
-        if code.strip() and not context.pending_calls and "run_python" in self._tools:
-            context.assistant(tool_calls=[{"name": "run_python", "arguments": {"code": code}}])
-
-    def dispatch(self, context: Context, call: ToolCall) -> Message:
-        """The result or the error is recorded. A sandbox that cannot run also ends the run."""
-        faults: list[SandboxError] = []
-
-        def run(name: str, arguments: dict[str, Any]) -> Any:
-            if not (tool := self._tools.get(name)):
-                names = ", ".join(self._tools)
-                raise LookupError(prompts.NO_SUCH_TOOL.format(name=name, names=names))
-            try:
-                result = tool(tool.checked(arguments))
-            except SandboxError as fault:
-                faults.append(fault)
-                raise
-            urls = result.images if isinstance(result, Illustrated) and self._images else ()
-            result = str(result) if isinstance(result, Illustrated) else result
-            if self._nudge and name in ("run_python", "write_file"):
-                result = f"{result}{prompts.ENOUGH}"
-            images = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
-            return [{"type": "text", "text": result}, *images] if images else result
-
-        self._caller.check()
-        self._caller.tell("call", f"{call.name} {call.arguments}", context)
-        result = context.dispatch(call, run)
-        if faults:
-            raise faults[0]
-        self._caller.tell("error" if result.is_error else "result", result.content, context)
-        return result
-
-
-def code_in(reply: str) -> str:
-    """The Python blocks of a reply."""
-    return "\n".join(_FENCED.findall(reply))
 
 
 def as_tools(given: Iterable[Function] | Mapping[str, Function] | None) -> dict[str, Tool]:

@@ -7,7 +7,9 @@ import io
 import itertools
 import ntpath
 import posixpath
+import re
 import threading
+from collections.abc import Iterable
 from contextlib import suppress
 from contextvars import ContextVar
 from datetime import UTC, datetime
@@ -17,12 +19,23 @@ from turnfold import Conversation
 from turnfold.runtime import bridge, prompts
 from turnfold.runtime.errors import CodeError
 from turnfold.runtime.sandbox import Sandbox
-from turnfold.runtime.tools import Illustrated
+from turnfold.runtime.tools import Illustrated, Tool
 
 KERNEL = ContextVar("kernel", default=0)
 """Which of the sandbox's kernels this worker uses."""
 
+_CHECKING_KERNEL = 1_000
+"""One that the model never gets, so that its code cannot change how a command is run."""
+_COMMAND = """
+import subprocess
+ran = subprocess.run({!r}, shell=True, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
+                     stderr=subprocess.STDOUT, text=True, errors="replace")
+print(ran.returncode, ran.stdout[-1500:])
+"""
+
 PAGE = 20_000
+MOST_SOURCE = 2_000
+"""In bytes, of the files that a request names."""
 MOST_LISTED = 200
 MOST_SEEN = 4
 LARGEST_IMAGE = 3_500_000
@@ -45,8 +58,14 @@ class Workbench:
             facts["state"] = prompts.NEW_PROCESS.format(time=f"{datetime.now(UTC):%H:%M:%S} UTC")
         self._workspace.update_sandbox(facts)
         self._workspace.follow(sandbox)
-        self._purpose = self._others = ""
+        self._purpose = self._others = self._sources = ""
         self._workspace.add_section(prompts.FILES_PRESENT, lambda: self._others)
+        self._workspace.add_section(prompts.FILES_NAMED, lambda: self._sources)
+
+    def tools(self, reminder: str = "") -> dict[str, Tool]:
+        """A small model reaches for the last tool that it read, so the main one comes last."""
+        working = (Tool(f, reminder=reminder) for f in (self.write_file, self.run_python))
+        return {tool.name: tool for tool in (Tool(self.list_files), Tool(self.read_file), *working)}
 
     def begin(self, request: str) -> None:
         """Tell the model of the files that were neither uploaded nor made here."""
@@ -54,6 +73,31 @@ class Workbench:
         told = {entry.get("path") for entry in (*known["files"], *known["artifacts"])}
         others = [path for path in self.sandbox.files() if self._absolute(path) not in told]
         self._purpose, self._others = request, _listed(others, ", ", 40)
+
+    def show_sources(self, request: str, checks: Iterable[str]) -> None:
+        """Show the short Python files that the request names, to a model with no `read_file`.
+
+        Those that a check names are left out, since a small model rewrites what it is shown.
+        """
+        named, checking = (
+            set(re.findall(r"[\w./-]+\.py\b", t)) for t in (request, " ".join(checks))
+        )
+        sources, room = [], MOST_SOURCE
+        for path, (size, _) in self.sandbox.files().items():
+            if path in named - checking and size <= room:
+                with suppress(OSError, ValueError):
+                    sources.append(f"# file: {path}\n{self.read_file(path)}")
+                    room -= size
+        self._sources = "\n".join(sources)
+
+    def check(self, command: str) -> bool:
+        """Run a shell command in the work folder. A failure raises with the end of its output."""
+        execution = self.sandbox.run(_COMMAND.format(command), kernel=_CHECKING_KERNEL)
+        code, _, output = execution.output.removeprefix(f"[{prompts.RESTARTED}]\n").partition(" ")
+        if execution.error or code != "0":
+            failure = prompts.COMMAND_FAILED.format(code=code, output=output.strip())
+            raise CodeError(execution.error or failure)
+        return True
 
     def run_python(self, code: str) -> str:
         """Run Python code and get what it prints. Use this to load, compute, plot and save."""
@@ -76,16 +120,13 @@ class Workbench:
         if execution.error:
             raise CodeError(text)
         images = [*map(_data_url, execution.images)] or map(self._image, saved)
-        result = Illustrated(text or prompts.NO_OUTPUT)
-        result.images = list(itertools.islice(filter(None, images), MOST_SEEN))
-        return result
+        seen = itertools.islice(filter(None, images), MOST_SEEN)
+        return Illustrated(text, seen) if text else prompts.NO_OUTPUT
 
     def read_file(self, path: str, offset: int = 0) -> str:
         """Read a text file."""
         if image := self._image(path):
-            result = Illustrated(prompts.IS_IMAGE.format(path=path))
-            result.images = [image]
-            return result
+            return Illustrated(prompts.IS_IMAGE.format(path=path), [image])
         with (
             suppress(UnicodeDecodeError),
             io.TextIOWrapper(self.sandbox.read(path), "utf-8", newline="") as file,
@@ -102,7 +143,7 @@ class Workbench:
         """Write a text file."""
         self.sandbox.write(path, io.BytesIO(content.encode(errors="replace")))
         self._register({path: ""})
-        return prompts.FILES_SAVED.format(names=path)
+        return Illustrated(prompts.FILES_SAVED.format(names=path))
 
     def list_files(self) -> str:
         """List the files."""

@@ -1,15 +1,18 @@
-"""Calling the model, within the limits of one run."""
+"""One run: calling the model and its tools within limits, and telling what happens."""
 
 import threading
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, cast
 
-from turnfold import Context, Conversation, InvalidInput, Message, Prompt
+from turnfold import Context, Conversation, Message, Prompt, ToolCall
 from turnfold.formats.registry import usage_of
-from turnfold.runtime.errors import ModelError
+from turnfold.runtime import prompts
+from turnfold.runtime.errors import ModelError, SandboxError
+from turnfold.runtime.exchange import text_of
 from turnfold.runtime.models import Model
+from turnfold.runtime.tools import Tool
 
 AnyModel = Callable[[Prompt, dict[str, Any] | None], Any]
 Kind = Literal["plan", "subtask", "step", "text", "call", "result", "error", "completed", "failed"]
@@ -18,19 +21,6 @@ Status = Literal["completed", "needs_input", "failed", "step_limit", "token_limi
 _MOST_RETRIES = 3
 
 _Chunks = Generator[Any, None, None]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Limits:
-    parallel: int
-    max_steps: int
-    max_tokens: int
-    max_replans: int
-    subtask_steps: int
-
-    def __post_init__(self) -> None:
-        for name, count in vars(self).items():
-            check_count(name, count, least=0 if name == "max_replans" else 1)
 
 
 @dataclass(frozen=True)
@@ -53,26 +43,25 @@ class Stopped(ModelError):
         self.status: Status = status
 
 
-class Caller:
+@dataclass
+class Run:
     """Shared by a run's threads. A step is one model call; tokens are those in and out."""
 
-    def __init__(
-        self,
-        model: AnyModel,
-        conversation: Conversation,
-        limits: Limits,
-        watch: Callable[[Progress], object] | None,
-        *,
-        stream: bool,
-        focus: bool,
-    ) -> None:
-        self._model, self._watch = model, watch
-        self._conversation = conversation
-        self.limits, self.focus, self.stream = limits, focus, stream
-        self._lock = threading.RLock()
-        self._prompt_tokens = 0
-        self.steps = self.tokens = 0
-        self.interrupted = False
+    model: AnyModel
+    conversation: Conversation
+    watch: Callable[[Progress], object] | None
+    stream: bool
+    focus: bool
+    parallel: int
+    max_steps: int
+    max_tokens: int
+    max_replans: int
+    subtask_steps: int
+    steps: int = 0
+    tokens: int = 0
+    interrupted: bool = False
+    _prompt_tokens: int = 0
+    _lock: threading.RLock = field(default_factory=threading.RLock)
 
     def ask(
         self, context: Context, tools: Sequence[Any] = (), schema: dict[str, Any] | None = None
@@ -91,34 +80,54 @@ class Caller:
                 raise
             if not (reply := context.messages[length:]):
                 raise ModelError("The model's reply was empty, or broke off. Try again.")
-            self._count(prompt, reply)
-            if prompt.tokens <= self._conversation.budget:
+            usage, guess = usage_of(reply[-1]), len(reply[-1].text) // 4
+            with self._lock:  # the prompt's expected size is counted already
+                self.tokens += usage.input + usage.output - prompt.tokens if usage.input else guess
+            if prompt.tokens <= self.conversation.budget:
                 return text_of(reply)
             # The reply's usage has shown that the server cut this prompt, so it answers another.
             context.rewind(length)
         raise ModelError("The server keeps cutting the prompt. Give it a larger context window.")
 
-    def tell(self, kind: Kind, text: str, context: Context) -> None:
-        name = name_of(context)
-        with self._lock:
-            if self._watch and not self.interrupted:
-                self._watch(
-                    Progress(kind, text, name, self.steps, self.tokens, self._prompt_tokens)
-                )
+    def dispatch(self, context: Context, call: ToolCall, tools: Mapping[str, Tool]) -> Message:
+        """The result or the error is recorded. A sandbox that cannot run also ends the run."""
+        faults: list[SandboxError] = []
 
-    def check(self) -> None:
+        def use(name: str, arguments: dict[str, Any]) -> Any:
+            if name not in tools:
+                raise LookupError(prompts.NO_SUCH_TOOL.format(name=name, names=", ".join(tools)))
+            try:
+                return tools[name].answer(arguments)
+            except SandboxError as fault:
+                faults.append(fault)
+                raise
+
+        self._end_if_interrupted()
+        self.tell("call", f"{call.name} {call.arguments}", context)
+        result = context.dispatch(call, use)
+        if faults:
+            raise faults[0]
+        self.tell("error" if result.is_error else "result", result.content, context)
+        return result
+
+    def tell(self, kind: Kind, text: str, context: Context) -> None:
+        with self._lock:
+            if self.watch and not self.interrupted:
+                spent = (self.steps, self.tokens, self._prompt_tokens)
+                self.watch(Progress(kind, text, name_of(context), *spent))
+
+    def _end_if_interrupted(self) -> None:
         """Ends the threads of a run that its caller has left."""
         if self.interrupted:
             raise Stopped("interrupted", "The run was interrupted.")
 
     def _spend(self, tokens: int) -> None:
-        self.check()
-        limits = self.limits
+        self._end_if_interrupted()
         with self._lock:
-            if self.steps >= limits.max_steps:
-                raise Stopped("step_limit", f"The step limit of {limits.max_steps} was reached.")
-            if self.tokens + tokens > limits.max_tokens:
-                reason = f"The next step would pass the limit of {limits.max_tokens:,} tokens."
+            if self.steps >= self.max_steps:
+                raise Stopped("step_limit", f"The step limit of {self.max_steps} was reached.")
+            if self.tokens + tokens > self.max_tokens:
+                reason = f"The next step would pass the limit of {self.max_tokens:,} tokens."
                 raise Stopped("token_limit", reason)
             self.steps += 1
             self.tokens += tokens
@@ -126,50 +135,21 @@ class Caller:
 
     def _send(self, context: Context, prompt: Prompt, schema: dict[str, Any] | None) -> None:
         """Whole responses are recorded, since the library learns the window from their usage."""
-        if self.stream and isinstance(self._model, Model) and not schema:
-            with closing(cast(_Chunks, self._model.stream(prompt))) as stream:
+        if self.stream and isinstance(self.model, Model) and not schema:
+            with closing(cast(_Chunks, self.model.stream(prompt))) as stream:
                 chunks = cast(_Chunks, context.record(stream))
                 try:
                     for chunk in chunks:
-                        self.check()
-                        if text := self._model.text_in(chunk):
+                        self._end_if_interrupted()
+                        if text := self.model.text_in(chunk):
                             self.tell("text", text, context)
                 except BaseException as error:
                     # Merely closing it would record half a reply, which a resumed run would accept.
                     chunks.throw(error)
             return
-        response = self._model(prompt, schema)
-        self.check()
+        response = self.model(prompt, schema)
+        self._end_if_interrupted()
         context.assistant(response) if isinstance(response, str) else context.append(response)
-
-    def _count(self, prompt: Prompt, reply: Sequence[Message]) -> None:
-        usage = usage_of(reply[-1])
-        # The prompt's expected size is counted already.
-        more = (
-            usage.input + usage.output - prompt.tokens if usage.input else len(reply[-1].text) // 4
-        )
-        with self._lock:
-            self.tokens += more
-
-
-def text_of(reply: Sequence[Message]) -> str:
-    """In the Responses format, one reply is several messages."""
-    return "\n\n".join(filter(None, (message.content for message in reply)))
-
-
-def was_cut_off(reply: Message) -> bool:
-    """Whether it stopped at the output limit, in any provider's words."""
-    response = reply.response or {}
-    (choice, *_) = response.get("choices") or response.get("candidates") or [response]
-    keys = ("finish_reason", "finishReason", "stop_reason", "status")
-    return any(
-        str(choice.get(key)).lower() in ("length", "max_tokens", "incomplete") for key in keys
-    )
-
-
-def check_count(name: str, count: object, least: int = 1) -> None:
-    if type(count) is not int or count < least:
-        raise InvalidInput(f"{name} must be a whole number from {least}, not {count!r}.")
 
 
 def name_of(context: Context) -> str:

@@ -4,6 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import IO, Any, Protocol
 
+PRIVATE = ".turnfold"
+"""Holds the default store, which would be in reach when the work folder is the current one."""
+
 
 @dataclass(frozen=True)
 class Execution:

@@ -13,7 +13,7 @@ from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from turnfold.runtime.sandbox.folder import PRIVATE
+from turnfold.runtime.sandbox import PRIVATE
 
 HOME = "/home/user"
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")

@@ -11,8 +11,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
 from typing import IO
 
-PRIVATE = ".turnfold"
-"""Holds the default store, which would be in reach when the work folder is the current one."""
+from turnfold import InvalidInput
+from turnfold.runtime import prompts
+from turnfold.runtime.sandbox import PRIVATE
+from turnfold.runtime.sandbox.git import GitGuard
+from turnfold.store.files import make_folder
+
 MOST_FILES = 20_000
 _UNLISTED = ("__pycache__", "node_modules")
 _JUNCTION = 0xA0000003
@@ -25,16 +29,23 @@ _CAUTIOUS = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
 
 
 class Folder:
-    def __init__(self, root: Path, seen_as: str) -> None:
-        self._root = root
-        self._seen_as = seen_as
+    def __init__(self, folder: str | os.PathLike[str], seen_as: str | None) -> None:
+        """`seen_as` is its path for code in the sandbox, if that is not the real one."""
+        try:
+            self.folder = Path(folder).expanduser().resolve()
+            self.folder.mkdir(parents=True, exist_ok=True)
+        except (OSError, RuntimeError, ValueError) as error:
+            raise InvalidInput(f"{str(folder)!r} cannot be the work folder: {error}") from error
+        # With forward slashes, a Windows path can be copied into a Python string as it is.
+        self._seen_as = seen_as or self.folder.as_posix()
+        self._git = GitGuard(self.folder)
 
     def files(self) -> dict[str, tuple[int, float]]:
         """Regular files that are not hidden, the shallowest first."""
         found: dict[str, tuple[int, float]] = {}
         folders = [""]
         for folder in folders:
-            with suppress(OSError), os.scandir(self._root / folder) as entries:
+            with suppress(OSError), os.scandir(self.folder / folder) as entries:
                 for entry in entries:
                     if len(found) + len(folders) > MOST_FILES:
                         return found
@@ -60,10 +71,39 @@ class Folder:
             raise OSError(f"{path!r} is not a regular file.")
         return os.fdopen(handle, "rb")
 
-    def locate(self, path: str) -> Path:
-        return self._root / self._inner(path)
+    def write(self, path: str, content: IO[bytes]) -> None:
+        self._write(path, content, 0o666)
 
-    def write(self, path: str, content: IO[bytes], mode: int = 0o666) -> None:
+    def write_private(self, path: str, content: IO[bytes]) -> None:
+        """As `write`, for a file that neither git nor the machine's other users are to see."""
+        make_folder(self.locate(path))  # which has git ignore the file, as for a store
+        self._write(path, content, 0o600)
+
+    def locate(self, path: str) -> Path:
+        """Where `path` really is on this machine."""
+        seen = PurePath(self._seen_as, path)
+        if seen.is_relative_to(self._seen_as):
+            asked = seen.relative_to(self._seen_as)
+            if sys.platform == "win32" and any(map(_is_special, asked.parts)):
+                raise PermissionError(f"{path!r} cannot name a file on Windows. Use another name.")
+            real = Path(os.path.realpath(self.folder / asked))
+            if real == self.folder:
+                raise IsADirectoryError(f"{path!r} is the work folder, and not a file in it.")
+            if real.is_relative_to(self.folder):
+                top = real.relative_to(self.folder).parts[0]
+                if top.casefold() != PRIVATE:  # macOS ignores letter case
+                    return real
+        raise PermissionError(f"{path!r} is outside the work folder, {self._seen_as}.")
+
+    def _write(self, path: str, content: IO[bytes], mode: int) -> None:
+        with self._git.watch() as renamed:
+            if self._git.covers(self.locate(path)):
+                raise PermissionError(prompts.GIT_REFUSED.format(path=path))
+            self._replace(path, content, mode)
+        if renamed:
+            raise PermissionError(prompts.GIT_DISABLED.format(names=", ".join(renamed)))
+
+    def _replace(self, path: str, content: IO[bytes], mode: int) -> None:
         """Whole or not at all, so that a crash leaves no half of an upload."""
         with self._parent(path, make=True) as (parent, name):
             draft = name.parent / f".{uuid.uuid4().hex}"
@@ -83,15 +123,15 @@ class Folder:
     @contextmanager
     def _parent(self, path: str, *, make: bool) -> Iterator[tuple[int | None, Path]]:
         """The open folder that holds `path`, and its name there."""
-        inner = self._inner(path)
+        inner = self.locate(path).relative_to(self.folder)
         try:
             if sys.platform != "win32":
                 with self._walk(inner.parent, make) as parent:
                     yield parent, Path(inner.name)
             else:  # there is no such walk, but unconfined code gains nothing by a swap
                 if make:
-                    (self._root / inner.parent).mkdir(parents=True, exist_ok=True)
-                yield None, self._root / inner
+                    (self.folder / inner.parent).mkdir(parents=True, exist_ok=True)
+                yield None, self.folder / inner
         except OSError as error:
             if error.errno is None:
                 raise
@@ -100,7 +140,7 @@ class Folder:
     @contextmanager
     def _walk(self, folder: Path, make: bool) -> Iterator[int]:
         """Running code could swap in a link after the check, so the walk follows none."""
-        handle = os.open(self._root, os.O_RDONLY | os.O_DIRECTORY)
+        handle = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
             for name in folder.parts:
                 if make:
@@ -112,22 +152,6 @@ class Folder:
             yield handle
         finally:
             os.close(handle)
-
-    def _inner(self, path: str) -> Path:
-        """Where `path` really is, from the root."""
-        seen = PurePath(self._seen_as, path)
-        if seen.is_relative_to(self._seen_as):
-            asked = seen.relative_to(self._seen_as)
-            if sys.platform == "win32" and any(map(_is_special, asked.parts)):
-                raise PermissionError(f"{path!r} cannot name a file on Windows. Use another name.")
-            real = Path(os.path.realpath(self._root / asked))
-            if real == self._root:
-                raise IsADirectoryError(f"{path!r} is the work folder, and not a file in it.")
-            if real.is_relative_to(self._root):
-                inner = real.relative_to(self._root)
-                if inner.parts[0].casefold() != PRIVATE:  # macOS ignores letter case
-                    return inner
-        raise PermissionError(f"{path!r} is outside the work folder, {self._seen_as}.")
 
 
 def _is_special(name: str) -> bool:

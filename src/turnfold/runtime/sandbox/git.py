@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from turnfold.runtime.sandbox.folder import PRIVATE
+from turnfold.runtime.sandbox import PRIVATE
 
 
 class GitGuard:
@@ -57,7 +57,7 @@ class GitGuard:
 
     def _repositories(self) -> Iterator[Path]:
         """Each `.git`, and the `HEAD` of each folder that git would take for a bare repository."""
-        folders = [self._root]
+        folders, private = [self._root], str(self._root / PRIVATE)
         while folders:
             folder = folders.pop()
             with suppress(OSError):
@@ -68,12 +68,8 @@ class GitGuard:
                     is_head = name == "HEAD" and ("objects" in names or "commondir" in names)
                     if is_head or name.casefold() == ".git":
                         yield folder / name
-                    elif entry.is_dir(follow_symlinks=False) and entry.path != self._private:
+                    elif entry.is_dir(follow_symlinks=False) and entry.path != private:
                         folders.append(folder / name)
-
-    @property
-    def _private(self) -> str:
-        return str(self._root / PRIVATE)
 
     def _disable(self, path: Path) -> str:
         # If the way there is a link, which may lead anywhere, it is the link that goes.

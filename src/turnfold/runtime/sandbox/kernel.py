@@ -16,12 +16,12 @@ from typing import Any
 
 import zmq
 from jupyter_client.blocking.client import BlockingKernelClient
+from jupyter_client.win_interrupt import send_interrupt
 
 from turnfold.runtime import prompts
 from turnfold.runtime.errors import SandboxError
-from turnfold.runtime.sandbox import Execution
+from turnfold.runtime.sandbox import Execution, confinement
 from turnfold.runtime.sandbox.cell import Cell
-from turnfold.runtime.sandbox.confinement import Launch
 from turnfold.runtime.sandbox.process import Process
 
 START_SECONDS = 120
@@ -85,30 +85,35 @@ class Limits:
 
 
 class Kernel:
-    def __init__(self, launch: Callable[[Path], Launch], folder: Path, limits: Limits) -> None:
-        self._limits = limits
+    """With `bwrap` it is confined, and cannot change the `read_only` paths in its folder."""
+
+    def __init__(
+        self, bwrap: str | None, folder: Path, read_only: dict[Path, int], limits: Limits
+    ) -> None:
+        self.read_only, self.setup = read_only, ""
+        self._confined, self._limits = bool(bwrap), limits
         self._client = BlockingKernelClient(context=zmq.Context.instance())
         self._channels: list[Any] = []
-        self._scratch = _scratch_folder()
+        too_long = TRANSPORT == "ipc" and len(os.fsencode(tempfile.gettempdir())) > _LONGEST_TEMP
+        self._scratch = Path(tempfile.mkdtemp(prefix="turnfold-", dir="/tmp" if too_long else None))
         try:
-            self._launch = launch(self._scratch)
-            self._start(self._launch, folder)
+            self._start(bwrap, folder)
         finally:
             # Open connections outlive their files, and code finds nothing there to tamper with.
             shutil.rmtree(self._scratch, ignore_errors=True)
 
     @property
     def alive(self) -> bool:
-        return not self._process.ended.is_set()
+        return not self.process.ended.is_set()
 
     def run(self, code: str, answer: Callable[[str], str]) -> Execution:
         """A confined kernel stands still between cells, so that nothing changes files unwatched."""
-        self._process.resume()
+        self.process.resume()
         try:
             return self._run(code, answer)
         finally:
-            if self._launch.confined:
-                self._process.pause()
+            if self._confined:
+                self.process.pause()
 
     def _run(self, code: str, answer: Callable[[str], str]) -> Execution:
         cell = Cell(self._client.execute(code, stop_on_error=False), self._limits.output_chars)
@@ -117,7 +122,7 @@ class Kernel:
                 if cell.exited:
                     self.close()
                 return cell.execution()
-            cause = self._process.cause
+            cause = self.process.cause
             if self.alive:
                 cause = prompts.TIMED_OUT.format(seconds=self._limits.seconds)
                 self._interrupt()
@@ -135,33 +140,34 @@ class Kernel:
         self.close()
         return cell.execution(f"{cause} {prompts.RESTARTED}")
 
-    def kill(self) -> None:
-        """Safe from any thread, unlike `close`."""
-        self._process.kill()
-
     def close(self) -> None:
-        self.kill()
-        self._process.ended.wait(GRACE_SECONDS)
+        """Not safe from another thread, as `process.kill` is."""
+        self.process.kill()
+        self.process.ended.wait(GRACE_SECONDS)
         for channel in self._channels:
             channel.close()
         # An unconfined kernel makes it anew, for its caches.
         shutil.rmtree(self._scratch, ignore_errors=True)
 
-    def _start(self, launch: Launch, folder: Path) -> None:
+    def _start(self, bwrap: str | None, folder: Path) -> None:
+        memory_mb, scratch = self._limits.memory_mb, self._scratch
+        if bwrap:
+            mounts = (self.read_only, confinement.font_list(bwrap))
+            launch = confinement.confined(bwrap, folder, scratch, memory_mb * 2**20, *mounts)
+        else:
+            launch = confinement.unconfined(folder, scratch)
         connection: Any = {"transport": TRANSPORT, "key": secrets.token_hex(16)}
         if TRANSPORT == "tcp":  # any user can connect, and the key only signs
             public, secret = (key.decode() for key in zmq.curve_keypair())
             connection |= {"curve_publickey": public, "curve_secretkey": secret}
         theirs = connection | {"ip": _address(launch.scratch)}
-        (self._scratch / CONNECTION).write_text(json.dumps(theirs))
-        memory_mb = self._limits.memory_mb
+        (scratch / CONNECTION).write_text(json.dumps(theirs))
         # -P: files in the work folder must not stand in for the modules that start the kernel.
         arguments = ["-P", "-c", _BOOT, str(memory_mb * 2**20), launch.scratch]
-        self._process = Process(launch, arguments, folder, memory_mb)
+        self.process = Process(launch, arguments, folder, memory_mb)
         try:
-            if not self._connect(connection | {"ip": _address(str(self._scratch))}):
-                self.kill()
-                said = self._process.last_words(GRACE_SECONDS) or "it gave no reason"
+            if not self._connect(connection | {"ip": _address(str(scratch))}):
+                said = self.process.last_words(GRACE_SECONDS) or "it gave no reason"
                 raise SandboxError(
                     f"The Python kernel did not start ({said}). Check that ipykernel is "
                     f"installed, and that {memory_mb} MB of memory is enough."
@@ -174,7 +180,7 @@ class Kernel:
         client, ports = self._client, self._scratch / PORTS
         deadline = time.monotonic() + START_SECONDS
         while not ports.exists():
-            if self._process.ended.wait(0.02) or time.monotonic() > deadline:
+            if self.process.ended.wait(0.02) or time.monotonic() > deadline:
                 return False
         client.load_connection_info(connection | json.loads(ports.read_text()))
         self._channels += [client.iopub_channel, client.stdin_channel]
@@ -187,7 +193,7 @@ class Kernel:
 
     def _interrupt(self) -> None:
         if sys.platform == "win32":  # where the kernel ignores the request
-            self._process.interrupt_on_windows()
+            send_interrupt(self.process.popen.win32_interrupt_event)
         else:
             self._client.control_channel.send(self._client.session.msg("interrupt_request", {}))
 
@@ -210,11 +216,6 @@ class Kernel:
                     elif message["parent_header"].get("msg_id") == cell.id:
                         cell.take(message["msg_type"], message["content"])
         return cell.done
-
-
-def _scratch_folder() -> Path:
-    too_long = TRANSPORT == "ipc" and len(os.fsencode(tempfile.gettempdir())) > _LONGEST_TEMP
-    return Path(tempfile.mkdtemp(prefix="turnfold-", dir="/tmp" if too_long else None))
 
 
 def _address(scratch: str) -> str:

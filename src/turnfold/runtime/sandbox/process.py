@@ -7,19 +7,18 @@ import sys
 import threading
 import time
 from collections.abc import Iterable
-from concurrent.futures import Future
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import Any, Literal
 
 import psutil  # type: ignore[import-untyped]
 from jupyter_client.launcher import launch_kernel
-from jupyter_client.win_interrupt import send_interrupt
 
 from turnfold.runtime import prompts
 from turnfold.runtime.errors import SandboxError
-from turnfold.runtime.sandbox.cell import Clipped
 from turnfold.runtime.sandbox.confinement import Launch
+from turnfold.text import without_colours
 
 MOST_PROCESSES = 128
 
@@ -28,53 +27,13 @@ class Process:
     def __init__(self, launch: Launch, arguments: list[str], folder: Path, memory_mb: int) -> None:
         self.ended = threading.Event()
         self.cause = prompts.KERNEL_DIED
-        self._memory_mb = memory_mb
-        self._said = Clipped(2_000)
+        self._said = b""
         self._paused: set[Any] = set()
-        spawned: Future[subprocess.Popen[bytes]] = Future()
-        job = (launch, arguments, folder, spawned)
-        threading.Thread(target=self._keep, args=job, daemon=True).start()
-        self._popen = spawned.result()
-        self._listener = threading.Thread(
-            target=self._drain, args=[self._popen.stdout], daemon=True
-        )
-        self._listener.start()
-
-    def kill(self) -> None:
-        """Safe from any thread."""
-        if not self.ended.is_set():
-            _signal(_family(self._popen.pid), "kill")
-            self._popen.kill()
-
-    def pause(self) -> None:
-        """Stop them all, and any that they start meanwhile."""
-        while not self.ended.is_set() and (new := set(_family(self._popen.pid)) - self._paused):
-            self._paused |= new
-            _signal(new, "suspend")
-
-    def resume(self) -> None:
-        _signal(self._paused, "resume")
-        self._paused = set()
-
-    def last_words(self, patience: float) -> str:
-        """The last line that it printed, once it has been killed."""
-        self._listener.join(patience)
-        return str(self._said).strip().rpartition("\n")[2]
-
-    def interrupt_on_windows(self) -> None:
-        popen: Any = self._popen
-        send_interrupt(popen.win32_interrupt_event)
-
-    def _keep(
-        self,
-        launch: Launch,
-        arguments: list[str],
-        folder: Path,
-        spawned: "Future[subprocess.Popen[bytes]]",
-    ) -> None:
-        """Start the process and watch it. bubblewrap dies with the thread that began it."""
+        # bubblewrap dies with the thread that began it, so that is a thread of this object's own.
+        self._starter = ThreadPoolExecutor(1)
         try:
-            popen = launch_kernel(
+            self.popen: Any = self._starter.submit(
+                launch_kernel,
                 [*launch.command, *arguments],
                 env=launch.environment,
                 cwd=str(folder),
@@ -83,38 +42,54 @@ class Process:
                 stderr=subprocess.STDOUT,
                 # An unconfined kernel watches this process, and ends when it is killed.
                 independent=launch.confined,
-            )
+            ).result()
         except Exception as error:
-            spawned.set_exception(SandboxError(f"The Python kernel did not start: {error}"))
-            return
-        spawned.set_result(popen)
+            raise SandboxError(f"The Python kernel did not start: {error}") from error
+        self._listener = threading.Thread(target=self._drain, daemon=True)
+        self._listener.start()
+        threading.Thread(target=self._watch, args=[memory_mb], daemon=True).start()
+
+    def kill(self) -> None:
+        """Safe from any thread."""
+        if not self.ended.is_set():
+            _signal(_family(self.popen.pid), "kill")
+            self.popen.kill()
+
+    def pause(self) -> None:
+        """Stop them all, and any that they start meanwhile."""
+        while not self.ended.is_set() and (new := set(_family(self.popen.pid)) - self._paused):
+            self._paused |= new
+            _signal(new, "suspend")
+
+    def resume(self) -> None:
+        _signal(self._paused, "resume")
+        self._paused = set()
+
+    def last_words(self, patience: float) -> str:
+        """Kill it, and return the last line that it printed."""
+        self.kill()
+        self._listener.join(patience)
+        return prompts.last_line(without_colours(self._said.decode(errors="replace")))
+
+    def _watch(self, memory_mb: int) -> None:
         family: list[Any] = []
-        while popen.poll() is None:
-            family = _family(popen.pid) or family
-            if excess := self._excess(family):
+        while self.popen.poll() is None:
+            family = _family(self.popen.pid) or family
+            if excess := _excess(family, memory_mb):
                 self.cause = excess
                 _signal(family, "kill")
             time.sleep(0.2)
         _signal(family, "kill")
         if sys.platform != "win32":
             with suppress(OSError):
-                os.killpg(popen.pid, signal.SIGKILL)
+                os.killpg(self.popen.pid, signal.SIGKILL)
+        self._starter.shutdown()
         self.ended.set()
 
-    def _excess(self, family: list[Any]) -> str:
-        """Linux limits each process by itself. This limits them together, on any system."""
-        if len(family) > MOST_PROCESSES:
-            return prompts.TOO_MANY_PROCESSES.format(most=MOST_PROCESSES)
-        most = self._memory_mb * 2**20
-        # Forks share pages. The measure that allows for this is slow, so it comes second.
-        if sum(map(_resident, family)) > most and sum(map(_share, family)) > most:
-            return prompts.OUT_OF_MEMORY.format(mb=self._memory_mb)
-        return ""
-
-    def _drain(self, pipe: IO[bytes]) -> None:
-        with pipe:
+    def _drain(self) -> None:
+        with self.popen.stdout as pipe:
             while chunk := os.read(pipe.fileno(), 2**16):
-                self._said.add(chunk.decode(errors="replace"))
+                self._said = (self._said + chunk)[-2_000:]
 
 
 def _family(pid: int) -> list[Any]:
@@ -131,16 +106,21 @@ def _signal(family: Iterable[Any], action: Literal["kill", "suspend", "resume"])
             getattr(member, action)()
 
 
-def _resident(member: Any) -> int:
-    try:
-        return int(member.memory_info().rss)
-    except psutil.Error:
-        return 0
+def _excess(family: list[Any], memory_mb: int) -> str:
+    """Linux limits each process by itself. This limits them together, on any system."""
+    if len(family) > MOST_PROCESSES:
+        return prompts.TOO_MANY_PROCESSES.format(most=MOST_PROCESSES)
+    # Forks share pages. The measure that allows for this is slow, so it comes second.
+    totals = (sum(_memory(member, shared) for member in family) for shared in (False, True))
+    is_over = all(total > memory_mb * 2**20 for total in totals)
+    return prompts.OUT_OF_MEMORY.format(mb=memory_mb) if is_over else ""
 
 
-def _share(member: Any) -> int:
-    """Only Linux tells it, and macOS refuses the question unless root asks."""
-    if sys.platform == "linux":
+def _memory(member: Any, shared: bool) -> int:
+    """Only Linux tells a process's share, and macOS refuses the question unless root asks."""
+    if shared and sys.platform == "linux":
         with suppress(psutil.Error):
             return int(member.memory_full_info().pss)
-    return _resident(member)
+    with suppress(psutil.Error):
+        return int(member.memory_info().rss)
+    return 0

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,13 +13,12 @@ import typer
 
 import turnfold
 from turnfold.cli.app import AsJson, Store, app
-from turnfold.cli.terminal import print_json, printable
+from turnfold.cli.terminal import printable
 from turnfold.errors import InvalidInput, TurnfoldError
-from turnfold.text import counted
 
 if TYPE_CHECKING:
     from turnfold.cli.screen import Screen
-    from turnfold.runtime import LocalSandbox, Outcome, Runtime
+    from turnfold.runtime import LocalSandbox, Runtime
 
 EXIT_CODES = {
     "completed": 0,
@@ -34,74 +32,57 @@ _CHAT_HELP = "/file PATH adds a file, /plan shows the plan, Ctrl-C interrupts, a
 _RESUME = "/resume goes on with the last request."
 
 
+def _option(metavar: str, help: str, *flags: str, **limits: Any) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=help, **limits)
+
+
 @app.command("chat", help="Talk to the agent. The same command again resumes the conversation.")
 @app.command("run", help="Run the agent on a goal. The same command again resumes it.")
 def run(
     command: typer.Context,
-    model: Annotated[str, typer.Option(metavar="NAME", help="The model's name.")],
+    model: Annotated[str, _option("NAME", "The model's name.")],
     goal: Annotated[
         str | None,
         typer.Argument(metavar="GOAL", help="What the agent is to do. For chat, a first message."),
     ] = None,
     files: Annotated[
-        list[Path] | None,
-        typer.Option("--file", metavar="PATH", help="A file to upload. May be repeated."),
+        list[Path] | None, _option("PATH", "A file to upload. May be repeated.", "--file")
     ] = None,
     base_url: Annotated[
-        str | None,
-        typer.Option(metavar="URL", help="The server, such as http://localhost:11434/v1."),
+        str | None, _option("URL", "The server, such as http://localhost:11434/v1.")
     ] = None,
     provider: Annotated[
         str | None,
-        typer.Option(
-            metavar="openai|responses|anthropic|gemini",
-            help="The API. Default: from the model's name and the URL.",
+        _option(
+            "openai|responses|anthropic|gemini",
+            "The API. Default: from the model's name and the URL.",
         ),
     ] = None,
-    window: Annotated[
-        str | None, typer.Option(metavar="TOKENS", help="The model's context window: 4k.")
-    ] = None,
+    window: Annotated[str | None, _option("TOKENS", "The model's context window: 4k.")] = None,
     budget: Annotated[
-        str | None, typer.Option(metavar="TOKENS", help="Or the size of a prompt. Default: 32k.")
+        str | None, _option("TOKENS", "Or the size of a prompt. Default: 32k.")
     ] = None,
     expect: Annotated[
-        list[str] | None,
-        typer.Option(metavar="PATH", help="A file that must exist at the end. May be repeated."),
+        list[str] | None, _option("PATH", "A file that must exist at the end. May be repeated.")
     ] = None,
     check: Annotated[
-        list[str] | None,
-        typer.Option(metavar="COMMAND", help="It must pass in the sandbox. May be repeated."),
+        list[str] | None, _option("COMMAND", "It must pass in the sandbox. May be repeated.")
     ] = None,
     focus: Annotated[
         bool, typer.Option("--focus", help="Send only the state and the newest step.")
     ] = False,
-    parallel: Annotated[
-        int, typer.Option(metavar="N", help="Subtasks to run at once.", min=1, max=64)
-    ] = 1,
-    max_steps: Annotated[int, typer.Option(metavar="N", help="The most model calls.", min=1)] = 100,
-    max_tokens: Annotated[
-        str, typer.Option(metavar="TOKENS", help="The most tokens, in and out.")
-    ] = "2m",
-    max_replans: Annotated[
-        int, typer.Option(metavar="N", help="The most new tries or plans for a task.", min=0)
-    ] = 2,
-    timeout: Annotated[
-        float, typer.Option(metavar="SECONDS", help="For each piece of code.")
-    ] = 120,
-    memory: Annotated[
-        int, typer.Option(metavar="MB", help="For each Python kernel.", min=1)
-    ] = 4_096,
+    parallel: Annotated[int, _option("N", "Subtasks to run at once.", min=1, max=64)] = 1,
+    max_steps: Annotated[int, _option("N", "The most model calls.", min=1)] = 100,
+    max_tokens: Annotated[str, _option("TOKENS", "The most tokens, in and out.")] = "2m",
+    max_replans: Annotated[int, _option("N", "The most new tries or plans for a task.", min=0)] = 2,
+    timeout: Annotated[float, _option("SECONDS", "For each piece of code.")] = 120,
+    memory: Annotated[int, _option("MB", "For each Python kernel.", min=1)] = 4_096,
     workdir: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="The work folder. Default: .turnfold/work/NAME."),
+        Path | None, _option("DIR", "The work folder. Default: .turnfold/work/NAME.")
     ] = None,
     name: Annotated[
         str | None,
-        typer.Option(
-            "--name",
-            metavar="NAME",
-            help="The conversation. Default: from the goal and files, or chat.",
-        ),
+        _option("NAME", "The conversation. Default: from the goal and files, or chat.", "--name"),
     ] = None,
     store: Store = None,
     unsafe_run_unconfined: Annotated[
@@ -142,15 +123,11 @@ def run(
         approve=(lambda code: True) if unsafe_run_unconfined else None,
     )
     expected = [_in_work_folder(sandbox, path) for path in expect or []]
-    asks = not sandbox.confined and not unsafe_run_unconfined
-    heading = f"Conversation {name}, working in {sandbox.folder}"
-    if not sandbox.confined:
-        heading += "\nThe model's code is not confined: that needs Linux and a working bubblewrap."
-    screen = Screen(
-        conversation, heading, steps=max_steps, tokens=most_tokens, live=not asks, chat=chat
-    )
-    with _alone_in(sandbox.folder):
-        runtime = Runtime(
+    live = not chat and (sandbox.confined or unsafe_run_unconfined)  # else it must ask questions
+    screen = Screen(conversation, sandbox, max_steps, most_tokens, live=live, chat=chat)
+    with (
+        _alone_in(sandbox.folder),
+        Runtime(
             client,
             conversation,
             sandbox=sandbox,
@@ -163,31 +140,23 @@ def run(
             focus=focus,
             stream=chat and not as_json,
             watch=screen.show,
-        )
-        with runtime:
-            runtime.upload(files)
-            if chat:
-                return _chat(runtime, sandbox, screen, goal, as_json, parallel > 1)
-            try:
-                outcome, made = _answer(runtime, sandbox, screen, goal or "")
-            except KeyboardInterrupt:
-                screen.say("Interrupted. Run the same command to resume.")
-                raise typer.Exit(EXIT_CODES["interrupted"]) from None
-    screen.say(_ending(outcome, name))
-    if as_json:
-        print_json({"name": name, **vars(outcome), "files": made})
-    elif outcome.answer:
+        ) as runtime,
+    ):
+        runtime.upload(files)
+        if chat:
+            return _chat(runtime, screen, goal, as_json, parallel > 1)
+        try:
+            outcome = screen.follow(runtime, goal or "", as_json)
+        except KeyboardInterrupt:
+            screen.say("Interrupted. Run the same command to resume.")
+            raise typer.Exit(EXIT_CODES["interrupted"]) from None
+    if outcome.answer and not as_json:
         print(printable(outcome.answer))
     raise typer.Exit(EXIT_CODES[outcome.status])
 
 
 def _chat(
-    runtime: "Runtime",
-    sandbox: "LocalSandbox",
-    screen: "Screen",
-    line: str | None,
-    as_json: bool,
-    parallel: bool,
+    runtime: "Runtime", screen: "Screen", line: str | None, as_json: bool, parallel: bool
 ) -> None:
     from turnfold.runtime.agent import open_request
 
@@ -200,27 +169,21 @@ def _chat(
         try:
             said, line = line or input("> " if sys.stdin.isatty() else ""), None
             match said.strip().split(maxsplit=1):
-                case []:
-                    continue
                 case ["/quit" | "/exit"]:
                     return
                 case ["/plan"]:
-                    screen.show_plan(otherwise="There is no plan.")
-                    continue
+                    screen.say(screen.plan() or "There is no plan.")
                 case ["/file", path]:
                     (path,) = runtime.upload(_readable(Path(path.strip("'\"")).expanduser()))
                     screen.say(f"Added {path}")
-                    continue
+                case ["/resume"] if request := open_request(conversation):
+                    screen.follow(runtime, request, as_json)
                 case ["/resume"]:
-                    if not (said := open_request(conversation) or ""):
-                        raise InvalidInput("There is nothing to resume.")
+                    screen.say("There is nothing to resume.")
                 case [word] if re.fullmatch(r"/\w+", word):
-                    raise InvalidInput(_CHAT_HELP)
-            outcome, made = _answer(runtime, sandbox, screen, said)
-            if as_json:
-                print_json({"name": conversation.name, **vars(outcome), "files": made})
-            elif outcome.status not in ("completed", "needs_input"):
-                screen.say(f"Not completed ({outcome.status}). {outcome.reason}")
+                    screen.say(_CHAT_HELP)
+                case [_, *_]:
+                    screen.follow(runtime, said, as_json)
         except EOFError:
             return
         except KeyboardInterrupt:
@@ -229,33 +192,6 @@ def _chat(
             screen.say(f"\nInterrupted. {_RESUME if open_request(conversation) else _CHAT_HELP}")
         except TurnfoldError as error:
             screen.say(str(error))
-
-
-def _answer(
-    runtime: "Runtime", sandbox: "LocalSandbox", screen: "Screen", request: str
-) -> tuple["Outcome", list[str]]:
-    """The outcome, and the files that the agent has made so far. The new ones are announced."""
-    before = sandbox.files()
-    with screen.open():
-        outcome = runtime.run(request)
-    home, present = sandbox.describe()["folder"], sandbox.files()
-    artifacts = runtime.conversation.workspace.to_dict()["artifacts"]
-    names = (artifact.get("path", "").removeprefix(f"{home}/") for artifact in artifacts)
-    made = [name for name in names if name in present]
-    for name in made:
-        if before.get(name) != present[name]:
-            screen.say(f"Made {sandbox.folder / name}")
-    return outcome, [str(sandbox.folder / name) for name in made]
-
-
-def _ending(outcome: "Outcome", name: str) -> str:
-    if outcome:
-        return f"Completed in {counted(outcome.steps, 'step')} and {outcome.tokens:,} tokens."
-    advice = {
-        "needs_input": f"Give your answer as the goal, with --name {shlex.quote(name)}.",
-        "failed": "Run the same command to try again.",
-    }.get(outcome.status, "Run the same command to go on.")
-    return f"Not completed ({outcome.status}). {outcome.reason}\n{advice}"
 
 
 def _readable(file: Path) -> Path:
@@ -284,11 +220,11 @@ def _exists(sandbox: "LocalSandbox", path: str) -> bool:
 
 def _in_work_folder(sandbox: "LocalSandbox", path: str) -> str:
     """A file that the model cannot make would fail the run only after all its tries."""
-    home = sandbox.describe()["folder"]
-    real = Path(os.path.realpath(sandbox.folder / path.removeprefix(f"{home}/")))
-    if sandbox.folder not in real.parents:
-        raise InvalidInput(f"--expect: {path!r} is not in the work folder, {sandbox.folder}.")
-    return real.relative_to(sandbox.folder).as_posix()
+    with suppress(OSError):
+        real = Path(os.path.realpath(sandbox.folder / path))  # as the user may have named it
+        inside = real if sandbox.folder in real.parents else sandbox.locate(path)
+        return inside.relative_to(sandbox.folder).as_posix()
+    raise InvalidInput(f"--expect: {path!r} is not in the work folder, {sandbox.folder}.")
 
 
 @contextmanager

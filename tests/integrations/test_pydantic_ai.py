@@ -92,7 +92,7 @@ def test_a_run_searches_only_its_own_history_when_another_came_between():
     mirror = Mirror(turnfold.open(store=":memory:"))
     runs = {text: Run(mirror, recorded) for text in ("My code is 1111.", "My code is 2222.")}
     for text, run in runs.items():
-        run.before_tools([ai.UserPromptPart(text)])
+        run.refusal("turnfold_search", {}, [ai.UserPromptPart(text)])
     found, _ = runs["My code is 1111."].answer("c1", "turnfold_search", {"query": "code"})
     assert "1111" in found and "2222" not in found
 

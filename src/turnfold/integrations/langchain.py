@@ -11,9 +11,10 @@ from weakref import WeakKeyDictionary
 from turnfold.conversation.context import Context
 from turnfold.errors import needs_extra
 from turnfold.formats.provider import Usage
-from turnfold.integrations.mirror import ATTEMPTS, Run, response_of
+from turnfold.integrations.mirror import Run, response_of
 from turnfold.integrations.setup import Place, Setup, calling
 from turnfold.messages import Json
+from turnfold.recent import Recent
 
 with needs_extra("langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
@@ -31,8 +32,6 @@ __all__ = ["TurnfoldMiddleware"]
 _Request = ModelRequest[Any]
 _Response = ModelResponse[Any]
 _Result = ToolMessage | Command[Any]
-
-
 _MOST_ENDINGS = 4_096
 
 
@@ -66,9 +65,8 @@ class TurnfoldMiddleware(AgentMiddleware[Any, Any]):
     ) -> None:
         super().__init__()
         self._setup = Setup(conversation, plan, notes, settings)
-        self._lock = threading.Lock()
         self._visits = WeakKeyDictionary[Any, tuple[threading.Lock, dict[str, _Visit]]]()
-        self._endings: dict[int, str] = {}
+        self._endings = Recent[str](_MOST_ENDINGS)
         """The conversations of runs with no thread, by the messages that each run ended with."""
         # They need no function, because `wrap_tool_call` answers them.
         self.tools = [
@@ -94,7 +92,7 @@ class TurnfoldMiddleware(AgentMiddleware[Any, Any]):
                 response = handler(fitted)
                 break
             except Exception as error:
-                if not run.port.refused(error) or attempt == ATTEMPTS:
+                if not run.should_retry(error, attempt):
                     raise
         _replied(run, response)
         return response
@@ -109,7 +107,7 @@ class TurnfoldMiddleware(AgentMiddleware[Any, Any]):
                 response = await handler(fitted)
                 break
             except Exception as error:
-                if not await asyncio.to_thread(run.port.refused, error) or attempt == ATTEMPTS:
+                if not await asyncio.to_thread(run.should_retry, error, attempt):
                     raise
         await asyncio.to_thread(_replied, run, response)
         return response
@@ -134,10 +132,7 @@ class TurnfoldMiddleware(AgentMiddleware[Any, Any]):
         visit.has_ended = True
         ending = _ending(state["messages"])
         if ending and not (visit.place.thread or visit.place.is_subagent):
-            with self._lock:
-                self._endings[ending] = visit.place.name
-                if len(self._endings) > _MOST_ENDINGS:
-                    del self._endings[next(iter(self._endings))]
+            self._endings.put(visit.place.name, ending)
 
     async def aafter_agent(self, state: Any, runtime: Any) -> None:
         await asyncio.to_thread(self.after_agent, state, runtime)
@@ -155,7 +150,7 @@ class TurnfoldMiddleware(AgentMiddleware[Any, Any]):
     def _start(self, given: Any, runtime: Any, config: Json, outer: str, starts: bool) -> _Visit:
         thread = "" if config.get("thread_id") is None else str(config["thread_id"])
         nodes = [each.partition(":")[0] for each in outer.split("|") if each]
-        known = "" if thread else self._endings.pop(_ending(given), "")
+        known = "" if thread else self._endings.pop(_ending(given)) or ""
         place = self._setup.place(thread, "/".join(nodes), runtime, known)
         step = list(config.get("checkpoint_map", {}).values())[: len(nodes)]
         with place.mirror.lock:
@@ -178,8 +173,8 @@ class TurnfoldMiddleware(AgentMiddleware[Any, Any]):
     def _answer(self, request: ToolCallRequest) -> tuple[Place, ToolMessage | None]:
         """With the result of a call that is not the agent's to run."""
         visit, call = self._visit(request.state, request.runtime), request.tool_call
-        visit.run.before_tools(request.state["messages"])
-        text, failed = visit.run.port.refusal(call["name"], call["args"]), True
+        text = visit.run.refusal(call["name"], call["args"], request.state["messages"])
+        failed = True
         if not text:
             if all(tool.name != call["name"] for tool in self.tools):
                 return visit.place, None

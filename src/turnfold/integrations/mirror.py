@@ -9,6 +9,7 @@ The lists hold *pieces*: the framework's own objects, each of which is recorded 
 none. A piece that the prompt shows whole goes back as the very same object.
 """
 
+import operator
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -36,7 +37,7 @@ from turnfold.messages import (
 from turnfold.text import safe_text
 from turnfold.tokens import MESSAGE_OVERHEAD
 
-ATTEMPTS = 4
+_ATTEMPTS = 4
 """How often one request is made while the provider finds it too long."""
 _SYSTEM_ROLES = ("system", "developer")
 _TELLING_FIELDS = ("id", "timestamp", "content", "parts", "args", "tool_calls", "tool_call_id")
@@ -131,9 +132,7 @@ class Run:
 
     def take_apart(self, history: Sequence[Any], asked: Sequence[Any]) -> Request:
         kept = self._pieces(history)
-        is_same = len(history) == len(asked) and all(
-            a is b for a, b in zip(history, asked, strict=True)
-        )
+        is_same = len(history) == len(asked) and all(map(operator.is_, history, asked))
         pieces = kept if is_same else self._pieces(asked)
         if self._last:
             self._note_additions(pieces)
@@ -202,18 +201,22 @@ class Run:
         self.port.reply(values, self._format, response)
         self._left_at = self._newest()
 
+    def should_retry(self, error: object, attempt: int) -> bool:
+        """Learn from a provider's error. True if a shorter request is worth trying."""
+        return self.port.refused(error) and attempt < _ATTEMPTS
+
     def settle(self, history: Sequence[Any], *, failed: bool = False) -> None:
         """Record what has become of the history since the last request, such as a redaction."""
         with self.mirror.lock:
             now = self._pieces(history)
-            turns = [piece for piece in _split(now)[1] if piece.value]
+            turns = _turns(now)
             if self._last:
                 before, request = self._last
                 old, new = {piece.mark for piece in before}, {piece.mark for piece in now}
                 sent = [piece.mark for piece in request.turns]
                 if failed and self.mirror.context.finished:
                     turns = request.turns
-                elif sent != [piece.mark for piece in _split(before)[1] if piece.value]:
+                elif sent != [piece.mark for piece in _turns(before)]:
                     # What the request left out or changed must not come back from the history.
                     stay = [p for p in request.turns if p.mark in new or p.mark not in old]
                     turns = [*stay, *(piece for piece in turns if piece.mark not in old)]
@@ -232,10 +235,14 @@ class Run:
 
     # One tool call
 
-    def before_tools(self, history: Sequence[Any]) -> None:
-        """A run that resumes here made no request. What the paused one recorded then stands."""
-        if self._last or not self.mirror.context.pending_calls:
+    def refusal(self, name: str, arguments: Any, history: Sequence[Any] | None = None) -> str:
+        """What to answer in place of running a blocked call, which `history` ends with.
+
+        A run that resumes here made no request. What the paused one recorded then stands.
+        """
+        if history is not None and (self._last or not self.mirror.context.pending_calls):
             self.settle(history)
+        return self.port.refusal(name, arguments)
 
     def answer(self, call_id: str, name: str, arguments: Json) -> tuple[str, bool]:
         """The result of one of turnfold's tools, and whether it is an error.
@@ -278,7 +285,7 @@ class Run:
         """The earlier history and the turns. Trimming the run's first message trims all before."""
         if not (self._opening and turns and self._last):
             return self._earlier if self._opening else [], turns
-        kept = [piece for piece in _split(self._last[0])[1] if piece.value]
+        kept = _turns(self._last[0])
         starts = kept and key_of(kept[0].value) == self._opening and len(turns) >= len(kept)
         if not starts and key_of(turns[0].value) != self._opening:
             return [], turns
@@ -319,6 +326,10 @@ def _split(pieces: list[Piece]) -> tuple[list[Piece], list[Piece]]:
     head = list(takewhile(lambda piece: piece.role in _SYSTEM_ROLES or not piece.value, pieces))
     steering = [piece for piece in head if not piece.value]
     return [piece for piece in head if piece.value], [*steering, *pieces[len(head) :]]
+
+
+def _turns(pieces: list[Piece]) -> list[Piece]:
+    return [piece for piece in _split(pieces)[1] if piece.value]
 
 
 def _mark(given: Any) -> Hashable:

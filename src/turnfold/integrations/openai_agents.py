@@ -13,10 +13,10 @@ from weakref import WeakKeyDictionary, WeakSet
 from turnfold.conversation.context import Context
 from turnfold.errors import needs_extra
 from turnfold.formats.provider import Usage
-from turnfold.integrations.mirror import ATTEMPTS, response_of
-from turnfold.integrations.response_items import Items, Stream
+from turnfold.integrations.mirror import response_of
+from turnfold.integrations.openai_agents_session import Items, Stream
 from turnfold.integrations.setup import Caller, Setup, caller, new_name
-from turnfold.messages import OWN_TOOLS, READING_TOOLS, Json, ToolCall, arguments_of
+from turnfold.messages import OWN_TOOLS, Json, ToolCall, arguments_of
 
 with needs_extra("openai-agents"):
     import agents
@@ -30,7 +30,7 @@ _ANY_NUMBER = 1_000
 _hooking = threading.Lock()
 
 # The SDK's hooks share nothing but the wrapper of the run's context, so runs are known by that.
-_attached = WeakKeyDictionary[Any, "TurnfoldSession"]()
+_attached = WeakKeyDictionary[Any, Items]()
 _turns = WeakKeyDictionary[Any, "_Turn"]()
 _turn = ContextVar["_Turn | None"]("turnfold_turn", default=None)
 """The model call that was last filtered here. The filter is not given the wrapper."""
@@ -53,12 +53,11 @@ class TurnfoldSession(agents.SessionABC):
     ) -> None:
         setup = Setup(new_name() if conversation is None else conversation, plan, notes, settings)
         self._items = Items(setup)
-        self._is_attached = False
         self.session_id = setup.name
 
     @property
     def conversation(self) -> Context:
-        return self._items.main.place.mirror.context
+        return self._items.main.mirror.context
 
     def attach(self, agent: Agent[Any], run_config: RunConfig | None = None) -> Json:
         """Everything at once: `Runner.run(**session.attach(agent), input=...)`.
@@ -67,13 +66,14 @@ class TurnfoldSession(agents.SessionABC):
         a run, each agent has turnfold's tools and refuses blocked calls.
         """
         _offer_tools_in_attached_runs()
-        self._is_attached = True
+        self._items.is_attached = True
         config = run_config or RunConfig()
         settings = config.model_settings or agents.ModelSettings()
         fitting = config.call_model_input_filter
         if not isinstance(fitting, _Filter):
-            fitting = _Filter(self, None if fitting == self.filter else fitting, settings.retry)
-        fitting = replace(fitting, session=self)
+            theirs = None if fitting == self.filter else fitting
+            fitting = _Filter(self._items, theirs, settings.retry)
+        fitting = replace(fitting, items=self._items)
         # A limit of 0 also turns the client's own retries off, which must not be undone.
         if fitting.their_retries(agent).max_retries != 0:
             retry = replace(settings.retry or ModelRetrySettings(), max_retries=_ANY_NUMBER)
@@ -83,7 +83,7 @@ class TurnfoldSession(agents.SessionABC):
 
     async def filter(self, data: CallModelData[Any]) -> ModelInputData:
         """A `call_model_input_filter` that gives the model the fitted prompt."""
-        return await _Filter(self, None, None)(data)
+        return await _Filter(self._items, None, None)(data)
 
     async def get_items(
         self, limit: int | None = None, *, wrapper: Any = None
@@ -91,22 +91,23 @@ class TurnfoldSession(agents.SessionABC):
         self._serves(wrapper)
         if limit is None and self.session_settings:
             limit = self.session_settings.limit
-        return cast(list[TResponseInputItem], await asyncio.to_thread(self._items.get, limit))
+        return await asyncio.to_thread(lambda: self._items.main.get(limit))
 
     async def add_items(self, items: list[TResponseInputItem], *, wrapper: Any = None) -> None:
         self._serves(wrapper)
-        await asyncio.to_thread(self._items.add, items)
+        await asyncio.to_thread(lambda: self._items.main.add(items))
 
     async def pop_item(self, *, wrapper: Any = None) -> TResponseInputItem | None:
-        return cast(TResponseInputItem | None, await asyncio.to_thread(self._items.pop))
+        item = await asyncio.to_thread(lambda: self._items.main.pop())
+        return cast(TResponseInputItem | None, item)
 
     async def clear_session(self, *, wrapper: Any = None) -> None:
         """Take every item back from the model. Only `conversation.delete()` erases."""
-        await asyncio.to_thread(self._items.clear)
+        await asyncio.to_thread(lambda: self._items.main.clear())
 
     def _serves(self, wrapper: Any) -> None:
-        if wrapper is not None and self._is_attached:
-            _attached[wrapper] = self
+        if wrapper is not None and self._items.is_attached:
+            _attached[wrapper] = self._items
 
 
 @dataclass(eq=False)
@@ -123,7 +124,8 @@ class _Turn:
 
     async def fit(self) -> ModelInputData:
         given, items = self.asked.model_data, self.fitting.items
-        tools = await _schemas(self.asked) + self.fitting.own_tools()
+        own = items.functions if items.is_attached else []
+        tools = [{"type": "function", **each} for each in await _functions(self.asked) + own]
         self.stream, fitted, instructions = await asyncio.to_thread(
             items.fitted, given.instructions or "", self.history, given.input, tools
         )
@@ -137,13 +139,9 @@ class _Turn:
 class _Filter:
     """turnfold's filter after the caller's own, and its retries before the caller's own."""
 
-    session: TurnfoldSession
+    items: Items
     theirs: Any
     retries: ModelRetrySettings | None
-
-    @property
-    def items(self) -> Items:
-        return self.session._items  # noqa: SLF001
 
     async def __call__(self, data: CallModelData[Any]) -> ModelInputData:
         history = list(data.model_data.input)
@@ -157,10 +155,6 @@ class _Filter:
             data.agent.hooks.waiting.add(turn)
         return await turn.fit()
 
-    def own_tools(self) -> list[Json]:
-        offered = self.session._is_attached  # noqa: SLF001
-        return [{"type": "function", **each} for each in _functions(self.items)] if offered else []
-
     def their_retries(self, agent: Agent[Any]) -> ModelRetrySettings:
         settings = agent.model_settings.resolve(agents.ModelSettings(retry=self.retries))
         return settings.retry or ModelRetrySettings()
@@ -168,8 +162,7 @@ class _Filter:
     async def retry(self, failure: RetryPolicyContext) -> Any:
         if not ((turn := _turn.get()) and turn.stream):
             return False
-        too_long = await asyncio.to_thread(turn.stream.run.port.refused, failure.error)
-        if too_long and turn.refusals < ATTEMPTS - 1:
+        if await asyncio.to_thread(turn.stream.should_retry, failure.error, turn.refusals + 1):
             turn.refusals += 1
             await turn.fit()
             return RetryDecision(retry=True, delay=0)
@@ -211,7 +204,7 @@ class _Hooks(agents.AgentHooks[Any]):
             written = getattr(details, "cache_write_tokens", 0) or 0
             usage = Usage(used.input_tokens, used.output_tokens, details.cached_tokens, written)
             reported = response_of(getattr(agent.model, "model", agent.model), usage)
-            await asyncio.to_thread(turn.stream.heard, response.to_input_items(), reported)
+            await asyncio.to_thread(turn.stream.replied, response.to_input_items(), reported)
         await self._theirs.on_llm_end(context, agent, response)
 
 
@@ -229,21 +222,14 @@ def _offer_tools_in_attached_runs() -> None:
         tools = await listed(agent, run_context)
         # An agent that runs as a tool has no session, but inherits its caller's config.
         fitting = getattr(getattr(run_context, "run_config", None), "call_model_input_filter", None)
-        session = fitting.session if isinstance(fitting, _Filter) else _attached.get(run_context)
-        if session is None:
+        items = fitting.items if isinstance(fitting, _Filter) else _attached.get(run_context)
+        if items is None:
             return tools
-        items = session._items  # noqa: SLF001
         tools = [tool for tool in tools if tool.name not in OWN_TOOLS]
-        tools += (_own_tool(each, items, run_context) for each in _functions(items))
+        tools += (_own_tool(each, items, run_context) for each in items.functions)
         return [_guarded(tool, items, run_context) for tool in tools]
 
     Agent.get_all_tools = get_all_tools  # type: ignore[method-assign,assignment]
-
-
-def _functions(items: Items) -> list[Json]:
-    """A subagent is isolated, so it has no plan and no notes."""
-    functions = items.setup.functions
-    return [f for f in functions if f["name"] in READING_TOOLS] if items.caller else functions
 
 
 def _stream(items: Items, run_context: Any) -> Stream:
@@ -257,7 +243,7 @@ def _own_tool(function: Json, items: Items, run_context: Any) -> FunctionTool:
 
     def answer(call_id: str, arguments: str) -> str:
         given = arguments_of(ToolCall("", name, arguments)) or {}
-        return _stream(items, run_context).run.answer(call_id, name, given)[0]
+        return _stream(items, run_context).answer(call_id, name, given)[0]
 
     async def invoke(context: agents.tool_context.ToolContext[Any], arguments: str) -> str:
         return await asyncio.to_thread(answer, context.tool_call_id, arguments)
@@ -284,7 +270,7 @@ def _guarded(tool: Any, items: Items, run_context: Any) -> Any:
     return guarded
 
 
-async def _schemas(data: CallModelData[Any]) -> list[Json]:
+async def _functions(data: CallModelData[Any]) -> list[Json]:
     """All that is sent beside the input and takes room. The filter is not told, so it asks."""
     agent = data.agent
     tools = list(agent.tools)
@@ -301,7 +287,4 @@ async def _schemas(data: CallModelData[Any]) -> list[Json]:
         if not isinstance(output, agents.AgentOutputSchemaBase):
             output = agents.AgentOutputSchema(cast(Any, output), strict_json_schema=False)
         found.append(("output", "", {} if output.is_plain_text() else output.json_schema()))
-    return [
-        {"type": "function", "name": name, "description": about, "parameters": schema}
-        for name, about, schema in found
-    ]
+    return [{"name": n, "description": about, "parameters": schema} for n, about, schema in found]

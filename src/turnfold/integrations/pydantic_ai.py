@@ -12,7 +12,7 @@ from typing import Any, Self
 from turnfold.conversation.context import Context
 from turnfold.errors import needs_extra
 from turnfold.formats.provider import Usage
-from turnfold.integrations.mirror import ATTEMPTS, Run, response_of
+from turnfold.integrations.mirror import Run, response_of
 from turnfold.integrations.setup import Place, Setup, calling
 from turnfold.messages import Json
 
@@ -111,8 +111,7 @@ class TurnfoldCapability(AbstractCapability[Any]):
     async def on_model_request_error(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, error: Exception
     ) -> ModelResponse:
-        too_long = await asyncio.to_thread(self._run.port.refused, error)
-        if too_long and request_context.attempt < ATTEMPTS:
+        if await asyncio.to_thread(self._run.should_retry, error, request_context.attempt):
             raise RetryModelRequest from error
         raise error
 
@@ -126,9 +125,8 @@ class TurnfoldCapability(AbstractCapability[Any]):
         handler: Any,
     ) -> Any:
         await self._follow(ctx)
-        await asyncio.to_thread(self._run.before_tools, pieces(ctx.messages))
         name, given = call.tool_name, call.args_as_json_str()
-        if text := await asyncio.to_thread(self._run.port.refusal, name, given):
+        if text := await asyncio.to_thread(self._run.refusal, name, given, pieces(ctx.messages)):
             raise ToolFailed(text)
         with calling(self._place, name, call.tool_call_id):
             return await handler(args)

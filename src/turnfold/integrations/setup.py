@@ -8,20 +8,20 @@ In doubt a run gets a conversation of its own, so that two people's histories ar
 import inspect
 import threading
 import uuid
-from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from turnfold.conversation import own_tools
 from turnfold.conversation.context import Context
 from turnfold.conversation.contexts import private_context
-from turnfold.conversation.conversation import Conversation, open, require_user
+from turnfold.conversation.conversation import Conversation, open
 from turnfold.errors import InvalidInput, check_name
 from turnfold.integrations.mirror import Mirror
 from turnfold.messages import Json
+from turnfold.recent import Recent
 
 _KEPT_OPEN = 64
 _FOR_EACH_RUN = ("user", "project")
@@ -77,7 +77,7 @@ class Setup:
         """The name, description and parameters of each tool that turnfold answers."""
         self._given = Mirror(given) if isinstance(given, Context) else None
         self._settings, self._has_state = settings, plan or notes
-        self._open = OrderedDict[tuple[str, str], Mirror]()
+        self._open = Recent[Mirror](_KEPT_OPEN)
         self._lock = threading.RLock()
 
     def place(
@@ -125,10 +125,10 @@ class Setup:
     def beside(self, name: str, main: Mirror, path: str) -> Mirror:
         """A private context of the conversation, which shares its pins and state."""
         with self._lock:
-            mirror = self._open.get((name, path))
+            mirror = self._open.get(name, path)
             if not (mirror and mirror.port.exists):
                 mirror = Mirror(private_context(main.context, path.strip(), isolated=False), path)
-            return self._keep((name, path), mirror)
+            return self._open.put(mirror, name, path)
 
     def _settings_for(self, about: Any) -> Json:
         settings = dict(self._settings)
@@ -153,22 +153,16 @@ class Setup:
     def _main(self, name: str, settings: Json) -> Mirror:
         if self._given:
             return self._given
-        mirror = self._open.get((name, ""))
-        if mirror and mirror.port.exists and isinstance(mirror.context, Conversation):
-            conversation, user = mirror.context, settings.get("user")
-            require_user(conversation, user, settings.get("project"))
-            if user in (None, conversation.user_id) and (
-                settings.get("project") in (None, conversation.project)
-            ):
-                return self._keep((name, ""), mirror)
-        return self._keep((name, ""), Mirror(open(name, **settings)))
+        mirror = self._open.get(name, "")
+        if not (mirror and mirror.port.exists and _is_theirs(mirror.context, settings)):
+            mirror = Mirror(open(name, **settings))  # which refuses someone else's
+        return self._open.put(mirror, name, "")
 
-    def _keep(self, key: tuple[str, str], mirror: Mirror) -> Mirror:
-        self._open[key] = mirror
-        self._open.move_to_end(key)
-        if len(self._open) > _KEPT_OPEN:
-            self._open.popitem(last=False)
-        return mirror
+
+def _is_theirs(context: Context, settings: Json) -> bool:
+    conversation = cast(Conversation, context)
+    is_user = settings.get("user") in (None, conversation.user_id)
+    return is_user and settings.get("project") in (None, conversation.project)
 
 
 def new_name() -> str:

@@ -10,6 +10,7 @@ recorded *early*, and the next save either confirms it or takes it back.
 
 import threading
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
 from typing import Any
@@ -19,27 +20,21 @@ from turnfold.errors import InvalidInput
 from turnfold.formats.plain import plain
 from turnfold.formats.reader import read_all
 from turnfold.integrations.mirror import Piece, Request, Run
-from turnfold.integrations.response_input import as_items, input_of, is_item
+from turnfold.integrations.openai_agents_messages import as_items, input_of, is_item
 from turnfold.integrations.setup import Caller, Place, Setup, caller
-from turnfold.messages import Json, Message
+from turnfold.messages import READING_TOOLS, Json, Message
 
 FILTERED = "filtered"
 _EARLY = "recorded_early"
 """In a reply's response: how many items the reply has. Until a result follows, none is saved."""
 
 
-class Stream:
+class Stream(Run):
     """A context that follows the requests of one agent."""
 
     def __init__(self, place: Place) -> None:
+        super().__init__(place.mirror, lambda item: plain(item, "input"), "responses")
         self.place = place
-        self.run = Run(place.mirror, lambda item: plain(item, "input"), "responses")
-
-    def heard(self, reply: Sequence[Any], response: Json) -> None:
-        self.run.replied(reply, response)
-
-    def refusal(self, name: str, arguments: str) -> str:
-        return self.run.port.refusal(name, arguments)
 
 
 class Saved(Stream):
@@ -48,7 +43,7 @@ class Saved(Stream):
     def __init__(self, place: Place) -> None:
         super().__init__(place)
         self.is_session = False
-        self._port, self._lock = place.mirror.port, place.mirror.lock
+        self._lock = place.mirror.lock
         self._saved: int | None = None
         """How many messages of the history are saved, if early ones follow them."""
         self._cut_off: dict[int, Json] = {}
@@ -56,17 +51,26 @@ class Saved(Stream):
         self._reply: list[Any] = []
         self._response: Json | None = None
 
-    def get(self) -> list[Json]:
+    @cached_property
+    def filtered(self) -> Stream:
+        """For the requests that do not continue this context."""
+        mirror = self.place.setup.beside(self.place.name, self.mirror, FILTERED)
+        return Stream(replace(self.place, mirror=mirror))
+
+    def get(self, limit: int | None) -> list[Any]:
+        if limit is not None and type(limit) is not int:
+            raise InvalidInput(f"limit must be a whole number or None, not {limit!r}.")
         with self._lock:
             self.is_session = True
-            return as_items([*self._system_items(), *self._kept().values()])
+            items = plain(as_items([*self._system_items(), *self._kept().values()]), "items")
+        return list(items if limit is None or limit < 0 else items[max(0, len(items) - limit) :])
 
     def add(self, items: Iterable[Any]) -> None:
         with self._lock:
             self.is_session = True
             new = [message.original for message in read_all(items, "responses")]
             if new and self._saved is not None:
-                early = self._port.after(self._saved)
+                early = self.port.after(self._saved)
                 pairs = zip(early, new, strict=False)
                 same = len(list(takewhile(lambda pair: pair[0].original == pair[1], pairs)))
                 self._saved, early, new = self._saved + same, early[same:], new[same:]
@@ -77,20 +81,22 @@ class Saved(Stream):
             self._record(new, {})
 
     def pop(self) -> Json | None:
+        self._forget_filtered()
         with self._lock:
             if kept := self._kept():
                 place, last = kept.popitem()
                 self._rewind(place)
                 return next(reversed(as_items([last])), None)
             if given := self._system_items():
-                self._port.set_system(self._port.system[:-1])
+                self.port.set_system(self.port.system[:-1])
             return given[-1].original if given else None
 
     def clear(self) -> None:
+        self._forget_filtered()
         with self._lock:
             self._rewind(0)
             if self._system_items():
-                self._port.set_system([m for m in self._port.system if not is_item(m)])
+                self.port.set_system([m for m in self.port.system if not is_item(m)])
 
     def continues(self, instructions: str, request: Request) -> bool:
         """Whether the request has all that is saved. If so, it gains any call that was cut off."""
@@ -102,34 +108,37 @@ class Saved(Stream):
         for place, item in self._cut_off.items():
             turns.insert(place, Piece(item, None, item))
             asides = {at + (at >= place): each for at, each in asides.items()}
-        values = [*self.run.lead(instructions, request), *(piece.value for piece in turns)]
-        status = self._port.status
-        saved = status.messages - status.system if self._saved is None else self._saved
-        if self._port.compare(values, "responses", exact=True).kept < saved:
+        values = [*self.lead(instructions, request), *(piece.value for piece in turns)]
+        saved = self.port.status.length if self._saved is None else self._saved
+        if self.port.compare(values, "responses", exact=True).kept < saved:
             return False
         request.turns, request.asides = turns, asides
         self._saved = saved if len(turns) > saved else None
         return True
 
-    def heard(self, reply: Sequence[Any], response: Json) -> None:
+    def replied(self, given: Sequence[Any], response: Json | None) -> None:
         """A session waits, because a guardrail may yet keep the reply out of the history."""
         with self._lock:
-            self._reply, self._response = list(reply), response
+            self._reply, self._response = list(given), response
             if not self.is_session:
                 self._record(self._reply, {})
 
-    def refusal(self, name: str, arguments: str) -> str:
+    def refusal(self, name: str, arguments: Any, history: Sequence[Any] | None = None) -> str:
         """A call is about to run, so it is recorded: after a crash its outcome is unknown."""
         with self._lock:
             if self._reply and self._saved is None:
-                status = self._port.status
-                self._saved = status.messages - status.system
+                self._saved = self.port.status.length
             self._record(self._reply, {_EARLY: len(self._reply)})
         return super().refusal(name, arguments)
 
+    def _forget_filtered(self) -> None:
+        """It has copies of the items, and the notes that were saved in its turns."""
+        if self.port.has_context(FILTERED):
+            self.filtered.mirror.context.rewind(0)
+
     def _record(self, items: list[Any], facts: Json) -> None:
         if items:
-            self._port.reply(items, "responses", {**(self._response or {}), **facts})
+            self.port.reply(items, "responses", {**(self._response or {}), **facts})
             self._reply, self._response = [], None
 
     def _take_back(self, early: list[Message], new: list[Json]) -> None:
@@ -143,13 +152,13 @@ class Saved(Stream):
             self._rewind(self._saved or 0)
 
     def _rewind(self, length: int) -> None:
-        self.place.mirror.context.rewind(self._port.status.system + length)
+        self.mirror.context.rewind(self.port.status.system + length)
         self._saved = None
         self._cut_off = {place: item for place, item in self._cut_off.items() if place < length}
 
     def _kept(self) -> dict[int, Message]:
         """The saved messages by their places. It notes those that were cut off."""
-        history = self._port.after(0)[: self._saved]
+        history = self.port.after(0)[: self._saved]
         kept, self._cut_off = dict(enumerate(history)), {}
         for end, message in enumerate(history, 1):
             if end == len(history) or history[end].role != "tool":
@@ -159,7 +168,7 @@ class Saved(Stream):
 
     def _system_items(self) -> list[Message]:
         """The system prompt holds the agent's instructions, and then what was saved as items."""
-        return list(filter(is_item, self._port.system))
+        return list(filter(is_item, self.port.system))
 
 
 class Items:
@@ -167,6 +176,7 @@ class Items:
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
+        self.is_attached = False
         self._subagents = WeakKeyDictionary[Caller, Stream]()
         self._main: Saved | None = None
         self._lock = threading.RLock()
@@ -174,8 +184,7 @@ class Items:
     @property
     def main(self) -> Saved:
         with self._lock:
-            if self._main is None or not self._main.run.port.exists:
-                self.__dict__.pop("_filtered", None)
+            if self._main is None or not self._main.port.exists:
                 self._main = Saved(self.setup.place(may_serve=False))
             return self._main
 
@@ -185,6 +194,11 @@ class Items:
         above = caller.get()
         return above if above and above.place.setup is self.setup else None
 
+    @property
+    def functions(self) -> list[Json]:
+        """turnfold's tools. A subagent is isolated, so it has no plan and no notes."""
+        return [f for f in self.setup.functions if f["name"] in READING_TOOLS or not self.caller]
+
     def current(self) -> Stream:
         if not (above := self.caller):
             return self.main
@@ -193,48 +207,20 @@ class Items:
                 self._subagents[above] = Stream(self.setup.below(above, isolated=True, settings={}))
             return self._subagents[above]
 
-    def get(self, limit: int | None) -> list[Json]:
-        if limit is not None and type(limit) is not int:
-            raise InvalidInput(f"limit must be a whole number or None, not {limit!r}.")
-        items = plain(self.main.get(), "items")
-        return list(items if limit is None or limit < 0 else items[max(0, len(items) - limit) :])
-
-    def add(self, items: Iterable[Any]) -> None:
-        self.main.add(items)
-
-    def pop(self) -> Json | None:
-        self._forget_filtered()
-        return self.main.pop()
-
-    def clear(self) -> None:
-        self._forget_filtered()
-        self.main.clear()
-
     def fitted(
         self, instructions: str, history: Sequence[Any], asked: Sequence[Any], tools: list[Json]
     ) -> tuple[Stream | None, list[Json], str]:
         """The context that serves a request, and the input and the instructions to send."""
         stream = self.current()
-        with stream.place.mirror.lock:
-            request = stream.run.take_apart(history, asked)
+        with stream.mirror.lock:
+            request = stream.take_apart(history, asked)
             if _lacks_calls(request):  # the provider keeps the rest of the history
                 return None, list(asked), instructions
             if isinstance(stream, Saved) and not stream.continues(instructions, request):
-                stream = self._filtered
-                request = stream.run.take_apart(history, asked)
-            instructions, shown = stream.run.shown(instructions, request, tools)
+                stream = stream.filtered
+                request = stream.take_apart(history, asked)
+            instructions, shown = stream.shown(instructions, request, tools)
             return stream, input_of(shown), instructions
-
-    @cached_property
-    def _filtered(self) -> Stream:
-        main = self.main.place
-        mirror = self.setup.beside(main.name, main.mirror, FILTERED)
-        return Stream(Place(mirror, main.name, "", main.settings, self.setup))
-
-    def _forget_filtered(self) -> None:
-        """It has copies of the items, and the notes that were saved in its turns."""
-        if self.main.run.port.has_context(FILTERED):
-            self._filtered.place.mirror.context.rewind(0)
 
 
 def _lacks_calls(request: Request) -> bool:

@@ -28,7 +28,7 @@ def delegates(context, *tasks):
 def reaches(context, message):
     log = context._log
     with log.reading():
-        return reaches_model(log, log.get(log.seq_of(message.ref)), context._engine.context)
+        return reaches_model(log, log.get(log.seq_of(message.ref)), context._core.context)
 
 
 def test_a_context_keeps_its_own_size_and_its_branches_inherit_it(store):

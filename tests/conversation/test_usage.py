@@ -146,6 +146,17 @@ def test_turnfolds_own_tools_and_rounds_count_against_it():
     assert first.cost_without + last.cost_without == pytest.approx(plain.cost, rel=0.05)
 
 
+def test_a_miss_is_judged_by_the_lifetime_that_the_program_gave(monkeypatch):
+    conversation, biller = turnfold.open(store=":memory:", cache={"ttl": 60}), Biller()
+    conversation.user("Read every file. " * 1_500)
+    biller.call(conversation)
+    later = journal._now() + 120_000_000
+    monkeypatch.setattr(journal, "_now", lambda: later)
+    biller.last = []
+    biller.call(conversation)
+    assert conversation.usage.charges[-1].miss == "the cache had expired, after 2 minutes"
+
+
 def test_each_cache_miss_names_its_cause(monkeypatch):
     conversation, biller = started(), Biller()
     biller.call(conversation)

@@ -47,7 +47,6 @@ _NEVER_CHECKS = _LOOKING | _any_of(
 
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _PATH_KEY = re.compile(r"(?i)(?:path|file|file_?name|notebook|uri)s?$|^(?:source|dest\w*)$")
-_OLD_KEY = re.compile(r"(?i)old|search|before|original")
 _NEW_KEY = re.compile(r"(?i)new|replace|(?:file_?)?(?:text|contents?)$|diff|patch|code_edit")
 _PATCHED = re.compile(
     r"^(?:\*\*\* (?:(?:Add|Update|Delete) File|Move to): |\+\+\+ (?:b/)?)([^\t\n]+)", re.MULTILINE
@@ -151,11 +150,6 @@ def effect_of(name: str, text: str) -> Effect:
 def _without_commentary(arguments: Json) -> Json:
     remarks = _COMMENTARY | {"description"} if "command" in arguments else _COMMENTARY
     return {key: value for key, value in arguments.items() if key not in remarks} or arguments
-
-
-def is_replaced_text(key: str) -> bool:
-    """Whether an argument of this name, in a call that writes, holds the text that it removes."""
-    return bool(_OLD_KEY.match(key))
 
 
 @functools.lru_cache(maxsize=1_024)

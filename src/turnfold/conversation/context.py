@@ -2,16 +2,17 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from turnfold.conversation import own_tools
 from turnfold.conversation.core import Core
-from turnfold.conversation.dispatch import tool_message
-from turnfold.conversation.engine import Engine
+from turnfold.conversation.dispatch import Dispatcher, tool_message
+from turnfold.conversation.matcher import Syncer
 from turnfold.conversation.messages import Messages, handed_out
 from turnfold.conversation.prompt import Prompt
-from turnfold.conversation.telemetry import traced
+from turnfold.conversation.prompter import Prompter
+from turnfold.conversation.recorder import Recorder
 from turnfold.errors import InvalidInput
 from turnfold.events.sources import Hit
 from turnfold.formats.overflow import read_overflow
@@ -30,16 +31,27 @@ if TYPE_CHECKING:  # asyncio is slow to import, and most programs never ask for 
 T = TypeVar("T")
 
 
+class Engine:
+    """What works behind one context. It is not public."""
+
+    def __init__(self, core: Core) -> None:
+        self.core = core
+        self.recorder = Recorder(core)
+        self.prompter = Prompter(core)
+        self.syncer = Syncer(core, self.recorder)
+        self.dispatcher = Dispatcher(core, self.recorder)
+
+
 class Context:
     """Get one from `turnfold.open` or `conversation.contexts`. Safe to share between threads."""
 
     def __init__(self, core: Core, name: str) -> None:
-        self._engine = Engine(core, name)
-        self._log = core.log
+        self._core, self._log = core.seen_from(name), core.log
+        self._engine = Engine(self._core)
 
     @property
     def name(self) -> str:
-        return self._engine.context
+        return self._core.context
 
     def append(self, message: Any, *, format: Format | None = None) -> Message | None:
         """Record a message or a whole response. Returns the last message in it, if any.
@@ -79,7 +91,7 @@ class Context:
         if type(length) is not int or length < 0:
             raise InvalidInput(f"rewind takes how many messages to keep, not {length!r}.")
         with self._log.writing():
-            self._engine.recorder.rewind(max(0, length - len(self._engine.history.system)))
+            self._engine.recorder.rewind(max(0, length - len(self._core.history.system)))
 
     def system(self, content: str | list[Any]) -> Message:
         """Before the first turn, part of the system prompt. Later, a notice in its place."""
@@ -108,32 +120,32 @@ class Context:
 
     @property
     def messages(self) -> Sequence[Message]:
-        return Messages(self._log, self._engine.context)
+        return Messages(self._log, self._core.context)
 
     @property
     def is_new(self) -> bool:
         """Whether there is no message beyond the system prompt."""
         with self._log.reading():
-            return not self._engine.history.spans
+            return not self._core.history.spans
 
     @property
     def finished(self) -> bool:
         """Whether the history ends in a reply that asks for no tool."""
         with self._log.reading():
-            return self._engine.history.finished
+            return self._core.history.finished
 
     @property
     def pending_calls(self) -> list[ToolCall]:
         """The calls of the newest turn that have no result."""
         with self._log.reading():
-            waiting = [call for call in self._engine.history.calls if not call.result]
+            waiting = [call for call in self._core.history.calls if not call.result]
             parts = [message_of(self._log.get(call.seq)).parts[call.part] for call in waiting]
             return cast(list[ToolCall], parts)
 
     @property
     def prompt_count(self) -> int:
         with self._log.reading():
-            return self._engine.sent.count
+            return self._core.sent.count
 
     def prompt(
         self, tools: Iterable[Any] | None = None, *, focus: bool = False, fold: bool = False
@@ -142,8 +154,7 @@ class Context:
 
         With `focus`, it has only the standing context, the requests, the state and the newest step.
         """
-        build = partial(self._engine.prompter.prompt, tools, focus, fold=fold)
-        return traced(build, self._log.name, self._engine.context)
+        return self._engine.prompter.prompt(tools, focus=focus, fold=fold)
 
     def prompt_at(self, n: int) -> Prompt:
         """Prompt number `n`, exactly as it was built."""
@@ -167,25 +178,25 @@ class Context:
 
     def recall(self, ref: str) -> str:
         """The whole original text behind a ref."""
-        return self._engine.core.recall(ref)
+        return self._core.recall(ref)
 
     def search(self, query: str, limit: int = 10) -> list[Hit]:
         """Matches in every context of this conversation, best first. Any text is a valid query."""
-        return self._engine.core.search(query, limit)
+        return self._core.search(query, limit)
 
     @cached_property
     def plan(self) -> Plan:
         """The conversation's plan, with this context's active subtask."""
-        return Plan(self._log, self._engine.context)
+        return Plan(self._log, self._core.context)
 
     @cached_property
     def values(self) -> Values:
         """The conversation's values, whose history tells which context wrote each."""
-        return Values(self._log, self._engine.context)
+        return Values(self._log, self._core.context)
 
     @cached_property
     def loops(self) -> Loops:
-        return Loops(self._log, self._engine.context)
+        return Loops(self._log, self._core.context)
 
     @cached_property
     def aio(self) -> "Aio":
@@ -218,4 +229,4 @@ def engine_of(context: Context) -> Engine:
 
 
 def log_of(context: Context) -> Journal:
-    return engine_of(context).log
+    return engine_of(context).core.log

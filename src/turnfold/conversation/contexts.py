@@ -20,7 +20,7 @@ from turnfold.messages import Message, text_of
 from turnfold.state.history import Call, History, backwards, message_of, recorded
 from turnfold.state.visibility import Setup
 from turnfold.store.journal import Journal
-from turnfold.tokens import parse_amount
+from turnfold.tokens import parse_size
 
 MAIN = "main"
 _NUMBERED = re.compile(r"_tmp_(\d{1,18})")
@@ -218,7 +218,7 @@ def private_context(parent: Context, name: str, *, isolated: bool, **settings: A
 
     It shares no message with any other context. `settings` are `budget`, `window` and `model`.
     """
-    core, above = engine_of(parent).core, engine_of(parent).context
+    core, above = engine_of(parent).core, engine_of(parent).core.context
     with core.log.writing():
         if not _exists(core.log, check_name(name, "A context's name")):
             isolated = isolated or core.setup.isolated
@@ -235,18 +235,11 @@ def _inherit(log: Journal, name: str, parent: Setup) -> None:
 def _own_settings(
     name: str, budget: int | str | None, window: int | str | None, model: str | None
 ) -> ContextConfigured:
-    auto = isinstance(budget, str) and budget.strip().lower() == "auto"
-    if budget is not None and window is not None and not auto:
-        raise InvalidInput("Give a budget or a window, not both.")
+    tokens, window_tokens, auto = parse_size(budget, window)
     if name == MAIN and (budget, window, model) != (None, None, None):
         raise InvalidInput(f"The settings of '{MAIN}' are the conversation's: give them to open().")
-    return ContextConfigured(
-        name,
-        0 if budget is None or auto else parse_amount(budget),
-        0 if window is None else parse_amount(window, "window", least=2),
-        check_name(model, "A model's name") if model else "",
-        auto,
-    )
+    model = check_name(model, "A model's name") if model else ""
+    return ContextConfigured(name, tokens, window_tokens, model, auto)
 
 
 def require(log: Journal, given: str | Context) -> str:
@@ -254,7 +247,7 @@ def require(log: Journal, given: str | Context) -> str:
     if isinstance(given, Context):
         if log_of(given).name != log.name:
             raise InvalidInput(f"{given!r} belongs to another conversation.")
-        given = engine_of(given).context
+        given = engine_of(given).core.context
     if not _exists(log, check_name(given, "A context's name")):
         raise NotFound(f"'{log.name}' has no context named '{given}'.")
     return given

@@ -20,7 +20,7 @@ from turnfold.state.workspace import Workspace
 from turnfold.store import catalog, erasure, work_folders
 from turnfold.store.database import MEMORY, Database, Location, connect
 from turnfold.store.journal import Journal
-from turnfold.tokens import as_count, parse_amount
+from turnfold.tokens import as_count, parse_amount, parse_size
 
 _WHOSE_MEMORY = "Memory is a user's: give user= with memory=True."
 
@@ -57,17 +57,17 @@ class Conversation(Context):
     @property
     def project(self) -> str:
         with self._log.reading():
-            return self._engine.core.settings.project
+            return self._core.settings.project
 
     @property
     def budget(self) -> int:
         """The most input tokens that a prompt may have, as things now stand."""
         with self._log.reading():
-            return self._engine.core.settings.budget
+            return self._core.settings.budget
 
     @cached_property
     def contexts(self) -> Contexts:
-        return Contexts(self._engine.core, self)
+        return Contexts(self._core, self)
 
     @cached_property
     def workspace(self) -> Workspace:
@@ -82,7 +82,7 @@ class Conversation(Context):
     def pins(self) -> dict[str, str]:
         """The pinned texts by ref."""
         with self._log.reading():
-            texts = self._engine.core.pins.texts()
+            texts = self._core.pins.texts()
             return {self._log.ref(seq): text for seq, text in texts.items()}
 
     @property
@@ -126,7 +126,7 @@ class Conversation(Context):
         With `pins` or settings of `open`, it is folded again as if they had held from the start.
         """
         check_name(name, "A conversation's name")
-        old, core, source = self._log, self._engine.core, existing_context(self, context)
+        old, core, source = self._log, self._core, existing_context(self, context)
         require_user(self, settings.pop("user", None), settings.get("project"))
         settings = {key: value for key, value in settings.items() if value is not None}
         pins = [pins] if isinstance(pins, str) else list(pins)
@@ -185,9 +185,7 @@ def open(
     Another `user`'s conversation is refused, and with `user=""` so is anybody's.
     """
     check_name(name, "A conversation's name")
-    auto = isinstance(budget, str) and budget.strip().lower() == "auto"
-    if budget is not None and window is not None and not auto:
-        raise InvalidInput("Give a budget or a window, not both.")
+    tokens, window_tokens, auto = parse_size(budget, window)
     if user not in (None, ""):
         check_name(user, "A user's id")
     if not isinstance(memory, bool | None):
@@ -197,8 +195,8 @@ def open(
     if not callable(clock):
         raise InvalidInput("clock must be a function that gives the time in seconds.")
     wanted = Configured(
-        budget=None if budget is None or auto else parse_amount(budget),
-        window=None if window is None else parse_amount(window, "window", least=2),
+        budget=tokens or None,
+        window=window_tokens or None,
         reserve=None if reserve is None else parse_amount(reserve, "reserve", least=0),
         model=model if model in (None, "") else check_name(model, "A model's name"),
         project=project if project in (None, "") else check_name(project, "A project's id"),

@@ -13,9 +13,10 @@ from turnfold.errors import InvalidInput, NotFound
 from turnfold.events.core import Pinned, Prompted
 from turnfold.events.sources import Hit, Source
 from turnfold.projects.source import ProjectSource
-from turnfold.state.history import message_of
+from turnfold.state.history import History, message_of
 from turnfold.state.loops import LoopSource
 from turnfold.state.plan import PlanSource
+from turnfold.state.sent import Sent
 from turnfold.state.settings import Pins, Settings
 from turnfold.state.values import ValueSource
 from turnfold.state.visibility import Setup, in_scope, reaches_model
@@ -26,6 +27,8 @@ MOST_HITS = 1_000
 
 
 class Core:
+    """Its views are current only inside a block of the log."""
+
     def __init__(
         self,
         log: Journal,
@@ -54,6 +57,14 @@ class Core:
         core = copy.copy(self)
         core.context, core.asked = context, None
         return core
+
+    @property
+    def history(self) -> History:
+        return self.log.view(History, self.context)
+
+    @property
+    def sent(self) -> Sent:
+        return self.log.view(Sent, self.context)
 
     @property
     def setup(self) -> Setup:

@@ -30,7 +30,7 @@ from turnfold.messages import (
     ToolCall,
     arguments_of,
 )
-from turnfold.state.history import Call, History, backwards, message_of
+from turnfold.state.history import Call, backwards, message_of
 
 _running: dict[str, "Started"] = {}
 """The calls that this process is running now. Any other that has started was cut off."""
@@ -74,10 +74,8 @@ def running(call: Call) -> Started | None:
 
 
 class Dispatcher:
-    def __init__(self, core: Core, context: str, recorder: Recorder) -> None:
-        self._core = core
-        self._log = core.log
-        self._context = context
+    def __init__(self, core: Core, recorder: Recorder) -> None:
+        self._core, self._log, self._context = core, core.log, core.context
         self._recorder = recorder
 
     def dispatch(self, call: Any, run: Callable[[str, Json], Any] | None) -> Message:
@@ -137,7 +135,7 @@ class Dispatcher:
         return next(filter(None, refusals), "") or ("" if arguments is not None else _BAD_JSON)
 
     def _own(self, call: ToolCall, arguments: Json) -> Message:
-        text, failed = own_tools.answer(self._core, self._context, call.name, arguments)
+        text, failed = own_tools.answer(self._core, call.name, arguments)
         content = (
             text if failed else own_tools.with_pictures(self._core, call.name, arguments, text)
         )
@@ -171,7 +169,7 @@ class Dispatcher:
 
     def _find(self, given: Any) -> tuple[ToolCall, Call]:
         """The recorded call that `given` names, and how it stands."""
-        call_id, history = _id_of(given), self._log.view(History, self._context)
+        call_id, history = _id_of(given), self._core.history
 
         def is_it(call: ToolCall) -> bool:
             if isinstance(given, ToolCall):  # a later turn may use the id again

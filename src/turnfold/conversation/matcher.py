@@ -54,7 +54,7 @@ from turnfold.messages import (
     arguments_of,
     has_compaction,
 )
-from turnfold.state.history import History, backwards, between, forwards, message_of
+from turnfold.state.history import backwards, between, forwards, message_of
 
 _SAYS_SUMMARY = re.compile(r"summar|compact", re.IGNORECASE)
 _WORDS = "words"
@@ -186,9 +186,8 @@ class Difference:
 class Syncer:
     """Remembers the last list, so that only what follows the part in common is read again."""
 
-    def __init__(self, core: Core, context: str, recorder: Recorder) -> None:
-        self._log = core.log
-        self._context = context
+    def __init__(self, core: Core, recorder: Recorder) -> None:
+        self._core, self._log, self._context = core, core.log, core.context
         self._recorder = recorder
         self._values: list[Any] = []
         self._read: list[list[Message]] = []
@@ -238,7 +237,7 @@ class Syncer:
         parsed += (read(v, f"messages[{i}]", format) for i, v in enumerate(values[same:], same))
         theirs = list(chain.from_iterable(parsed))
         lead = next((i for i, m in enumerate(theirs) if m.role != "system"), len(theirs))
-        spans, agreed = self._log.view(History, self._context).spans, self._agreed[:]
+        spans, agreed = self._core.history.spans, self._agreed[:]
         while agreed and not (
             lead < agreed[-1].theirs <= unchanged
             and any(span.first <= agreed[-1].seq <= span.last for span in reversed(spans))

@@ -58,13 +58,13 @@ def schemas(plan: bool, notes: bool) -> list[Json]:
     return copies
 
 
-def answer(core: Core, context: str, name: str, arguments: Json) -> tuple[str, bool]:
+def answer(core: Core, name: str, arguments: Json) -> tuple[str, bool]:
     """What one of turnfold's tools says, and whether that is an error. No message is recorded."""
     answers: dict[str, Callable[[], str]] = {
         "turnfold_recall": lambda: recall(core, arguments),
         "turnfold_search": lambda: search(core, arguments),
-        "turnfold_plan": lambda: core.plan.answer(context, arguments),
-        "turnfold_notes": lambda: core.notes.answer(context, arguments),
+        "turnfold_plan": lambda: core.plan.answer(core.context, arguments),
+        "turnfold_notes": lambda: core.notes.answer(core.context, arguments),
     }
     try:
         with nullcontext() if name in READING_TOOLS else core.log.writing():

@@ -8,7 +8,6 @@ is whole in itself, so its caller takes no lock and knows nothing of the log.
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from itertools import islice
 from typing import Any, cast
 
@@ -20,7 +19,6 @@ from turnfold.conversation.contexts import private_context
 from turnfold.conversation.dispatch import Started, tool_message
 from turnfold.conversation.matcher import Difference
 from turnfold.conversation.prompt import Prompt, event_of, messages_of
-from turnfold.conversation.telemetry import traced
 from turnfold.errors import InvalidInput, NotFound
 from turnfold.events.core import Served, ThreadJoined
 from turnfold.formats.reader import read_all
@@ -78,7 +76,7 @@ class Port:
     def __init__(self, context: Context, *, guarded: bool = False) -> None:
         self.context = context
         self._engine = engine_of(context)
-        self._log = self._engine.log
+        self._core, self._log = self._engine.core, self._engine.core.log
         self._guarded = guarded
         self._seen: tuple[int, ...] | None = None
 
@@ -100,12 +98,11 @@ class Port:
         The prompt leaves room for `beside` tokens, which the caller adds to the request itself.
         """
         tools = None if tools is None else list(tools)
-        build = partial(self._engine.prompter.prompt, tools, False, beside=beside)
         while True:
             with self._log.writing():
                 self.sync(history, format, found=found, keep_system=keep_system, exact=exact)
-                last = self._engine.history.last
-            prompt, found = traced(build, self._log.name, self._engine.context), None
+                last = self._core.history.last
+            prompt, found = self._engine.prompter.prompt(tools, beside=beside), None
             if event_of(prompt).upto == last:  # else another caller came between
                 return prompt
 
@@ -176,7 +173,7 @@ class Port:
                 found = self.compare(history, format, exact=exact)
         with self._log.writing(), self._guard():
             new = self._engine.syncer.sync(history, format, found, exact)
-            if not keep_system and self._engine.history.system:
+            if not keep_system and self._core.history.system:
                 first = read_all(history[:1], format)
                 if not first or first[0].role != "system":
                     self._engine.recorder.clear_system(format)
@@ -205,13 +202,13 @@ class Port:
     def after(self, kept: int, most: int | None = None) -> list[Message]:
         """The history beyond its first `kept` messages, the system prompt aside."""
         with self._log.reading():
-            records = forwards(self._log, self._engine.history.spans, kept)
+            records = forwards(self._log, self._core.history.spans, kept)
             return list(map(message_of, islice(records, most)))
 
     @property
     def system(self) -> list[Message]:
         with self._log.reading():
-            return [message_of(self._log.get(seq)) for seq in self._engine.history.system]
+            return [message_of(self._log.get(seq)) for seq in self._core.history.system]
 
     def set_system(self, messages: Sequence[Message]) -> None:
         if messages:
@@ -222,14 +219,14 @@ class Port:
     def join(self, thread: str, agent: str = "") -> tuple[str, str]:
         """The framework's thread and agent that the context records: the first that asked."""
         with self._log.writing():
-            if self._engine.core.setup.thread is None:
-                self._log.emit(ThreadJoined(self._engine.context, thread, agent))
-            return self._engine.core.setup.thread or (thread, agent)
+            if self._core.setup.thread is None:
+                self._log.emit(ThreadJoined(self._core.context, thread, agent))
+            return self._core.setup.thread or (thread, agent)
 
     @property
     def thread(self) -> str:
         with self._log.reading():
-            return (self._engine.core.setup.thread or ("", ""))[0]
+            return (self._core.setup.thread or ("", ""))[0]
 
     # Tool calls that the caller runs
 
@@ -242,7 +239,7 @@ class Port:
 
     def answer(self, name: str, arguments: Json) -> tuple[str, bool]:
         """The result of one of turnfold's tools, and whether it is an error. It is not recorded."""
-        return own_tools.answer(self._engine.core, self._engine.context, name, arguments)
+        return own_tools.answer(self._core, name, arguments)
 
     def answer_all(self, calls: Sequence[ToolCall]) -> list[Message]:
         """Answer calls to turnfold's tools, and record the results."""
@@ -267,7 +264,7 @@ class Port:
     @property
     def status(self) -> Status:
         with self._log.reading():
-            settings, history = self._engine.settings, self._engine.history
+            settings, history = self._core.settings, self._core.history
             has_window = bool(settings.window) or (settings.auto and not settings.lacks_window)
             return Status(
                 settings.budget,
@@ -275,7 +272,7 @@ class Port:
                 settings.project,
                 len(history.system),
                 len(history.system) + history.length,
-                self._engine.sent.count,
+                self._core.sent.count,
                 history.finished,
                 settings.budget == settings.ceiling or has_window,
                 bool(settings.learned.window),
@@ -306,16 +303,16 @@ class Port:
             return any(True for _ in self._log.read("context", name))
 
     def count(self, text: str) -> int:
-        return self._engine.core.count(text)
+        return self._core.count(text)
 
     def expected(self, tokens: int) -> int:
         """What the provider is expected to count for text that we count as `tokens`."""
         with self._log.reading():
-            return self._engine.core.correction.apply(tokens)
+            return self._core.correction.apply(tokens)
 
     @property
     def _position(self) -> tuple[int, ...]:
-        return self._engine.history.last, *self._engine.history.system
+        return self._core.history.last, *self._core.history.system
 
     @contextmanager
     def _guard(self) -> Iterator[None]:

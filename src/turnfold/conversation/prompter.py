@@ -13,14 +13,13 @@ from turnfold.conversation.core import Core
 from turnfold.conversation.prompt import Frame, Prompt
 from turnfold.conversation.snapshot import Items, LogSnapshot, Request
 from turnfold.conversation.summaries import Summary
+from turnfold.conversation.telemetry import traced
 from turnfold.errors import NotFound
 from turnfold.events.core import Folded, Prompted, ToolsOffered
 from turnfold.fold.decision import Grown, NoRoom, Rebuilt, decide
 from turnfold.formats.tools import read_tools
 from turnfold.formats.writer import WRITER_VERSION
 from turnfold.messages import Json
-from turnfold.state.history import History
-from turnfold.state.sent import Sent
 
 _HOPEFUL_TRIES = 3
 """After losing this many races with other writers, a prompt is decided with them shut out."""
@@ -29,24 +28,30 @@ logger = logging.getLogger("turnfold")
 
 
 class Prompter:
-    def __init__(self, core: Core, context: str) -> None:
-        self._core = core
-        self._log = core.log
-        self._context = context
-        self._items = Items(core, context)
+    def __init__(self, core: Core) -> None:
+        self._core, self._log, self._context = core, core.log, core.context
+        self._items = Items(core)
         self._frame: Frame | None = None
         self._rollbacks = 0
         self._has_told = False
         self._tools: list[Json] = []
 
     def prompt(
-        self, tools: Iterable[Any] | None, focus: bool, beside: int = 0, *, fold: bool = False
+        self,
+        tools: Iterable[Any] | None,
+        *,
+        focus: bool = False,
+        fold: bool = False,
+        beside: int = 0,
     ) -> Prompt:
         """`beside` is room to leave for text that the caller adds to the request."""
-        log, known = self._log, self._tools
-        self._tools = known if tools == known else read_tools(tools)
-        request = Request(self._tools, focus, fold, beside)
-        summary, tries = Summary(self._core), count(1)
+        known = self._tools
+        self._tools = offered = known if tools == known else read_tools(tools)
+        request = Request(offered, focus, fold, beside)
+        return traced(lambda: self._build(request), self._log.name, self._context)
+
+    def _build(self, request: Request) -> Prompt:
+        log, summary, tries = self._log, Summary(self._core), count(1)
         for source in self._core.state:
             source.refresh()
         while True:
@@ -68,7 +73,7 @@ class Prompter:
 
     def prompt_at(self, number: int) -> Prompt:
         with self._log.reading():
-            total = self._log.view(Sent, self._context).count
+            total = self._core.sent.count
             if type(number) is not int or not 1 <= number <= total:
                 known = f"They are numbered 1 to {total}." if total else "None has been built."
                 raise NotFound(f"There is no prompt {number!r} in '{self._context}'. {known}")
@@ -113,7 +118,7 @@ class Prompter:
             now.frame.fold,
             context=self._context,
             entries=(*(grown.amended or ()), *grown.added),
-            spans=tuple(self._log.view(History, self._context).spans),
+            spans=tuple(self._core.history.spans),
             figures=(),
             continues=0 if grown.amended else now.frame.seq,
         )
@@ -129,7 +134,7 @@ class Prompter:
             self._context,
             str(decision.reason),
             (*now.lead, *summary.added_to(layout, text)),
-            tuple(self._log.view(History, self._context).spans),
+            tuple(self._core.history.spans),
             now.system,
             tools,
             now.tools_tokens,
@@ -145,10 +150,10 @@ class Prompter:
     def _record(
         self, frame: Frame, now: LogSnapshot, grown: Grown, reason: str, cached: int
     ) -> Prompt:
-        history, sizes = self._log.view(History, self._context), frame.sizes_with(grown.added)
+        history, sizes = self._core.history, frame.sizes_with(grown.added)
         prompted = Prompted(
             self._context,
-            number=self._log.view(Sent, self._context).count + 1,
+            number=self._core.sent.count + 1,
             base=frame.base,
             upto=history.last,
             tokens=self._core.correction.apply(sum(sizes)),
@@ -176,7 +181,7 @@ class Prompter:
     def _current_frame(self) -> Frame | None:
         if self._rollbacks != self._log.rollbacks:
             self._rollbacks, self._frame = self._log.rollbacks, None
-        last = self._log.view(Sent, self._context).last
+        last = self._core.sent.last
         if last and not (self._frame and self._frame.seq == last):
             self._frame = Frame.ending_at(self._log, self._log.get(last), self._frame)
         return self._frame

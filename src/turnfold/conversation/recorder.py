@@ -24,9 +24,8 @@ from turnfold.formats.overflow import Overflow
 from turnfold.formats.reader import read
 from turnfold.formats.registry import DEFAULT, model_of, provider, usage_of
 from turnfold.messages import Format, Message, Opaque, Text, ToolCall, ToolResult, gist_of
-from turnfold.state.history import History, backwards, between, message_of
+from turnfold.state.history import backwards, between, message_of
 from turnfold.state.loops import Watched
-from turnfold.state.sent import Sent
 from turnfold.tokens import FAR_BELOW, text_tokens
 from turnfold.tokens.calibration import Report
 
@@ -37,10 +36,8 @@ _LEAST_GUESS = 256
 
 
 class Recorder:
-    def __init__(self, core: Core, context: str) -> None:
-        self._core = core
-        self._log = core.log
-        self._context = context
+    def __init__(self, core: Core) -> None:
+        self._core, self._log, self._context = core, core.log, core.context
 
     def record(self, messages: Sequence[Message]) -> list[Message]:
         """Append them all or none, and return them as recorded."""
@@ -71,7 +68,7 @@ class Recorder:
     def set_system(self, messages: Sequence[Message], *, additions_stay: bool = False) -> None:
         """Replace the system prompt, unless it already says the same."""
         with self._log.writing():
-            system = self._log.view(History, self._context).system
+            system = self._core.history.system
             system = system[: len(messages)] if additions_stay else system
             current = [gist_of(message_of(self._log.get(seq))) for seq in system]
             if current != list(map(gist_of, messages)):
@@ -88,7 +85,7 @@ class Recorder:
         They are taken back, unless a client has `compacted` them: the model may then still search.
         """
         with self._log.writing():
-            history = self._log.view(History, self._context)
+            history = self._core.history
             if length < history.length:
                 last = between(self._log, history.spans, length - 1, length) if length else []
                 self._log.emit(Rewound(self._context, last[0].seq if last else 0, compacted))
@@ -153,7 +150,7 @@ class Recorder:
         replaces: bool = False,
         unseen: tuple[int, ...] = (),
     ) -> Message:
-        history = self._log.view(History, self._context)
+        history = self._core.history
         opens_turn = message.role == "assistant" and not history.in_turn
         waiting = ((c.id, c.name) for c in history.calls if not (c.result or opens_turn))
         ids = name_parts(message, self._log.ref(self._log.head + 1), waiting)
@@ -165,13 +162,13 @@ class Recorder:
         return message_of(self._log.emit(event, parsed=message))
 
     def _last_prompt(self) -> Prompted | None:
-        seq = self._log.view(Sent, self._context).last
+        seq = self._core.sent.last
         event = self._log.get(seq).event if seq else None
         return event if isinstance(event, Prompted) else None
 
     def _unseen(self, asked: Prompted | None) -> tuple[int, ...]:
         """What the user has said since the prompt, and since the last reply."""
-        spans = self._log.view(History, self._context).spans
+        spans = self._core.history.spans
         since = backwards(self._log, spans, asked.upto) if asked else ()
         late = takewhile(lambda record: message_of(record).role != "assistant", since)
         said = (r for r in late if any(isinstance(p, Text) for p in message_of(r).parts))
@@ -180,10 +177,10 @@ class Recorder:
     def _open_prompt(self) -> Prompted | None:
         """The prompt that a reply answers: the one that this opening built, or else the newest."""
         if asked := self._core.asked:
-            since = backwards(self._log, self._log.view(History, self._context).spans, asked.upto)
+            since = backwards(self._log, self._core.history.spans, asked.upto)
             if all(message_of(record).role != "assistant" for record in since):
                 return asked
-        return None if self._log.view(Sent, self._context).answered else self._last_prompt()
+        return None if self._core.sent.answered else self._last_prompt()
 
     def _measure(self, reply: Message, turn: list[Message], asked: Prompted | None) -> list[str]:
         """Learns from a reply's usage, and returns what there is to warn of."""

@@ -14,7 +14,6 @@ from typing import cast
 
 from msgspec.structs import replace
 
-from turnfold.calls.effects import effect_of, is_replaced_text
 from turnfold.conversation.core import Core
 from turnfold.conversation.own_tools import hit_line
 from turnfold.events.core import Entry, Mention
@@ -22,8 +21,9 @@ from turnfold.events.log import Record
 from turnfold.events.sources import Section
 from turnfold.fold import wording
 from turnfold.fold.items import Item
+from turnfold.fold.passages import read
 from turnfold.fold.steps import pattern_of
-from turnfold.messages import arguments_of, leaves, words_of
+from turnfold.messages import text_of, words_of
 from turnfold.state.history import message_of
 from turnfold.store.search import Found, Query, Search
 from turnfold.terms import COMMON, count_terms, is_unspaced, terms_of
@@ -44,7 +44,6 @@ RIVAL = 0.55  # how near the best match the others must be
 PASSAGE = 500  # characters
 NEWEST_SEGMENTS = 2  # of the conversation's own index, so that a step's time stays flat
 _LONGEST_CUE = 4_000
-_SHORTEST_LINE = 12  # a shorter one may turn up anywhere by chance
 _NAME = re.compile(r"\b(?=\w*(?:_|[a-z][A-Z]|[A-Za-z]\d))\w{5,80}\b", re.ASCII)
 _SENTENCE_END = re.compile(r"[.!?]\s|[。！？\n]")
 
@@ -75,13 +74,13 @@ class _Passage:
 
 
 def reminder(
-    core: Core, context: str, ask: Item, before: Sequence[Entry], room: int, *, folded: bool
+    core: Core, ask: Item, before: Sequence[Entry], room: int, *, folded: bool
 ) -> Entry | None:
     """A notice to join `ask`. `before` is the rest of the prompt, which may be `folded`.
 
     It runs inside a block of the log, and appends nothing.
     """
-    retrieval = core.retrieval
+    retrieval, context = core.retrieval, core.context
     if not (indexes := [retrieval.own] * folded + retrieval.others(context)):
         return None
     cue = _Cue(words_of(ask.message.parts)[:_LONGEST_CUE])
@@ -169,15 +168,8 @@ def _was_replaced(passage: _Passage, passages: list[_Passage]) -> bool:
     line = text[text.rfind("\n", 0, at) + 1 :].partition("\n")[0]
     later = (each.found.item for each in passages if 0 < passage.seq <= each.seq)
     calls = (call for record in later for call in message_of(cast(Record, record)).tool_calls)
-    for call in (call for call in calls if effect_of(call.name, call.arguments).writes):
-        removed, kept = list[str](), list[str]()
-        for key, value in leaves(arguments_of(call) or call.arguments):
-            for each in str(value).split("\n"):
-                is_removed = is_replaced_text(key) or each.startswith("-")
-                (removed if is_removed else kept).append(each.lstrip("+-").strip())
-        if any(len(each) >= _SHORTEST_LINE and each in line for each in set(removed) - set(kept)):
-            return True
-    return False
+    readings = (read(call, text_of(call), 1, 1) for call in calls)
+    return any(removed in line for reading in readings for removed in reading.removes)
 
 
 def _shown(entries: Sequence[Entry], texts: list[str]) -> Iterator[str]:

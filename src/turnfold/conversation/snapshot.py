@@ -38,10 +38,8 @@ _CHUNK = 400
 class Items:
     """Keeps a context's items between prompts, so that each is measured and read once."""
 
-    def __init__(self, core: Core, context: str) -> None:
-        self.core = core
-        self.context = context
-        self._log = core.log
+    def __init__(self, core: Core) -> None:
+        self.core, self._log = core, core.log
         self._items: dict[int, Item] = {}
         self._model = ""
         self._rewriters: list[Callable[[str], str]] = []
@@ -60,7 +58,7 @@ class Items:
         return [self._items.get(seq) or self._item(self._log.get(seq)) for seq in seqs]
 
     def newest_first(self, after: int = 0) -> Iterator[Item]:
-        records = backwards(self._log, self._log.view(History, self.context).spans, after)
+        records = backwards(self._log, self.core.history.spans, after)
         return (self._items.get(record.seq) or self._item(record) for record in records)
 
     def keep_only(self, items: Iterable[Item]) -> None:
@@ -104,9 +102,9 @@ class LogSnapshot(Snapshot):
 
     def __init__(self, items: Items, frame: Frame | None, request: Request) -> None:
         items.refresh(request.tools)
-        core, context, log = items.core, items.context, items.core.log
+        core, context, log = items.core, items.core.context, items.core.log
         self._core, self._context, self._log, self._items = core, context, log, items
-        self._history, self._sent = log.view(History, context), log.view(Sent, context)
+        self._history, self._sent = core.history, core.sent
         self._settings = core.settings
         self.taken_at = log.head, log.rollbacks
         self.tools, self.focus, self.count = request.tools, request.focus, core.count
@@ -223,7 +221,7 @@ class LogSnapshot(Snapshot):
         if ask.message.role != "user":
             return []
         before = [*sent, *(entry for entry in added if entry is not said[-1])]
-        entry = reminders.reminder(self._core, self._context, ask, before, self.room, folded=folded)
+        entry = reminders.reminder(self._core, ask, before, self.room, folded=folded)
         return [entry] if entry else []
 
     def _forced(self, frame: Frame) -> str:

@@ -5,6 +5,7 @@ prompt before it says what was folded. One pass over those events gives a `Charg
 and a `Bill` adds charges up.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -172,7 +173,7 @@ class _Meter:
         self.charges: dict[int, Charge] = {}
         self._log = log
         self._settings = Settings()
-        self._contexts = defaultdict[str, _Calls](_Calls)
+        self._contexts = defaultdict[str, _Calls](lambda: _Calls(self._settings))
 
     def take(self, record: Record) -> None:
         match event := record.event:
@@ -214,7 +215,8 @@ class _Calls:
     whenever ours was, and also at our folds. It has none of turnfold's tools, nor calls to them.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
         self.asked: Record | None = None
         """The prompt that waits for its reply."""
         self.unreported = 0
@@ -273,7 +275,7 @@ class _Calls:
         cache, pause = cache_of(model, self._is_long), time - last.time
         if model != last.model:
             return "the model changed", False
-        if cache and pause >= cache.ttl:
+        if pause >= self._settings.cache.get("ttl", cache.ttl if cache else math.inf):
             return f"the cache had expired, after {round(pause / 60):,} minutes", False
         if reason:
             return f"it was folded, because {reason}", reason not in (Reason.SYSTEM, Reason.TOOLS)

@@ -9,7 +9,7 @@ from itertools import chain
 
 from msgspec import Struct
 
-from turnfold.calls.effects import NO_EFFECT, Effect, effect_of, is_replaced_text
+from turnfold.calls.effects import NO_EFFECT, Effect, effect_of
 from turnfold.messages import Part, Reasoning, ToolCall, ToolResult, arguments_of, leaves
 
 MOST_CHARACTERS = 120_000
@@ -19,6 +19,7 @@ SHORTEST_LINE = 16
 TARGET = 240
 
 _SEARCH = ("<< SEARCH", "-- SEARCH")
+_REPLACED = re.compile(r"(?i)old|search|before|original")  # the argument that an edit removes
 PADDING = re.compile(r"^ +(?=\d+[\t→|│])", re.MULTILINE)
 _WORD = re.compile(r"[\w/][\w/.\-]{3,200}\w")
 _CODE_LIKE = re.compile(r"[/_]|\w\.\w|[a-z][A-Z]|[A-Za-z]\d|\d[A-Za-z]")
@@ -117,7 +118,7 @@ def _read_call(call: ToolCall, reading: Reading) -> list[tuple[int, int]]:
             continue
         if not (text := value[:MOST_CHARACTERS].strip()):
             continue
-        if effect.writes and is_replaced_text(key):
+        if effect.writes and _REPLACED.match(key):
             if (at := whole.find(f"\n{key}:", max(0, start - 1))) >= 0:
                 if old:
                     spans.append((start, at))

@@ -31,7 +31,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 MEANINGS = {
     400: "It is well formed, but cannot be done.",
     401: "The token is missing or wrong.",
-    403: "The Host or the Origin is foreign, or the conversation is another user's.",
+    403: "The Host or the Origin is foreign, or what is named is another user's or project's.",
     404: "Something that the request names does not exist.",
     409: "The id or the idempotency key is already taken.",
     412: "It has changed since the ETag in If-Match was read.",

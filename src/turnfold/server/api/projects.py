@@ -1,7 +1,9 @@
 """Project budgets and their items."""
 
 import hashlib
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Annotated
 
 from fastapi import Header, Path, Response
@@ -103,12 +105,11 @@ def add_items(
     If-Match takes the budget's ETag, which a dry run also gives.
     """
     database, items = store.database, map(asdict, body.items)
-    with suppress(_Undo), _guarded(store, project, if_match or body.dry_run):
-        if if_match or body.dry_run:
-            before = _matching(if_match, budgets.calculate_budget(project, store=database))
+    expected = if_match or ("*" if body.dry_run else None)
+    with suppress(_Undo), _if_match(expected, store, project) as tag:
         done = budgets.add_items(project, items, evict=body.evict, store=database)
         if body.dry_run:
-            response.headers["ETag"] = before
+            response.headers["ETag"] = tag
             raise _Undo
     return wire.added(done, body.evict)
 
@@ -132,9 +133,7 @@ def update_item(
     body: ItemChange,
 ) -> wire.ItemChanged:
     """Change an item"""
-    with _guarded(store, project, if_match):
-        if if_match:
-            _matching(if_match, budgets.get_item(project, item, store=store.database))
+    with _if_match(if_match, store, project, item):
         changed, budget = budgets.change_item(project, item, asdict(body), store.database)
     response.headers["ETag"] = _tag(changed)
     return wire.ItemChanged(wire.item(changed), wire.budget(budget))
@@ -145,9 +144,7 @@ def remove_item(
     store: Store, project: ProjectId, item: ItemId, if_match: IfMatch = None
 ) -> wire.ItemRemoved:
     """Remove an item"""
-    with _guarded(store, project, if_match):
-        if if_match:
-            _matching(if_match, budgets.get_item(project, item, store=store.database))
+    with _if_match(if_match, store, project, item):
         budget = budgets.remove_item(project, item, store=store.database)
     return wire.ItemRemoved(wire.budget(budget))
 
@@ -156,18 +153,22 @@ class _Undo(Exception):
     """Takes back a dry run."""
 
 
-def _guarded(store: Opened, project: str, needed: object) -> AbstractContextManager[object]:
-    """Holds the project still from a check to its change. A plain change holds it for less."""
-    return budgets.locked(project, store.database) if needed else nullcontext()
+@contextmanager
+def _if_match(expected: str | None, store: Opened, project: str, item: str = "") -> Iterator[str]:
+    """Check the ETag of an item or else the budget, and hold the project still until the change.
+
+    A proxy may have weakened the tag. A change that expects none holds the project for less.
+    """
+    if not expected:
+        yield ""
+        return
+    read = partial(budgets.get_item, item_id=item) if item else budgets.calculate_budget
+    with budgets.locked(project, store.database):
+        tag = _tag(read(project, store=store.database))
+        if expected.strip() != "*" and tag not in expected:
+            raise HTTPException(412, "That has changed since you read it. Get it again, and retry.")
+        yield tag
 
 
 def _tag(state: object) -> str:
     return f'"{hashlib.sha256(ascii(state).encode()).hexdigest()[:32]}"'
-
-
-def _matching(if_match: str | None, state: object) -> str:
-    """The ETag of what is stored, unless the caller expects another. A proxy may weaken a tag."""
-    tag = _tag(state)
-    if if_match and if_match.strip() != "*" and tag not in if_match:
-        raise HTTPException(412, "That has changed since you read it. Get it again, then retry.")
-    return tag

@@ -127,6 +127,8 @@ def test_codex_is_chained_to_its_provider_or_to_the_service_of_its_login(pointed
     assert launch.upstreams == {"codex": "https://gateway/v1"}
     ours = 'model_providers.mine.base_url="http://proxy/via/codex"'
     assert launch.command == ["codex", "-c", "model_provider=mine", "-c", ours, "exec", "Hi"]
+    with pytest.raises(InvalidInput, match="--upstream"):  # its key is not for OpenAI
+        pointed("codex", "-c", "model_provider=elsewhere", files=files)
     with pytest.raises(InvalidInput, match=r"config\.toml"):
         pointed("codex", files={".codex/config.toml": "[broken"})
 

@@ -162,6 +162,15 @@ def test_an_item_that_goes_leaves_no_text(store, way):
     assert not traces(store, 2)
 
 
+@pytest.mark.parametrize("table", ["events", "conversations"])
+def test_rows_that_will_not_go_end_the_erasure_with_a_warning(file, table):
+    doomed = turnfold.open("c", store=file)
+    trigger = f"BEFORE DELETE ON turnfold_{table} BEGIN SELECT RAISE(IGNORE); END"
+    query(file, f"CREATE TRIGGER as_if_damaged {trigger}")
+    with pytest.warns(UserWarning, match="is damaged"):
+        doomed.delete()
+
+
 def test_threads_take_turns_with_the_raw_file_where_folders_cannot_be_locked(file, monkeypatch):
     def slowly(*arguments):
         inside.append(None)

@@ -81,6 +81,11 @@ def cut_short(file):
     os.truncate(file, 5_000)
 
 
+def garbled(file):
+    closed_store(file)
+    file.write_bytes(file.read_bytes().replace(b"CREATE INDEX", b"CREATE \xffNDEX"))
+
+
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
@@ -89,6 +94,7 @@ def cut_short(file):
         (lambda file: query(str(file), "CREATE TABLE orders (id)"), "another program's database"),
         (newer, "from a newer turnfold"),
         (cut_short, "is damaged"),
+        (garbled, "is damaged"),
     ],
 )
 def test_a_file_that_cannot_be_used_is_refused_and_left_as_it_was(file, make, cause):

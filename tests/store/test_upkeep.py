@@ -47,7 +47,7 @@ def test_prune_goes_by_the_last_event(store, monkeypatch):
     def prune(*options):
         return command("prune", "--store", store, "--older-than", *options).out.splitlines()
 
-    assert prune("6w") == ["Deleted 0 conversations."]
+    assert prune("6w") == prune("999999999w") == ["Deleted 0 conversations."]
     assert prune("30 days", "--dry-run") == ["idle", "other", "Would delete 2 conversations."]
     assert prune("30d", "--prefix", "id") == ["idle", "Deleted 1 conversation."]
     assert turnfold.conversations(store) == ["other", "revived"]

@@ -128,6 +128,10 @@ def _codex(launch: Launch) -> None:
         url = setting(*keys) or os.environ.get("OPENAI_BASE_URL", "")
     else:
         url = setting(*(keys := ("model_providers", provider, "base_url")))
+        if not (url or launch.upstream or setting("model_providers", provider)):
+            raise InvalidInput(
+                f"The URL of Codex's '{provider}' is unknown. Give it as --upstream."
+            )
     if not (url or launch.upstream):
         launch.upstreams["codex login"] = CHATGPT
     # They all go in one place, since those after a subcommand would replace those before it.

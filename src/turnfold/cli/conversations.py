@@ -204,7 +204,7 @@ def search(
     since: Since = None,
     user: OfUser = None,
     project: OfProject = None,
-    limit: Annotated[int, option("N", "The most hits to show.", min=1)] = 10,
+    limit: Annotated[int, option("N", "The most hits to show.", min=1, max=10**9)] = 10,
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:

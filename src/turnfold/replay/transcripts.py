@@ -57,10 +57,10 @@ class Transcript:
 
 def read_transcript(path: str | os.PathLike[str]) -> Transcript:
     """The one run in a file."""
-    first, *others = read_transcripts(path)
-    if others:
-        raise InvalidInput(f"{path} holds {len(others) + 1} runs. Give a file that holds one.")
-    return first
+    runs = transcripts_in(values := load(path))
+    if len(runs) > 1:
+        raise InvalidInput(f"{values[0].file.name} holds {len(runs)} runs. Give a file with one.")
+    return runs[0]
 
 
 def read_transcripts(path: str | os.PathLike[str]) -> list[Transcript]:

@@ -136,7 +136,7 @@ class Link:
     def close(self) -> None:
         cursor, self._cursor = self._cursor, None
         if cursor:
-            with suppress(self._driver.errors):
+            with suppress(*self._driver.errors):
                 self._driver.close(cursor.connection)
 
     def _send(self, sql: str, parameters: dict[str, Any] | None) -> list[Any]:

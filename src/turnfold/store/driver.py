@@ -26,7 +26,7 @@ class Driver(ABC):
     most_stalled: float = math.inf
     """With this many waiting in a queue that has stalled, newcomers are refused at once."""
     dialect: Dialect
-    errors: type[Exception]
+    errors: tuple[type[Exception], ...]
     most_connections: int
     remote = False
     """Whether this is a server, whose writers lock rows and whose connections can be lost."""

@@ -51,7 +51,7 @@ _DROP_SNAPSHOTS = delete(schema.snapshots).where(*matching(schema.snapshots, "co
 def _batches(table: Table, rows: int) -> tuple[Any, Any, int]:
     """The statements that look for one of a conversation's rows and delete some, and how many."""
     some = select(*table.primary_key).where(*matching(table, "conversation")).correlate(None)
-    some = some.limit(bindparam("size", type_=Integer))
+    some = some.order_by(*table.primary_key).limit(bindparam("size", type_=Integer))
     return some, delete(table).where(tuple_(*table.primary_key).in_(some)), rows
 
 
@@ -140,7 +140,7 @@ def _hide(database: Database, ids: list[int], idle_since: int | None = None) -> 
 
 def _purge(database: Database, left: list[StoreError]) -> None:
     """`left` gets the errors of work folders that could not be removed, which stop nothing."""
-    while hidden := database.run(_HIDDEN):
+    for hidden in _while_any(database, _HIDDEN):
         for conversation, hidden_name in hidden:
             name = hidden_name.partition(" ")[2]
             try:
@@ -150,9 +150,18 @@ def _purge(database: Database, left: list[StoreError]) -> None:
                 left.append(error)
             _take_back_quotes(database, conversation)
             for some, drop, size in _TABLES:
-                while database.run(some, conversation=conversation, size=1):
+                for _ in _while_any(database, some, conversation=conversation, size=1):
                     size = _drop_rows(database, drop, conversation, size)
             _drop_rows(database, _DROP, conversation, size=1)
+
+
+def _while_any(database: Database, statement: Any, **parameters: Any) -> Iterator[list[Any]]:
+    """A statement's rows, again and again, for a caller who deletes them each time."""
+    before = None
+    while rows := database.run(statement, **parameters):
+        if rows == before:  # a damaged index lists rows that are not there
+            raise StoreError(f"The store at {database.place} is damaged. Run: turnfold check.")
+        yield (before := rows)
 
 
 def _drop_rows(database: Database, statement: Any, conversation: int, size: int) -> int:

@@ -52,7 +52,7 @@ class Postgres(Driver):
     """Nothing is left on a connection between transactions, so a pooler can stand in between."""
 
     label = "the PostgreSQL address"
-    errors = psycopg.Error
+    errors = (psycopg.Error,)
     most_connections = 10
     remote = True
     tables = (

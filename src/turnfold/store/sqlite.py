@@ -49,7 +49,7 @@ class Sqlite(Driver):
     """As it is, a store in memory."""
 
     in_memory, most_connections = True, 1
-    errors = sqlite3.Error
+    errors = (sqlite3.Error, UnicodeDecodeError)  # if its message quotes a damaged schema
     begin = "BEGIN IMMEDIATE"
     tables = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view')"
     dialect = SQLiteDialect_pysqlite(paramstyle="named")
@@ -204,6 +204,8 @@ class File(Sqlite):
 
 
 def _code(error: Exception) -> int:
+    if isinstance(error, UnicodeDecodeError):
+        return sqlite3.SQLITE_CORRUPT
     return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
 
 

@@ -1,5 +1,6 @@
 import json
 from itertools import pairwise
+from unittest import mock
 
 import pytest
 
@@ -8,7 +9,7 @@ from tests.support.validators import count_text
 from turnfold.events.core import Reason
 from turnfold.messages import ToolCall
 from turnfold.replay.files import File, values_in
-from turnfold.replay.measures import POLICIES, Call, Replay, figures
+from turnfold.replay.measures import POLICIES, TRIED, Call, Replay, figures
 from turnfold.replay.needs import Needs
 from turnfold.replay.tariffs import Options, Score
 from turnfold.replay.transcripts import transcripts_in
@@ -16,21 +17,23 @@ from turnfold.replay.transcripts import transcripts_in
 LINE = "total = add_prices(basket, tax_rate)"
 
 
-def replay_of(run, budget):
+def replay_of(run, budget, tried=()):
+    """Each other budget that is `tried` replays the run once more."""
     (transcript,) = transcripts_in(values_in(File("run.json", json.dumps(run))))
-    replay = Replay(transcript, Options(budget), set())
+    with mock.patch("turnfold.replay.measures.TRIED", tried):
+        replay = Replay(transcript, Options(budget), set())
     for turn in replay.turns:
         replay.take(turn)
     return replay
 
 
-def calls_of(run, budget=32_000):
-    return replay_of(run, budget).calls
+def calls_of(run, budget=32_000, tried=TRIED):
+    return replay_of(run, budget, tried).calls
 
 
 def billed(run, *, unrecorded=20_000, pause=10, cached=lambda n, size: size, model="gpt-5"):
     """The run as whole responses, whose usage has a system prompt that the run lacks."""
-    sizes = [call.scores["client"].tokens + unrecorded for call in calls_of(run)]
+    sizes = [call.scores["client"].tokens + unrecorded for call in calls_of(run, 10**6, ())]
     replies = [place for place, message in enumerate(run) if message["role"] == "assistant"]
     run = list(run)
     for n, (place, size, before) in enumerate(zip(replies, sizes, [0, *sizes], strict=False)):
@@ -93,7 +96,7 @@ def test_the_client_costs_what_was_billed_with_the_prompt_that_the_file_lacks():
 
 
 def test_the_unrecorded_prompt_and_the_replies_make_a_saving_smaller():
-    bare, whole = (calls_of(billed(chat_run(150), unrecorded=n), 4_000) for n in (0, 40_000))
+    bare, whole = (calls_of(billed(chat_run(150), unrecorded=n), 4_000, ()) for n in (0, 40_000))
     assert (
         figures(bare)["policies"]["turnfold"]["bill"] + 15
         < figures(whole)["policies"]["turnfold"]["bill"]
@@ -118,7 +121,7 @@ def test_a_client_that_summarised_pays_for_it_and_goes_on_from_less():
     run = billed(chat_run(100), unrecorded=1_000)
     for reply in run[2 + 2 * 80 :: 2]:
         reply["usage"]["prompt_tokens"] -= 17_000
-    client = [call.scores["client"] for call in calls_of(run)]
+    client = [call.scores["client"] for call in calls_of(run, tried=())]
     assert [n for n, score in enumerate(client) if score.folded] == [80]
     assert client[-1].tokens == run[-1]["usage"]["prompt_tokens"]
     assert client[80].cost > 4 * client[79].cost

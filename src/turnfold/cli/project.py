@@ -102,9 +102,10 @@ def add(
     if not files and (name is None or (content, tokens) == (None, None)):
         raise InvalidInput("Give a file to add, or --name with --content or --tokens.")
     shared = {"id": item_id, "type": kind.upper(), "tokens": _tokens(tokens), "pinned": pin}
-    sources: list[Any] = [_from_file(path) for path in files or ()] or [{"content": content}]
-    items = [{**source, "name": name or source.get("name", name), **shared} for source in sources]
-    done = budgets.add_items(project, items, evict=evict, store=store)
+    if name or not files:
+        shared["name"] = name
+    given = [_from_file(path) for path in files] if files else [{"content": content}]
+    done = budgets.add_items(project, [each | shared for each in given], evict=evict, store=store)
     if not as_json:
         for gone in done.evicted:
             print(one_line(f"Evicted {gone.name} ({gone.id}), {gone.tokens:,} tokens."))
@@ -163,7 +164,7 @@ def _tokens(tokens: str | None) -> int | None:
     return None if tokens is None else parse_amount(tokens, "--tokens", least=0)
 
 
-def _from_file(path: str) -> dict[str, str]:
+def _from_file(path: str) -> dict[str, Any]:
     """The name and content of the item that a file makes."""
     file = read_file(path, LARGEST_FILE)
     if not file.text.strip():

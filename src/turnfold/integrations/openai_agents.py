@@ -87,17 +87,17 @@ class TurnfoldSession(agents.SessionABC):
 
     async def get_items(
         self, limit: int | None = None, *, wrapper: Any = None
-    ) -> list[TResponseInputItem]:
+    ) -> "list[TResponseInputItem]":
         self._serves(wrapper)
         if limit is None and self.session_settings:
             limit = self.session_settings.limit
         return await asyncio.to_thread(lambda: self._items.main.get(limit))
 
-    async def add_items(self, items: list[TResponseInputItem], *, wrapper: Any = None) -> None:
+    async def add_items(self, items: "list[TResponseInputItem]", *, wrapper: Any = None) -> None:
         self._serves(wrapper)
         await asyncio.to_thread(lambda: self._items.main.add(items))
 
-    async def pop_item(self, *, wrapper: Any = None) -> TResponseInputItem | None:
+    async def pop_item(self, *, wrapper: Any = None) -> "TResponseInputItem | None":
         item = await asyncio.to_thread(lambda: self._items.main.pop())
         return cast(TResponseInputItem | None, item)
 

@@ -17,7 +17,7 @@ _ROUTES = (projects.route, *conversations.ROUTES, prompts.route, *state.ROUTES)
 def add_api(app: FastAPI) -> None:
     """Add the routes, and the OpenAPI document that describes them."""
     for routes in _ROUTES:
-        app.include_router(routes.router)
+        app.router.routes += routes.router.routes  # `include_router` would build each one again
     app.add_middleware(whole_segments)
     generate = app.openapi
 

@@ -13,7 +13,7 @@ AUTO_WORK = 20_000
 """Under `auto` a prompt is free to grow between folds, so each may keep less."""
 DEPTH = (0.66, 0.61)
 """All that a fold keeps. Deeper folds are rarer and so cheaper, but lose more."""
-BESIDE_NEWEST = (0.58, 0.46)  # what it keeps besides a large newest step
+BESIDE_NEWEST = (0.58, 0.44)  # what it keeps besides a large newest step
 FULLEST = 0.95  # a prompt any fuller would be folded again at once
 BORROWED = 0.5  # of the room beyond WORK, for text that is to stay whole
 LEAST_ROOM = 128  # below this, not even a request's opening and one clipped step fit

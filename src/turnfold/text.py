@@ -7,8 +7,11 @@ _UNSAFE = re.compile("[\0\ud800-\udfff]")
 
 def safe_text(text: str) -> str:
     """The text without NULs and lone surrogates, which providers and tokenizers refuse."""
-    if text.isascii() and "\0" not in text:
-        return text
+    try:
+        if "\0" not in text and (text.isascii() or text.encode()):  # far quicker than a search
+            return text
+    except UnicodeEncodeError:
+        pass
     return _UNSAFE.sub("\ufffd", text)
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from turnfold.conversation import reminders
 from turnfold.conversation.core import Core
-from turnfold.conversation.prompt import Frame
+from turnfold.conversation.prompt import Frame, entries_of
 from turnfold.events.core import Appended, Entry, Folded, Prompted, Reason, Said
 from turnfold.events.log import Event, Record
 from turnfold.events.sources import Section
@@ -321,7 +321,7 @@ class LogSnapshot(Snapshot):
                 folds = chain([self._log.get(self.frame.base)], folds)
             for fold in (cast(Folded, record.event) for record in islice(folds, _LOOKED_BACK)):
                 is_alike = (fold.counter, fold.focus) == (self._core.counter, self.focus)
-                story = Story.stored(fold.story) if fold.story and is_alike else None
+                story = is_alike and Story.decoded(fold.story, entries_of(self._log, fold))
                 if story and self.holds(story.newest):
                     return story
         return Story()

@@ -52,10 +52,17 @@ class Story(Struct):
     quoted: list[int] = []
     """The messages that excerpts were taken from."""
 
+    def encoded(self) -> bytes:
+        """Without the lasting excerpts' text, which the fold's entries have."""
+        lasting = self.lasting and replace(self.lasting, entry=PAUSE)
+        return msgspec.msgpack.encode(replace(self, lasting=lasting))
+
     @staticmethod
-    def stored(data: bytes) -> "Story | None":
+    def decoded(data: bytes, entries: Iterable[Entry]) -> "Story | None":
         with suppress(msgspec.DecodeError):
             story = msgspec.msgpack.decode(data, type=Story)
+            entry = next((e for e in entries if e.kind == "excerpts" and e.lasts), None)
+            story.lasting = replace(story.lasting, entry=entry) if story.lasting and entry else None
             return story if story.version == _VERSION else None
         return None
 
@@ -183,7 +190,7 @@ class _Fold:
         if not steps and not segments:
             steps = [self._ending(self.free - size(entries))]
         mentions = [*thread.mentions(self.shown), *excerpts.mentions]
-        stored = msgspec.msgpack.encode(story) if material.remembered else b""
+        stored = story.encoded() if material.remembered else b""
         kept_from = self.steps[self.first].seq if self.kept else 0
         return Layout([*entries, *steps], mentions, kept_from, stored, summary_at, for_summary)
 

@@ -13,8 +13,8 @@ _MOST_TEXT = 0.8  # of the source. Beyond that, its markup is not in the way
 _DEEPEST = 128
 _LEFT_OUT = ["nav", "footer", "svg", "[role=navigation]", "[role=contentinfo]", "[role=menu]"]
 
-# An editor's view starts each line with its number, so it is never taken for a page.
-_START = re.compile(r"(?im)(?:^|>)\s{0,99}(<!doctype html|<html\b)|\A\s*+(<(?:body|main|div)\b)")
+_DOCUMENT = re.compile(r"<(?i:!doctype html|html\b)")
+_FRAGMENT = re.compile(r"(?i)\s*+(?=<(?:body|main|div)\b)")
 _TITLE = re.compile(r"(?i)<title>([^<]{1,300})<")
 _WIDE_CELL = re.compile(r"""(?i)\b(?:col|row)span\s*+=\s*+["']?\d\d++["']?""")
 _OWN_LINK = re.compile(r"\[([^\[\]\n]{0,200})\]\(#[^()\n]{0,300}\)")
@@ -35,11 +35,15 @@ def page_text(result: str) -> str:
 
 
 def _converted(source: str) -> str:
-    if not (start := _START.search(source, 0, _LONGEST_LEAD)):
+    if found := _FRAGMENT.match(source):
+        at = found.end()
+    elif found := _DOCUMENT.search(source, 0, _LONGEST_LEAD):
+        at = found.start()
+    # An editor's view starts each line with its number, and code has a quotation mark there.
+    if not found or source[:at].rstrip(" \t")[-1:] not in ("", "\n", ">", "\ufeff"):
         return ""
     import html_to_markdown as library  # most conversations never meet a page
 
-    at = start.start(start.lastindex or 0)
     page = _WIDE_CELL.sub("", safe_text(source[at:_LONGEST_PAGE]))
     options = library.ConversionOptions(
         extract_metadata=False,

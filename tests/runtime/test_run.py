@@ -494,7 +494,7 @@ def test_a_small_model_sees_a_named_file_and_replaces_it_with_its_first_block(st
     runtime = start(replies, small(), sandbox=sandbox, checks=["python verify.py"])
     assert runtime.run("Raise the VAT in rates.py, so that verify.py passes.").steps == 2
     shown = runtime.provider.requests[0].text
-    assert "VAT = 0.19" in shown and "assert" not in shown
+    assert "VAT = 0.19" in shown and "# file: NAME" in shown and "assert" not in shown
     assert "assert" in (sandbox.folder / "verify.py").read_text()
 
 
@@ -506,11 +506,13 @@ def test_a_script_that_only_names_itself_is_run_and_so_is_a_call_left_as_text(st
     assert not sandbox.files()
 
 
-def test_a_small_models_guess_about_an_upload_is_sent_back_once(start, sandbox, upload):
-    runtime = start(["Ten rows.", "It has a class column.", "Welcome."], small(), sandbox=sandbox)
+def test_a_small_models_guess_about_an_upload_is_sent_back_twice_at_most(start, sandbox, upload):
+    replies = ["Ten rows.", block("# ten rows"), "Ten rows.", "It has a class column.", "Welcome."]
+    runtime = start(replies, small(), sandbox=sandbox)
     runtime.upload(upload)
     assert runtime.run("What is in titanic.csv?").answer == "It has a class column."
-    assert "That was a guess" in runtime.provider.requests[1].text
+    assert runtime.provider.requests[-1].text.count("That was a guess") == 2
+    assert "# file:" not in runtime.provider.requests[-1].text
     assert runtime.run("Thanks!").steps == 1
 
 

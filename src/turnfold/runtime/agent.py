@@ -16,6 +16,9 @@ from turnfold.runtime.plans import PLAN_TOOL, Planner, subtasks
 from turnfold.runtime.run import Run, Stopped
 from turnfold.runtime.tools import Tool
 
+_MOST_DOUBTS = 2
+"""Some questions about an upload, such as what its columns are, need no code."""
+
 
 @dataclass
 class Agent:
@@ -25,6 +28,8 @@ class Agent:
     probes: Mapping[str, Callable[[], object]]
     writes_blocks: bool
     """Whether the model has been told to write its code out, and not to call the sandbox."""
+    instruction: str
+    """What else it should know before a new request, if anything."""
 
     def __post_init__(self) -> None:
         self.main = self.run.conversation
@@ -85,6 +90,8 @@ class Agent:
             return
         for call in main.pending_calls:
             main.dispatch(call, _not_run)
+        if self.instruction:
+            main.system(self.instruction)
         main.user(self.request)
         if self.planner.start():
             main.system(prompts.ON_HOLD)
@@ -119,10 +126,13 @@ class Agent:
         return call if is_meant else None
 
     def _is_a_guess(self) -> bool:
-        """Whether a small model's first reply tells of an upload that it has not opened."""
-        steps = Exchange(self.main, whole=True).steps
-        is_first = all(message.role in ("assistant", "system") for message in steps)
-        return self.writes_blocks and is_first and self._names_an_upload(self.request)
+        """Whether a small model tells of an upload, though no code has shown it anything."""
+        exchange = Exchange(self.main, whole=True)
+        results = [message.content for message in exchange.steps if message.tool_results]
+        has_seen = any(result != prompts.NO_OUTPUT for result in results)
+        may_insist = sum(message.role == "user" for message in exchange.steps) >= _MOST_DOUBTS
+        is_doubted = self.writes_blocks and not has_seen and not may_insist
+        return is_doubted and self._names_an_upload(self.request)
 
     def _names_an_upload(self, text: str) -> bool:
         return any(upload["name"] in text for upload in self.main.workspace.to_dict()["files"])

@@ -9,12 +9,16 @@ SYSTEM = (
 WAYS_OUT = " If a request is unclear, ask. If it cannot be done, say FAILED and why."
 WITH_SANDBOX = " Work out every figure with run_python: load the file, compute, and print."
 WITH_BLOCKS = (
-    "You are a data analyst. If a message needs no work, reply in words. To change or make a "
-    "Python file, reply with its new text in one block that begins `# file: NAME`. To work out an "
-    "answer, reply with one short Python block that loads the data and prints the result. It will "
-    "be run for you."
+    "You are a data analyst. If a message needs no work, reply in words. To work out an answer, "
+    "reply with one short Python block that loads the data and prints the result. It will be run "
+    "for you."
 )
 """For a small model, whose code is far better in a block than in a call's JSON."""
+FILE_BLOCKS = (
+    "To change or make a Python file, reply with its new text in one block that begins "
+    "`# file: NAME`."
+)
+"""Said only where there are such files, since a small model would begin any block so."""
 GAVE_UP = "FAILED"
 
 OWN = "[runtime] "

@@ -94,21 +94,22 @@ class Runtime:
         _check_text(goal, "A goal")
         if self._current_run():
             raise InvalidInput("A tool cannot call run(). Use jit(), ask() or execute().")
-        writes_blocks = False
+        writes_blocks, instruction = False, ""
         if self._sandbox is not False:
             self._workbench.begin(goal)
             was_told = any(m.content == prompts.WITH_BLOCKS for m in self.conversation.messages[:1])
-            if writes_blocks := was_told and not self._tools:
-                self._workbench.show_sources(goal, self._checks)
+            writes_blocks = was_told and not self._tools
+            if writes_blocks and self._workbench.show_sources(goal, self._checks):
+                instruction = prompts.FILE_BLOCKS
         with self._running() as run:
+            agent = Agent(run, goal, self._all_tools(), self._probes, writes_blocks, instruction)
             try:
-                answer = Agent(run, goal, self._all_tools(), self._probes, writes_blocks).answer()
+                answer = agent.answer()
             except Stopped as stop:
-                asks = stop.status == "needs_input"
-                answer, reason = (
-                    (str(stop), "The agent has a question.") if asks else ("", str(stop))
-                )
-                return Outcome(stop.status, answer, reason, run.steps, run.tokens)
+                if stop.status == "needs_input":
+                    reason = "The agent has a question."
+                    return Outcome(stop.status, str(stop), reason, run.steps, run.tokens)
+                return Outcome(stop.status, "", str(stop), run.steps, run.tokens)
             except KeyboardInterrupt:
                 run.interrupted = True
                 raise

@@ -40,6 +40,7 @@ MOST_LISTED = 200
 MOST_SEEN = 4
 LARGEST_IMAGE = 3_500_000
 """In bytes. Anthropic takes 5 MB, once encoded."""
+_PYTHON_FILE = re.compile(r"[\w./-]+\.py\b")
 _IMAGES = ("png", "jpg", "jpeg", "svg", "gif", "webp")
 _SIGNATURES = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif", b"WEBP": "webp"}
 
@@ -74,21 +75,20 @@ class Workbench:
         others = [path for path in self.sandbox.files() if self._absolute(path) not in told]
         self._purpose, self._others = request, _listed(others, ", ", 40)
 
-    def show_sources(self, request: str, checks: Iterable[str]) -> None:
-        """Show the short Python files that the request names, to a model with no `read_file`.
+    def show_sources(self, request: str, checks: Iterable[str]) -> bool:
+        """Show the short Python files that the request names. True if there is any to work on.
 
         Those that a check names are left out, since a small model rewrites what it is shown.
         """
-        named, checking = (
-            set(re.findall(r"[\w./-]+\.py\b", t)) for t in (request, " ".join(checks))
-        )
-        sources, room = [], MOST_SOURCE
-        for path, (size, _) in self.sandbox.files().items():
-            if path in named - checking and size <= room:
+        named = set(_PYTHON_FILE.findall(request)) - set(_PYTHON_FILE.findall(" ".join(checks)))
+        files, sources, room = self.sandbox.files(), [], MOST_SOURCE
+        for path, (size, _) in files.items():
+            if path in named and size <= room:
                 with suppress(OSError, ValueError):
                     sources.append(f"# file: {path}\n{self.read_file(path)}")
                     room -= size
         self._sources = "\n".join(sources)
+        return bool(named) or any(path.endswith(".py") for path in files)
 
     def check(self, command: str) -> bool:
         """Run a shell command in the work folder. A failure raises with the end of its output."""

@@ -6,9 +6,10 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -27,27 +28,25 @@ class Process:
     def __init__(self, launch: Launch, arguments: list[str], folder: Path, memory_mb: int) -> None:
         self.ended = threading.Event()
         self.cause = prompts.KERNEL_DIED
+        self.popen: Any = None
         self._said = b""
         self._paused: set[Any] = set()
-        # bubblewrap dies with the thread that began it, so that is a thread of this object's own.
-        self._starter = ThreadPoolExecutor(1)
-        try:
-            self.popen: Any = self._starter.submit(
-                launch_kernel,
-                [*launch.command, *arguments],
-                env=launch.environment,
-                cwd=str(folder),
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                # An unconfined kernel watches this process, and ends when it is killed.
-                independent=launch.confined,
-            ).result()
-        except Exception as error:
-            raise SandboxError(f"The Python kernel did not start: {error}") from error
+        start = partial(
+            launch_kernel,
+            [*launch.command, *arguments],
+            env=launch.environment,
+            cwd=str(folder),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            # An unconfined kernel watches this process, and ends when it is killed.
+            independent=launch.confined,
+        )
+        started: Future[None] = Future()
+        threading.Thread(target=self._keep, args=[start, started, memory_mb], daemon=True).start()
+        started.result()
         self._listener = threading.Thread(target=self._drain, daemon=True)
         self._listener.start()
-        threading.Thread(target=self._watch, args=[memory_mb], daemon=True).start()
 
     def kill(self) -> None:
         """Safe from any thread."""
@@ -71,7 +70,14 @@ class Process:
         self._listener.join(patience)
         return prompts.last_line(without_colours(self._said.decode(errors="replace")))
 
-    def _watch(self, memory_mb: int) -> None:
+    def _keep(self, start: Callable[[], Any], started: Future[None], memory_mb: int) -> None:
+        """Start the process and watch it. bubblewrap dies with the thread that began it."""
+        try:
+            self.popen = start()
+        except Exception as error:
+            started.set_exception(SandboxError(f"The Python kernel did not start: {error}"))
+            return
+        started.set_result(None)
         family: list[Any] = []
         while self.popen.poll() is None:
             family = _family(self.popen.pid) or family
@@ -83,7 +89,6 @@ class Process:
         if sys.platform != "win32":
             with suppress(OSError):
                 os.killpg(self.popen.pid, signal.SIGKILL)
-        self._starter.shutdown()
         self.ended.set()
 
     def _drain(self) -> None:

@@ -11,7 +11,7 @@ import turnfold
 from tests.support.planners import agent, plan, planning, python
 from tests.support.standin import Call, Failure, Reply
 from turnfold.runtime import LocalSandbox, ModelError, Runtime, SandboxError
-from turnfold.runtime.exchange import is_question
+from turnfold.runtime.assignment import is_question
 
 FORMATS = pytest.mark.parametrize("format", ["openai", "responses", "anthropic", "gemini"])
 

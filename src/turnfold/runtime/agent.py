@@ -10,8 +10,8 @@ from typing import Any, NoReturn
 
 from turnfold import Context, Conversation
 from turnfold.runtime import prompts
+from turnfold.runtime.assignment import Assignment, is_question
 from turnfold.runtime.errors import CodeError, SandboxError
-from turnfold.runtime.exchange import Exchange, is_question
 from turnfold.runtime.plans import PLAN_TOOL, Planner, subtasks
 from turnfold.runtime.run import Run, Stopped
 from turnfold.runtime.tools import Tool
@@ -40,7 +40,7 @@ class Agent:
         main, planner, tries_left = self.main, self.planner, self.run.max_replans
         self._begin()
         while True:
-            if planner.has_work() or Exchange(main).is_subtask:
+            if planner.has_work() or Assignment(main).is_subtask:
                 planner.work_through()
             problem = self._converse(main, planner.has_work)
             if planner.has_work():
@@ -52,7 +52,7 @@ class Agent:
                 planner.reopen(problem)
             if not problem:
                 return self._accept()
-            if not tries_left or Exchange(main).gave_up:
+            if not tries_left or Assignment(main).gave_up:
                 raise Stopped("failed", problem)
             tries_left -= 1
             if not planner.has_work():
@@ -76,16 +76,16 @@ class Agent:
             if (steps := steps + 1) > self.run.subtask_steps:
                 return prompts.TOO_MANY_STEPS.format(steps=self.run.subtask_steps)
             self.run.ask(context, self._tools_for(context))
-            if context.finished and (written := self._written_call(Exchange(context))):
+            if context.finished and (written := self._written_call(Assignment(context))):
                 context.assistant(tool_calls=[written])
-        exchange = Exchange(context)
-        if is_question(exchange.reply):
-            raise Stopped("needs_input", exchange.reply)
-        return exchange.problem()
+        assignment = Assignment(context)
+        if is_question(assignment.reply):
+            raise Stopped("needs_input", assignment.reply)
+        return assignment.problem()
 
     def _begin(self) -> None:
         """Record the request, unless this run resumes it."""
-        main, latest = self.main, Exchange(self.main, whole=True)
+        main, latest = self.main, Assignment(self.main, whole=True)
         if open_request(main) == self.request and self.planner.resume(latest):
             return
         for call in main.pending_calls:
@@ -110,27 +110,27 @@ class Agent:
                 return fewest
         return [*self.main.tools(), *offered]
 
-    def _written_call(self, exchange: Exchange) -> dict[str, Any] | None:
+    def _written_call(self, assignment: Assignment) -> dict[str, Any] | None:
         """Code in a reply may also be an example for the user, or quote what has been run."""
-        call = exchange.written_call()
-        if not call or call["name"] not in self.tools or exchange.is_quoted(call):
+        call = assignment.written_call()
+        if not call or call["name"] not in self.tools or assignment.is_quoted(call):
             return None
         if self.writes_blocks:
             is_meant = True
-        elif results := [message for message in exchange.steps if message.tool_results]:
+        elif results := [message for message in assignment.steps if message.tool_results]:
             is_meant = results[-1].is_error
-        elif exchange.asked.startswith(prompts.OWN):
-            is_meant = exchange.is_subtask
+        elif assignment.asked.startswith(prompts.OWN):
+            is_meant = assignment.is_subtask
         else:
             is_meant = self._names_an_upload(str(call["arguments"]))
         return call if is_meant else None
 
     def _is_a_guess(self) -> bool:
         """Whether a small model tells of an upload, though no code has shown it anything."""
-        exchange = Exchange(self.main, whole=True)
-        results = [message.content for message in exchange.steps if message.tool_results]
+        assignment = Assignment(self.main, whole=True)
+        results = [message.content for message in assignment.steps if message.tool_results]
         has_seen = any(result != prompts.NO_OUTPUT for result in results)
-        may_insist = sum(message.role == "user" for message in exchange.steps) >= _MOST_DOUBTS
+        may_insist = sum(message.role == "user" for message in assignment.steps) >= _MOST_DOUBTS
         is_doubted = self.writes_blocks and not has_seen and not may_insist
         return is_doubted and self._names_an_upload(self.request)
 
@@ -145,18 +145,18 @@ class Agent:
         return prompts.CHECKS_FAILED.format(names="; ".join(failed)) if failed else ""
 
     def _accept(self) -> str:
-        exchange = Exchange(self.main)
-        if exchange.results_of("run_python") or self.planner.has_used("run_python"):
-            record_analysis(self.main, self.request, exchange.reply)
-        return exchange.reply
+        assignment = Assignment(self.main)
+        if assignment.results_of("run_python") or self.planner.has_used("run_python"):
+            record_analysis(self.main, self.request, assignment.reply)
+        return assignment.reply
 
 
 def open_request(conversation: Conversation) -> str:
     """The user's latest request if its run was cut short, and else nothing."""
-    latest = Exchange(conversation, whole=True)
+    latest = Assignment(conversation, whole=True)
     if not conversation.finished:
         return latest.asked
-    if is_question(latest.reply) or not Exchange(conversation).is_subtask:
+    if is_question(latest.reply) or not Assignment(conversation).is_subtask:
         return ""
     return "" if any(s.status == "blocked" for s in subtasks(conversation)) else latest.asked
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from turnfold import Context, Conversation, Subtask, ToolCall
 from turnfold.runtime import prompts
-from turnfold.runtime.exchange import Exchange, json_in
+from turnfold.runtime.assignment import Assignment, json_in
 from turnfold.runtime.run import Run, Stopped, name_of
 from turnfold.runtime.workbench import KERNEL
 
@@ -52,7 +52,7 @@ class Planner:
         self._serves_request = self._is_for_request()
         return bool(self._left()) and not self._serves_request
 
-    def resume(self, so_far: Exchange) -> bool:
+    def resume(self, so_far: Assignment) -> bool:
         """False if the plan is stuck, so that the request must start afresh."""
         was_used = any(not result.is_error for result in so_far.results_of(PLAN_TOOL))
         self._serves_request = was_used or self._is_for_request()
@@ -135,9 +135,9 @@ class Planner:
         run, work = self._run, prompts.quoted(subtask.description)
         run.tell("subtask", f"{subtask.id} {subtask.description}", context)
         instruction = prompts.SUBTASK.format(id=subtask.id, work=work)
-        if Exchange(context).asked != instruction:
+        if Assignment(context).asked != instruction:
             context.user(instruction)
-        if subtask.attempts > sum(m.role == "user" for m in Exchange(context).steps):
+        if subtask.attempts > sum(m.role == "user" for m in Assignment(context).steps):
             reason = prompts.quoted(subtask.failure_reason)
             context.user(prompts.RETRY.format(reason=reason, work=work))
 
@@ -160,7 +160,7 @@ class Planner:
                     run.tell("text", str(stop), self._main)
             raise
         if not is_withdrawn():
-            outcome = problem or Exchange(context).reply
+            outcome = problem or Assignment(context).reply
             if not problem and not run.focus:  # compact prompts have what the plan shows of it
                 report(outcome)
             context.plan.mark_subtask_complete(not problem, outcome, subtask=subtask)

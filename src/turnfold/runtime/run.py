@@ -9,8 +9,8 @@ from typing import Any, Literal, cast
 from turnfold import Context, Conversation, Message, Prompt, ToolCall
 from turnfold.formats.registry import usage_of
 from turnfold.runtime import prompts
+from turnfold.runtime.assignment import text_of
 from turnfold.runtime.errors import ModelError, SandboxError
-from turnfold.runtime.exchange import text_of
 from turnfold.runtime.models import Model
 from turnfold.runtime.tools import Tool
 

@@ -14,8 +14,8 @@ import turnfold
 from turnfold import Context, Conversation, InvalidInput, Message, NotFound
 from turnfold.runtime import prompts
 from turnfold.runtime.agent import Agent, record_analysis
+from turnfold.runtime.assignment import code_in
 from turnfold.runtime.errors import CodeError, SandboxError
-from turnfold.runtime.exchange import code_in
 from turnfold.runtime.models import Model
 from turnfold.runtime.run import AnyModel, Progress, Run, Status, Stopped
 from turnfold.runtime.sandbox import Sandbox

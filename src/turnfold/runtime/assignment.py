@@ -26,7 +26,7 @@ _CALL_AS_TEXT = "<tool_call>"
 """A local server passes on as text a call that it did not expect, or could not parse."""
 
 
-class Exchange:
+class Assignment:
     """The request or the instruction at hand, and all the attempts at it.
 
     With `whole`, it is the user's latest request, whatever the runtime has asked since.

@@ -41,8 +41,9 @@ def test_a_conversation_is_refused_to_another_user_and_left_as_it_was(store):
 @pytest.mark.parametrize("write", ["user", "system", "pin"])
 def test_text_that_has_no_user_is_refused_to_all_who_name_one(write):
     getattr(turnfold.open("old", project="shop"), write)(ADDRESS)
-    for stranger in ({"user": "ann"}, {"user": "", "project": "bank"}):
-        with pytest.raises(WrongUser, match="give_to"):
+    strangers = {"give_to": {"user": "ann"}, "or project": {"user": "", "project": "bank"}}
+    for told, stranger in strangers.items():
+        with pytest.raises(WrongUser, match=told):
             turnfold.open("old", **stranger)
     assert turnfold.open("old", user="").project == "shop"
 

@@ -212,6 +212,15 @@ def test_the_user_and_the_project_are_chosen_for_each_run():
     assert "Go." not in provider.requests[-1].text
 
 
+def test_a_thread_stays_in_its_project():
+    with StandIn() as provider:
+        shop, bank = (langchain_agent(provider, [TurnfoldMiddleware(project=p)]) for p in "sb")
+        shop.invoke(says("A secret."), thread("a"))
+        with pytest.raises(WrongUser):
+            bank.invoke(says("Go."), thread("a"))
+    assert turnfold.conversations(project="s") == ["a"] and len(provider.requests) == 1
+
+
 def test_a_name_is_its_first_threads_and_an_open_conversation_refuses_a_second():
     with StandIn(["One.", "Two.", "Three."]) as provider:
         for name in "aba":

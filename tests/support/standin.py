@@ -334,7 +334,8 @@ class _Handler(BaseHTTPRequestHandler):
             if at == reply.cut_after or (at == reply.stall_after and not self._stall(request)):
                 self.close_connection = True
                 return
-            name = "" if request.format in ("openai", "gemini") else f"event: {event['type']}\n"
+            is_named = request.format not in ("openai", "gemini") and event != "[DONE]"
+            name = f"event: {event['type']}\n" if is_named else ""
             data = f"{name}data: {event if event == '[DONE]' else json.dumps(event)}\n\n".encode()
             self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
         self.wfile.write(b"0\r\n\r\n")

@@ -246,15 +246,16 @@ def require_user(conversation: Conversation, user: str | None, project: str | No
     """
     owner = conversation.user_id
     is_other = user not in (None, owner) or project not in (None, conversation.project)
-    if is_other and not owner and user is not None and not _is_blank(log_of(conversation)):
-        raise WrongUser(
-            f"The conversation '{conversation.name}' was begun with no user, and may be anyone's. "
-            "Choose another name, or say whose it is with give_to()."
-        )
-    if is_other and owner:
+    is_elsewhere = bool(conversation.project) and project not in (None, conversation.project)
+    if (is_other and owner) or (is_elsewhere and user is not None):
         raise WrongUser(
             f"The conversation '{conversation.name}' belongs to another user or project. "
             "Choose another name."
+        )
+    if is_other and user is not None and not _is_blank(log_of(conversation)):
+        raise WrongUser(
+            f"The conversation '{conversation.name}' was begun with no user, and may be anyone's. "
+            "Choose another name, or say whose it is with give_to()."
         )
 
 

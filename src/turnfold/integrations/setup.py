@@ -9,7 +9,7 @@ import inspect
 import threading
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, cast
@@ -17,8 +17,8 @@ from typing import Any, cast
 from turnfold.conversation import own_tools
 from turnfold.conversation.context import Context
 from turnfold.conversation.contexts import private_context
-from turnfold.conversation.conversation import Conversation, open
-from turnfold.errors import InvalidInput, check_name
+from turnfold.conversation.conversation import Conversation, existing, open, require_user
+from turnfold.errors import InvalidInput, NotFound, check_name
 from turnfold.integrations.mirror import Mirror
 from turnfold.messages import Json
 from turnfold.recent import Recent
@@ -155,6 +155,9 @@ class Setup:
             return self._given
         mirror = self._open.get(name, "")
         if not (mirror and mirror.port.exists and _is_theirs(mirror.context, settings)):
+            with suppress(NotFound):  # with no user named, `open` would move it to this project
+                if (known := existing(name, settings.get("store"))).project:
+                    require_user(known, known.user_id, settings.get("project"))
             mirror = Mirror(open(name, **settings))  # which refuses someone else's
         return self._open.put(mirror, name, "")
 

@@ -69,11 +69,27 @@ def test_what_a_user_says_in_a_blank_conversation_makes_it_theirs(http, store):
     assert turnfold.conversations(store, user="ann") == ["open"]
 
 
+def test_a_blank_conversation_stays_in_its_project(http):
+    shop, bank = ({"X-Turnfold-Project": name} for name in ("shop", "bank"))
+    http.put(f"{C}/a", json={"model": "private"}, headers=shop)
+    assert http.put(f"{C}/a", json={}, headers=bank).status_code == 403
+    assert http.get(f"{C}/a", headers=shop).json()["project"] == "shop"
+
+
+def test_a_visitors_conversation_is_given_to_a_user_once(http):
+    say(http, "visit", "Hello", {})
+    assert http.put(f"{C}/visit/user", json={"user": "bob"}, headers=BOB).status_code == 403
+    assert http.put(f"{C}/visit/user", json={"user": "ann"}).json()["user"] == "ann"
+    assert http.put(f"{C}/visit/user", json={"user": "bob"}).status_code == 403
+
+
 def test_a_user_and_a_project_are_erased(http):
     for name, user, project in ["a1x", "b1y", "c2x", "d2y"]:
         http.put(f"{C}/{name}", json={"user": user, "project": project})
     assert http.delete("/api/users/1", headers=BOB).status_code == 403
     assert http.delete("/api/projects/y", headers=BOB).status_code == 403
+    elsewhere = {"X-Turnfold-Project": "y"}
+    assert http.delete("/api/users/1?project=x", headers=elsewhere).status_code == 403
     assert http.delete("/api/users/1?project=x").json() == {"conversations": 1}
     assert http.delete("/api/projects/y").json() == {"conversations": 2}
     assert names(http.get(C)) == ["c"]

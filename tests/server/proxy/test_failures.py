@@ -76,6 +76,8 @@ def test_a_reply_that_is_cut_off_raises_in_the_client_and_is_not_recorded(proxie
         (True, Reply(WORDS, end_after=4), "ended before"),
         (True, Reply(WORDS, end_after=4, last_event=error), "Overloaded"),
     ]
+    if format == "responses":  # some gateways end every stream as Chat's ends
+        cases.append((True, Reply(WORDS, end_after=4, last_event="[DONE]"), "ended before"))
     proxy = proxied([reply for _, reply, _ in cases])
     for stream, _, words in cases:
         with pytest.raises(API_ERRORS, match=words):

@@ -189,6 +189,15 @@ def test_without_ids_a_wrapped_client_is_followed_through_a_resume_with_a_new_op
     assert only_conversation(proxy).usage.calls == len(proxy.provider.requests)
 
 
+def test_a_conversation_that_was_given_to_a_user_locks_nobody_out(proxied):
+    proxy = proxied(model)
+    proxy.agent().say("Hi")
+    (name,) = turnfold.conversations(proxy.store)
+    turnfold.open(name, store=proxy.store).give_to("ann")
+    proxy.agent().say("Hi")
+    assert len(turnfold.conversations(proxy.store)) == 2
+
+
 def test_two_people_with_one_key_and_one_greeting_stay_apart(proxied):
     proxy = proxied(model)
     ann = proxy.agent(system="The vault of Ann is heron. It is 10:01.")

@@ -184,12 +184,19 @@ def delete_conversation(conversation: TheConversation) -> None:
     conversation.delete()
 
 
+@route("PUT", "/{name}/user")
+def give_conversation(conversation: TheConversation, *, user: str) -> Standing:
+    """Give a conversation that has no user to this one, with all that it holds"""
+    conversation.give_to(user)
+    return get_conversation(conversation)
+
+
 @user_route("DELETE", "/{user}")
 def delete_user(store: Store, user: Segment, project: str | None = None) -> Erased:
     """Erase a user's conversations, in one project or else in all"""
     if store.user not in (None, user):
         raise WrongUser("The request's header names another user.")
-    whose = store.whose(user, project)
+    whose = store.whose(user, project if project is None else store.require_project(project))
     return Erased(library.delete_user(**whose, store=cast(Location, store.database)))
 
 

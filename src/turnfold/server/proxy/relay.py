@@ -167,6 +167,8 @@ class Relay:
                 for event in batch:
                     if error := _error_in(event):
                         break
+                    if event.is_done and not route.is_final(event):
+                        continue  # a client would stop here, and miss that the reply was cut off
                     try:
                         assembler.feed(route.unwrapped(event.data))
                     except Exception as fault:  # the client may yet make sense of it

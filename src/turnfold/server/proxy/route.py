@@ -138,7 +138,7 @@ class Route:
         raise NotImplementedError
 
     def is_final(self, event: Event) -> bool:
-        return event.is_done or event.data.get("type") in self.endings
+        return event.data.get("type") in self.endings if self.endings else event.is_done
 
     @property
     def has_ended(self) -> bool:

@@ -23,7 +23,7 @@ from turnfold.conversation.contexts import private_context
 from turnfold.conversation.conversation import Conversation
 from turnfold.conversation.matcher import Difference, essence
 from turnfold.conversation.port import Port
-from turnfold.errors import InvalidInput, NotFound, check_name
+from turnfold.errors import InvalidInput, NotFound, WrongUser, check_name
 from turnfold.formats.reader import read, read_all
 from turnfold.messages import OWN_TOOLS, Message, has_compaction, leaves
 from turnfold.recent import Recent
@@ -231,7 +231,7 @@ class Sessions:
     def _places(self, names: list[str], asked: Asked) -> Iterator[Place]:
         for name in names:
             if name not in self._busy:
-                with suppress(NotFound):
+                with suppress(NotFound, WrongUser):
                     yield self._compared(self._existing(name, asked), asked)
 
     # Keeping conversations open

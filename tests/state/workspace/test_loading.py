@@ -229,8 +229,9 @@ def test_na_is_a_gap_among_numbers_and_a_word_among_words(workspace, upload):
         ("a\tn\nx\t1.200\ny\t3.456\n", "the mark is read as that of decimals"),
         ("Sales\n\na,n\nx,1\n", "Skipped above the header: 2 rows, from 'Sales'"),
         ("Ann,34,Boston\nBob,41,Denver\n", "The first row looks like data"),
+        ("Region,Sales,,Costs,\n,2023,2024,2023,2024\nEast,1,2,3,4\n", "header spans two rows"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_what_would_spoil_a_sum_is_told(workspace, upload, content, told):
     upload("a.csv", content)

@@ -305,6 +305,7 @@ def _delimited_with(file: TextIO, options: Json, above: Sequence[Row], notes: li
     options = options | ({"skiprows": skipped} if skipped else {}) | cells.options(columns, sep)
     if not options.get("thousands", "").isascii():
         options["engine"] = "python"
+    notes += _unnamed(columns)
     return Table(options, columns, (*_skipped(above), *notes, *cells.notes(columns, options)))
 
 
@@ -319,7 +320,8 @@ def _sheet(rows: Iterator[Row], most_cells: int) -> Table | None:
     columns = _column_names(start[top])
     cells = Cells((row[:width] for row in chain(start[top + 1 :], rows)), width, most_cells)
     options = ({"skiprows": top} if top else {}) | cells.options(columns)
-    return Table(options, columns, (*_skipped(start[:top]), *cells.notes(columns, options)))
+    notes = (*_skipped(start[:top]), *_unnamed(columns), *cells.notes(columns, options))
+    return Table(options, columns, notes)
 
 
 def _records(values: Sequence[Json], is_whole: bool) -> Table:
@@ -331,6 +333,13 @@ def _records(values: Sequence[Json], is_whole: bool) -> Table:
     return Table(
         {"exact": True} if cells.would_round else {}, columns, tuple(cells.notes(columns, None))
     )
+
+
+def _unnamed(columns: Sequence[str | int]) -> list[str]:
+    """A gap between headings is what a merged cell leaves."""
+    gaps = [name for name in columns[1:-1] if str(name).startswith("Unnamed: ")]
+    told = "has no heading. If the header spans two rows, the first row of data is its second."
+    return [f"{name!r} {told}" for name in gaps[:1]]
 
 
 def _skipped(above: Sequence[Row]) -> list[str]:

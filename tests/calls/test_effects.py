@@ -30,6 +30,13 @@ def effect(name, arguments):
         ("sh", {"cmd": "python - <<E\np = 'm.py'\nopen(p, 'w').write(s)\nE"}, ["m.py"]),
         ("python", {"code": "df = df[df.a > df.b]\ndf.to_csv('out.csv')"}, ["out.csv"]),
         ("edit_file", {"path": "a.py", "edits": [], "dryRun": True}, []),
+        ("fs_write", {"target": "a.py", "body": "x"}, ["a.py"]),
+        ("move_file", {"from": "a.py", "to": "b.py"}, ["a.py", "b.py"]),
+        ("update_deployment", {"target": "prod"}, []),
+        ("shell", {"argv": ["sed", "-i", "s/a/b/", "a.py"]}, ["a.py"]),
+        ("sh", {"cmd": "echo 1 | sudo tee a.conf; bash -c 'echo 2 > b.txt'"}, ["a.conf", "b.txt"]),
+        ("sh", {"cmd": "curl -s -o a.json https://example.org"}, ["a.json"]),
+        ("send_mail", {"attachment_path": "report.pdf", "text": "Hello"}, []),
         ("send_mail", {"to": "a@example.com", "text": "Hello"}, []),
     ],
 )
@@ -63,5 +70,6 @@ def test_order_spacing_and_commentary_do_not_tell_calls_apart():
 
 
 def test_only_a_question_to_the_user_is_answered_by_the_user():
-    assert all(effect(name, {}).asks_user for name in ("AskUserQuestion", "ask_followup_question"))
-    assert not any(effect(name, {}).asks_user for name in ("perplexity_ask", "wiki_ask_question"))
+    asking = ("AskUserQuestion", "ask_followup_question", "ask_operator", "request_confirmation")
+    others = ("perplexity_ask", "wiki_ask_question", "get_confirmation", "request_approval_status")
+    assert [name for name in (*asking, *others) if effect(name, {}).asks_user] == list(asking)

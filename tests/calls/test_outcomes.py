@@ -32,6 +32,9 @@ def test_a_mention_of_failure_counts_only_on_request():
         ("...\n\x1b[32m3 passed\x1b[0m in 1s", False, ("passed", "3 passed in 1s")),
         ("Tests: 0 failed, 4 passed", False, ("passed", "Tests: 0 failed, 4 passed")),
         ("Traceback (most recent call last):\nKeyError: 1", False, ("failed", "KeyError: 1")),
+        ("# tests 5\n# pass 3\n# fail 2", False, ("failed", "# fail 2")),
+        ("# pass 3\n# fail 0", False, ("passed", "# pass 3")),
+        ('{"passed": 3, "failed": 2}', False, ("failed", '{"passed": 3, "failed": 2}')),
         ("exit code 0", False, ("passed", "")),
         (
             f"Output: fine\nError: (none)\nExit Code: 0\n{'Signal: (none) ' * 5}",

@@ -147,3 +147,22 @@ def test_a_result_that_a_rule_has_outdated_does_not_come_back():
     work(conversation, 20)
     conversation.user(QUESTION)
     assert "48213" not in text_of(conversation.prompt())
+
+
+@pytest.mark.parametrize(
+    ("other", "fact", "question"),
+    [
+        ("无关内容", "数据库的备份密码保存在蓝色保险柜里", "备份密码保存在哪里？"),
+        (
+            "別の話です",
+            "バックアップの鍵は青い金庫にあります",
+            "バックアップの鍵はどこ？",
+        ),
+    ],
+)
+def test_a_passage_in_a_dense_script_is_shortened_to_a_small_room(other, fact, question):
+    page = "\n".join([*[other] * 60, fact, *[other] * 60])
+    conversation = after_folds(calling(call("w", "wiki")), result("w", page))
+    assert fact not in text_of(conversation.prompt())
+    conversation.user(question)
+    assert fact in text_of(conversation.prompt())

@@ -166,7 +166,7 @@ def test_a_cached_excerpt_is_never_stale_without_saying_so(change):
     assert OLD not in text or "edited since" in text
 
 
-@pytest.mark.parametrize("folders", [["app"], ["app", "lib"]])
+@pytest.mark.parametrize("folders", [["app"], ["old/app", "new/app"]])
 def test_a_long_path_is_spelled_out_once_unless_two_files_share_its_name(folders):
     conversation = opened(budget=6_000)
     conversation.user("Write the views.")
@@ -180,3 +180,18 @@ def test_a_long_path_is_spelled_out_once_unless_two_files_share_its_name(folders
     named = re.findall(r"write\((\S+views\.py)", first)
     assert len(named) > len(folders) and named[0].startswith("/home/dev/")
     assert all(name.startswith("…/") == (len(folders) == 1) for name in named[1:])
+
+
+def test_an_edits_own_result_does_not_bring_back_what_it_took_out():
+    _, (fold, *_) = editing(content=f"Edited. Before:\n{OLD}\nAfter:\n{NEW}\n{filler('x', 3)}")
+    assert NEW in quoted(fold) and OLD not in quoted(fold)
+
+
+def test_a_file_shown_again_by_another_tool_is_quoted_as_it_now_is():
+    conversation = opened(budget=6_000)
+    conversation.extend([user("Go."), calling(call("a", path="app/views.py"))])
+    conversation.append(result("a", SOURCE))
+    conversation.append(calling(call("b", "bash", command="cat ./app/views.py")))
+    conversation.append(result("b", SOURCE.replace(OLD, NEW)))
+    text = quoted(next(prompt for prompt in work(conversation, 30) if prompt.fold_reason))
+    assert NEW in text and OLD not in text

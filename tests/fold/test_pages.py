@@ -36,10 +36,13 @@ def fetched(content, budget=4_000, **arguments):
     [
         page(),
         page(lead="HTTP/1.1 200 OK\nContent-Type: text/html\n\n"),
+        page(lead="\ufeff"),
+        page(lead="Contents of the page: "),
+        page().removeprefix("<!DOCTYPE html>\n<html>"),
         json.dumps({"status": 200, "body": page()}),
         page(fact=f"\0\ud800 {FACT}"),
     ],
-    ids=["bare", "after headers", "in JSON", "with odd characters"],
+    ids=["bare", "headers", "mark", "words", "fragment", "JSON", "odd characters"],
 )
 def test_a_page_too_large_is_shown_by_its_text_with_its_links(content):
     conversation = fetched(content)
@@ -89,7 +92,33 @@ def test_a_folded_page_is_quoted_by_its_text():
     assert (outcome.fate, outcome.lines) == ("excerpted", ())
 
 
-@pytest.mark.parametrize("arguments", [{"path": "site/a.html"}, {"command": "cat site/a.html"}])
+LOCAL = [{"path": "site/a.html"}, {"command": "cat site/a.html"}, {"command": "type a.html"}]
+
+
+@pytest.mark.parametrize("arguments", LOCAL)
+def test_a_local_file_is_clipped_by_its_source(arguments):
+    assert "track(visitor);</script>" in text_of(fetched(page(), **arguments).prompt())
+
+
+def test_what_follows_a_page_that_was_cut_short_stays():
+    cut = page().partition("</main>")[0] + "<nav><a href='/x... [truncated]\nOnly 1 of 3 parts."
+    text = text_of(fetched(cut).prompt())
+    assert FACT in text and "Only 1 of 3 parts." in text
+
+
+def test_json_around_a_page_keeps_its_shape():
+    around = {"order": {"id": 1, "buyer": {"id": 7}}, "refunds": []}
+    text = text_of(fetched(json.dumps(around | {"body": page()})).prompt())
+    assert FACT in text and json.dumps(around)[:-1] in text
+
+
+def test_a_page_too_deep_to_read_whole_is_clipped_with_a_mark():
+    deep = "".join(f"<div class='reply nested'>Reply {n} " for n in range(900))
+    text = text_of(fetched(f"<html><body>{deep}<p>The end.</p></body></html>").prompt())
+    assert "The end." in text and "left out" in text
+
+
+@pytest.mark.parametrize("arguments", LOCAL)
 def test_a_file_that_may_be_edited_is_quoted_by_its_source(arguments):
     row = '<div class="row wide"><span class="price_tag">Ten pounds</span></div>'
     source = f"<!doctype html>\n<html>\n<body>\n{row}\n</body>\n</html>"
@@ -100,13 +129,13 @@ def test_a_file_that_may_be_edited_is_quoted_by_its_source(arguments):
     "source",
     [
         "<html>" + "<div>x" * 50_000,
-        "<html>" + '<a href="' * 50_000,
+        "<html><p>" + "Text. " * 50 + '<a href="' * 50_000,
         "<html><table>" + "<tr><td colspan=99999>a<td>b" * 5_000,
         "<html>" + "\x01\x02" * 50_000,
-        "<html><body><script>" + "render();" * 20_000,
+        "<html><body><script>" + "render();" * 20_000 + "</script>",
     ],
     ids=["deep", "unclosed", "wide", "binary", "no text"],
 )
 def test_a_broken_page_still_gives_a_prompt_that_fits_and_shows_something(source):
-    prompt = fetched(source).prompt()
+    prompt = fetched(f"{source}</html>").prompt()
     assert prompt.tokens <= 4_000 and len(prompt.to_openai()["messages"][-1]["content"]) > 100

@@ -178,6 +178,25 @@ def test_the_ledger_has_the_list_of_any_to_do_tool(calls):
     assert "[done] Draft\n- [pending] Send" in ledger(conversation)
 
 
+def test_a_to_do_tools_verb_tells_what_became_of_an_item():
+    conversation = opened(budget=4_000)
+    conversation.user("Go.")
+    for number, text in enumerate(["Draft", "Send", "Drop"], 1):
+        do(conversation, "add_todo", f"Added todo {number}", text=text)
+    do(conversation, "complete_todo", "ok", id=1)
+    do(conversation, "delete_todo", "ok", id=3)
+    assert "[done] Draft\n- [pending] Send\n- [removed] Drop" in ledger(conversation)
+
+
+@pytest.mark.parametrize("answer", ['{"success": false}', "No replacement was performed."])
+def test_an_edit_that_did_not_take_changes_no_file(answer):
+    conversation = opened(budget=4_000)
+    conversation.user("Go.")
+    do(conversation, "edit", "ok", path="changed.py", old="a", new="b")
+    do(conversation, "edit", answer, path="intact.py", old="a", new="b")
+    assert "changed.py" in ledger(conversation) and "intact.py" not in ledger(conversation)
+
+
 def test_a_rewind_takes_its_steps_out_of_the_thread_and_the_ledger():
     conversation = opened(budget=3_000)
     conversation.user("Go.")

@@ -20,7 +20,7 @@ def _any_of(words: str) -> frozenset[str]:
 
 
 _COMMENTARY = _any_of("thought thoughts reasoning rationale explanation")
-_COMMAND_KEYS = ("command", "cmd", "commands", "code", "script")
+_COMMAND_KEYS = ("command", "cmd", "commands", "code", "script", "argv", "CommandLine")
 _VERB_KEYS = _any_of("command action operation op mode type")
 _LOOKING = _any_of(
     "get read list ls search find grep rg glob view show look lookup fetch describe inspect cat "
@@ -31,10 +31,13 @@ _WRITING = _any_of(
     "append rename copy modify overwrite"
 )
 _RUNNING = _any_of("set run exec")
+_SENDING = _any_of("send mail email post upload attach")
+_FILES = _any_of("file files fs")
 _SCREENS = _any_of("browser playwright puppeteer computer screenshot")
 _LISTS, _TASKS = _any_of("todo todos checklist"), _any_of("task tasks plan")
 _ASKING = _any_of("ask question input clarify")
-_THE_USER = _any_of("user human followup clarification")
+_THE_USER = _any_of("user human operator followup clarification")
+_CONSENT = _any_of("confirmation approval")
 _LIST_KEYS = _any_of("subject title status todos tasks task_list plan steps")
 _CHECKING = _any_of(
     "test tests pytest unittest runtests tox nox jest vitest mocha rspec phpunit ctest lint eslint "
@@ -58,6 +61,7 @@ _SHELL_WORD = re.compile(
     r"""&&|\|\||\d?>&\d|[\d&]?>>?|[|;\n]|(?:"(?:\\.|[^"\\])*+"|'[^']*+'|\\.|[^\s"'|;>&])++""", re.S
 )
 _JOINS = _any_of("&& || | ;") | {"\n"}
+_OUTPUT_OPTIONS = {"curl": "-o", "wget": "-O", "Set-Content": "-Path", "Out-File": "-FilePath"}
 _HIDES_COMMANDS = re.compile(r"\$\(|`| -(?:delete|exec)")
 _CODE_WRITES = re.compile(
     r"""open\((["'][^"'\n]+["']|\w+), *(?:mode=)?["'][wax]"""
@@ -85,6 +89,8 @@ class Effect:
     loads_skill: bool = False
     keeps_list: bool = False
     """Whether it belongs to a to-do tool."""
+    shows_file: str = ""
+    """The one file that it returns whole, if that is all it does."""
     shows_screen: bool = False
     """Whether it returns the one page or screen that the agent is driving, as it now is."""
 
@@ -105,7 +111,8 @@ def effect_of(name: str, text: str) -> Effect:
     chosen = (_words_of(v) for k, v in values if k in _VERB_KEYS and v.isidentifier())
     # A subcommand says more than its tool's name: str_replace_editor can also "view".
     verbs = next((each for each in chosen if each & (_LOOKING | _WRITING)), words)
-    paths = [v for k, v in values if _PATH_KEY.search(k) and _is_path(v)]
+    more_keys = ("target", "from", "to") if words & _FILES else ()
+    paths = [v for k, v in values if (_PATH_KEY.search(k) or k in more_keys) and _is_path(v)]
     command = _command_of(arguments)
     if command.isidentifier() and (paths or words & _TASKS):  # a subcommand, such as "view"
         command = ""
@@ -113,7 +120,8 @@ def effect_of(name: str, text: str) -> Effect:
     programs = [] if is_code else list(_programs(command[:_LONGEST_SCRIPT]))
 
     is_looking = not verbs.isdisjoint(_LOOKING) and verbs.isdisjoint(_WRITING | _RUNNING)
-    carries_text = not is_looking and any(_NEW_KEY.match(key) for key, _ in values)
+    may_write = not is_looking and verbs.isdisjoint(_SENDING)
+    carries_text = may_write and any(_NEW_KEY.match(key) for key, _ in values)
     edits = not command and (carries_text or not verbs.isdisjoint(_WRITING))
     writes = [*paths] if edits else []
     if not is_looking:
@@ -132,6 +140,9 @@ def effect_of(name: str, text: str) -> Effect:
         checks[-1] += f" (in {posixpath.basename(folder.rstrip('/')) or folder})"
     if not command and not writes and words & _CHECKING and words <= _CHECKING | _RUNNING:
         checks = [f"{name}({text})"]
+    shown = paths if len(arguments) == 1 and verbs & {"read", "view", "cat"} else []
+    if len(programs) == 1 and programs[0][0] == "cat" and not folder:
+        shown = programs[0][1:]
     return Effect(
         text.strip(),
         command,
@@ -139,12 +150,19 @@ def effect_of(name: str, text: str) -> Effect:
         writes=tuple(writes),
         looks=is_looking or name in OWN_TOOLS,
         check=" && ".join(checks),
-        asks_user=(bool(words) and words <= _ASKING) or bool(words & _ASKING and words & _THE_USER),
+        asks_user=_asks_user(words),
         loads_skill="skill" in words or (is_looking and "SKILL.md" in text),
         keeps_list=not writes
         and bool(words & _LISTS or (words & _TASKS and _LIST_KEYS & {*arguments})),
+        shows_file=posixpath.normpath(shown[0]) if len(shown) == 1 and is_looking else "",
         shows_screen=not words.isdisjoint(_SCREENS),
     )
+
+
+def _asks_user(words: frozenset[str]) -> bool:
+    if words & _CONSENT:  # but get_confirmation_number asks nobody
+        return words - _CONSENT - _THE_USER - {"for"} in ({"ask"}, {"request"})
+    return bool(words & _ASKING) and (words <= _ASKING or not words.isdisjoint(_THE_USER))
 
 
 def _without_commentary(arguments: Json) -> Json:
@@ -178,10 +196,13 @@ def _programs(command: str) -> Iterator[list[str]]:
     script = _HEREDOC.sub(r"\2", command) if "<<" in command else command
     for word in (*_SHELL_WORD.findall(script.replace("\\\n", " ")), ";"):
         if word in _JOINS:
-            if words:
+            if len(words) == 3 and words[1] in ("-c", "-lc") and words[0] in ("sh", "bash", "zsh"):
+                yield from _programs(words[2][1:-1])
+            elif words:
                 yield words
             words = []
-        elif ">&" not in word and (words or "=" not in word):  # a leading A=b sets a variable
+        # A leading A=b only sets a variable.
+        elif ">&" not in word and (words or not ("=" in word or word == "sudo")):
             words.append(word)
 
 
@@ -197,6 +218,8 @@ def _written_by(programs: list[list[str]], command: str) -> Iterator[str]:
             folder = posixpath.join(folder, operands[0].strip("'\"")) if operands else ""
         elif program in ("sed", "perl") and any(re.match(r"-\w?i|--in-place", w) for w in rest):
             targets += operands[max(1, rest.count("-e")) :]
+        elif program in _OUTPUT_OPTIONS:
+            targets += [b for a, b in pairwise(rest) if a == _OUTPUT_OPTIONS[program]]
         elif program in ("tee", "touch", "rm", "mv", "cp"):
             targets += operands[-1:] if program == "cp" else operands
         for target in targets:

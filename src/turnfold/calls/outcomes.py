@@ -16,10 +16,13 @@ _REFUSED = re.compile(
     r"|^\[turnfold\b.*\b(?:refused|blocked|not run)",
     re.IGNORECASE,
 )
-_NOT_WRITTEN = re.compile(r"(?i)(?<![\w/.-])(?:failed|denied|rejected|not found)(?![\w/-]|\.\w)")
+_NOT_WRITTEN = re.compile(
+    r"(?i)(?<![\w/.-])(?:failed|denied|rejected|not found|no (?:match|replacement)|unable to"
+    r"|(?:did|could) not)(?![\w/-]|\.\w)"
+)
 _OPENS_BADLY = re.compile(
     r"""\W{0,4}(?:\w{0,60}(?:error|exception)\b(?!\W{1,4}(?:null|none|false|0)\b|": ?"")"""
-    r"|fatal\b|fail(?:ed|ure)\b|traceback \(most)",
+    r'|fatal\b|fail(?:ed|ure)\b|traceback \(most|(?:success|ok)": ?false)',
     re.IGNORECASE,
 )
 _SAYS_FAILED = re.compile(
@@ -34,6 +37,7 @@ _ERROR_LINE = re.compile(
 _RAISED = re.compile(r"^(?:E +)?[\w.]{0,80}(?:Error|Exception|\.error)\b.*", re.MULTILINE)
 _TALLY = re.compile(
     r"\b[1-9]\d* (?:tests? |specs? |examples? )?(?:fail(?:ed|ing|ures?)|errors?)\b"
+    r"""|(?<!\d )\b[Ff]ail(?:ed|ures?)?"?[:= ] {0,8}[1-9]"""
     r"|^\W{0,4}FAIL(?:ED|URE)?\b|^Traceback \(most",
     re.MULTILINE,
 )

@@ -43,6 +43,7 @@ FEW_TEXTS = 4  # among so few from elsewhere, no match is put down to chance
 RIVAL = 0.55  # how near the best match the others must be
 PASSAGE = 500  # characters
 NEWEST_SEGMENTS = 2  # of the conversation's own index, so that a step's time stays flat
+_LABEL = 30  # tokens, for the line above a passage
 _LONGEST_CUE = 4_000
 _NAME = re.compile(r"\b(?=\w*(?:_|[a-z][A-Z]|[A-Za-z]\d))\w{5,80}\b", re.ASCII)
 _SENTENCE_END = re.compile(r"[.!?]\s|[。！？\n]")
@@ -93,12 +94,12 @@ def reminder(
     best = search.best(MOST_QUOTES, may_quote, beyond=4)
     if not best:
         return None
-    passages = [_passage(found, found.index is retrieval.own) for found in best]
+    tokens = min(MOST, max(int(room * SHARE), min(LEAST, room // 4)))
+    spare = tokens - MESSAGE_OVERHEAD - core.count(wording.notice(Section(TITLE, " ")))
+    passages = [_passage(core, found, spare - _LABEL) for found in best]
     whole = {entry.seq for entry in before if entry.kind == "message" and not entry.edits}
     shown = "\n".join(_shown(before, [each.text for each in passages if each.seq in whole]))
-    tokens = min(MOST, max(int(room * SHARE), min(LEAST, room // 4)))
     quotes: list[tuple[tuple[str, int], str, Mention | None]] = []
-    spare = tokens - MESSAGE_OVERHEAD - core.count(wording.notice(Section(TITLE, " ")))
     for passage in _answers(cue, search, passages, shown.lower(), folded):
         lines = (line.strip() for line in passage.text.split("\n"))
         if all(line in shown for line in lines) or not (quote := _quote(core, passage)):
@@ -147,18 +148,21 @@ def _answers(
                 yield passage
 
 
-def _passage(found: Found, is_own: bool) -> _Passage:
+def _passage(core: Core, found: Found, tokens: int) -> _Passage:
     """A short text whole. Of a long one, the sentence or line that matches and what follows it."""
-    text, start = found.text, 0
-    if len(text) > PASSAGE:
-        start = max(0, found.at - PASSAGE // 3)
+    text, start, length = found.text, 0, PASSAGE
+    if tokens < PASSAGE:  # in some scripts, each character is a token
+        near = text[max(0, found.at - length // 3) :][:length]
+        length = min(length, max(_LABEL, len(near) * tokens // max(1, core.count(near))))
+    if len(text) > length:
+        start = max(0, found.at - length // 3)
         ends = [end.end() for end in _SENTENCE_END.finditer(text, start, found.at)]
         start = ends[0] if ends and start else start
-    end = start + PASSAGE
+    end = start + length
     if end < len(text):
-        ends = [end.end() for end in _SENTENCE_END.finditer(text, start + PASSAGE * 2 // 3, end)]
+        ends = [end.end() for end in _SENTENCE_END.finditer(text, start + length * 2 // 3, end)]
         end = max(ends, default=end)
-    seq = cast(Record, found.item).seq if is_own else 0
+    seq = cast(Record, found.item).seq if found.index is core.retrieval.own else 0
     return _Passage(found, start, safe_text(text[start:end]).rstrip(), seq)
 
 

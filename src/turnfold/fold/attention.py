@@ -27,8 +27,9 @@ class Quotable(Struct, eq=False, gc=False):
     age: int
     weight: float
     exchange: Exchange | None = None
-    stale: frozenset[str] | None = None
-    """If its file has since been edited: the lines that were taken out."""
+    stale: frozenset[str] = frozenset()
+    """Lines that an edit has taken out."""
+    edited_since: bool = False
 
 
 class Attention:
@@ -100,8 +101,7 @@ class Attention:
             fading = (tuning.SPENT if spent(step.seq) else 1) / (1 + age / tuning.HALF_LIFE)
             for exchange in reversed(step.exchanges):
                 call, result, failed = exchange.reading, exchange.result, exchange.failed
-                effect, topic, edits = call.effect, call.topic, call.files.intersection(removed)
-                stale = frozenset().union(*map(removed.__getitem__, edits)) if edits else None
+                effect, topic, edited = call.effect, call.topic, not call.files.isdisjoint(removed)
                 if effect.writes and not failed:
                     for file in call.files:
                         removed[file] = removed.get(file, frozenset()) | call.removes
@@ -120,18 +120,20 @@ class Attention:
                     continue
                 if effect.writes and failed and topic in mended:
                     continue
+                stale = frozenset().union(*[removed[f] for f in call.files if f in removed])
+                about = exchange, stale, edited
                 focus, weight = of_files(call.files)
                 weight *= fading
                 newest = tuning.NEWEST_OF_TOOL * fading * is_newest
                 own = weight * tuning.OWN_LINE + (0 if call.files else newest)
                 own = own if result and not failed else 0.0
-                yield Quotable(exchange.caller, exchange.part, call, age, own, exchange, stale)
+                yield Quotable(exchange.caller, exchange.part, call, age, own, *about)
                 if result and not is_old and (depth > 0 or focus > tuning.IN_FOCUS):
                     seen, item = exchange.seen, result.item
                     depth -= seen.tokens
                     weight *= (tuning.USUAL_RESULT / max(least, seen.tokens)) ** tuning.BREVITY
                     weight += newest * failed + tuning.POINTED_AT * fading * is_pointed_at
-                    yield Quotable(item, result.parts[0], seen, age, weight, exchange, stale)
+                    yield Quotable(item, result.parts[0], seen, age, weight, *about)
             for piece in reversed(step.said) if folded else ():
                 item = piece.item
                 for part in piece.parts:

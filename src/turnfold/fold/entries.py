@@ -67,7 +67,7 @@ def lay(step: Step, count: Count, *, room: int | None = None, moved: bool = Fals
             edits[place][piece.parts[0]], sizes[place][piece.parts[0]] = stub
     unknown = sum(not exchange.result for exchange in step.exchanges)
     unknown_size = MESSAGE_OVERHEAD + count(wording.UNKNOWN) if unknown else 0
-    if room is not None and not _clip(pieces, edits, sizes, room - unknown * unknown_size, count):
+    if room is not None and not _clip(step, edits, sizes, room - unknown * unknown_size, count):
         return None
     made = iter(map(_entry, pieces, edits, sizes))
     entries = [next(made) for _ in step.said]
@@ -134,12 +134,12 @@ def notice(section: Section, count: Count, room: int | None = None, ref: str = "
 
 
 def shortened(
-    section: Section, tokens: int, count: Count, ref: str = "", label: str = ""
+    section: Section, tokens: int, count: Count, ref: str = "", label: str = "", line: int = 1
 ) -> str | None:
     """The section within `tokens`, with at least some of its text."""
 
     def made(characters: int) -> str:
-        text = clip(section.text, max(characters, 80), len, ref, opening=OPENING)
+        text = clip(section.text, max(characters, 80), len, ref, line=line, opening=OPENING)
         return label + wording.section(replace(section, text=text or ""))
 
     whole = label + wording.section(section)
@@ -202,24 +202,28 @@ def _entry(piece: Piece, edits: dict[int, Edit], sizes: dict[int, int]) -> Entry
 
 
 def _clip(
-    pieces: list[Piece],
+    step: Step,
     edits: list[dict[int, Edit]],
     sizes: list[dict[int, int]],
     room: int,
     count: Count,
 ) -> bool:
     """Fills in edits and sizes so that the parts share `room`, and says whether they can."""
+    pieces = list(step.pieces)
     places = [(n, i) for n, piece in enumerate(pieces) for i in piece.parts if i not in edits[n]]
     wanted = [pieces[n].item.tokens[i] for n, i in places]
     overhead = sum(p.item.size_of(p.parts, dict.fromkeys(p.parts, 0)) for p in pieces)
     if room < overhead:
         return False
-    if sum(wanted) > room - overhead:
-        wanted = [without_markup(pieces[n].item, i, count) for n, i in places]
+    pages = page_texts(step, count) if sum(wanted) > room - overhead else {}
+    for at, (n, index) in enumerate(places):
+        if page := pages.get((pieces[n].item, index)):
+            wanted[at] = min(wanted[at], page[1])
     for (n, index), share in zip(places, shares(wanted, room - overhead), strict=True):
         if share >= pieces[n].item.tokens[index]:
             continue
-        if not (clipped := _clipped(pieces[n].item, index, share, count)):
+        text, _ = pages.get((pieces[n].item, index), ("", 0))
+        if not (clipped := _clipped(pieces[n].item, index, text, share, count)):
             return False
         edits[n][index], sizes[n][index] = clipped
     is_changed = False
@@ -233,18 +237,20 @@ def _clip(
     return True
 
 
-def without_markup(item: Item, index: int, count: Count) -> int:
-    """A part's size. For a web page, that of its text."""
-    if not (page := item.pages.get(index)) or any(item.pixels[index]):
-        return item.tokens[index]
-    text = wording.page(item.message.ref, page.text)
-    if isinstance(item.message.parts[index], Media):
-        text = wording.section(Section(wording.DOCUMENT, text))
-    return min(item.tokens[index], count(text))
+def page_texts(step: Step, count: Count) -> dict[tuple[Item, int], tuple[str, int]]:
+    """What would stand in for each of a step's web pages, and its size with any images."""
+    texts = {}
+    for (item, part), page in step.pages().items():
+        text = shown = wording.page(item.message.ref, page.text)
+        if isinstance(item.message.parts[part], Media):
+            shown = wording.section(Section(wording.DOCUMENT, text))
+        images = sum(item.pixels[part])
+        texts[item, part] = text, item.tokens[part] if images else count(shown)
+    return texts
 
 
-def _clipped(item: Item, index: int, room: int, count: Count) -> tuple[Edit, int] | None:
-    """What stands in for a part within `room`, and its size."""
+def _clipped(item: Item, index: int, page: str, room: int, count: Count) -> tuple[Edit, int] | None:
+    """What stands in for a part within `room`, and its size. A web `page` goes by that text."""
     part, ref = item.message.parts[index], item.message.ref
     if isinstance(part, ToolCall):
         name = count(part.name)
@@ -252,9 +258,10 @@ def _clipped(item: Item, index: int, room: int, count: Count) -> tuple[Edit, int
         return None if arguments is None else (arguments, name + count(arguments))
     if isinstance(part, Reasoning) and part.signed:
         return "", 0
-    page = wording.page(ref, item.pages[index].text) if index in item.pages else ""
+    line = 0 if page else item.first_line(index)
     if document_text(part):
-        quoted = shortened(Section(wording.DOCUMENT, page or text_of(part)), room, count, ref)
+        document = Section(wording.DOCUMENT, page or text_of(part))
+        quoted = shortened(document, room, count, ref, line=line)
         return None if quoted is None else (quoted, count(quoted))
     blocks = part.content if isinstance(part, ToolResult) else (part,)
     images = item.pixels[index]
@@ -268,7 +275,6 @@ def _clipped(item: Item, index: int, room: int, count: Count) -> tuple[Edit, int
     lost = (b for b, size in zip(blocks, images, strict=True) if not (keeps_images and size))
     if not all(isinstance(block, Text | Reasoning) or document_text(block) for block in lost):
         whole += "\n" + wording.TOO_LARGE
-    line = 0 if page else item.first_line(index)
     text = clip(whole, room - pixels, count, ref, line=line, opening=OPENING)
     if text is None:
         return None

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import groupby
-from posixpath import basename
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -205,7 +204,7 @@ def render(chosen: Sequence[Choice]) -> tuple[str, list[Mention]]:
     out: list[str] = []
     mentions: dict[int, list[int]] = {}
     pages: set[int] = set()
-    names = Counter(map(basename, {choice.line.path for choice in chosen}))
+    endings = Counter(map(_ending, {name for choice in chosen for name in choice.line.names}))
     spelled: set[str] = set()
     for line, under in groupby(sorted(chosen, key=place), lambda choice: choice.line):
         group = list(under)
@@ -213,8 +212,8 @@ def render(chosen: Sequence[Choice]) -> tuple[str, list[Mention]]:
         opens = not speech.exchange and any(c.passage and not c.passage.start for c in group)
         # The line of something said is its opening, which an excerpt need not repeat.
         out.append(wording.speaker_line(speech.item.message) if opens else line.text)
-        if line.path in spelled and names[name := basename(line.path)] == 1:
-            out[-1] = out[-1].replace(line.path, f"…/{name}", 1)
+        if line.path in spelled and endings[ending := _ending(line.path)] == 1:
+            out[-1] = out[-1].replace(line.path, f"…/{ending}", 1)
         elif line.path:
             spelled.add(line.path)
         for quotable, choices in groupby(group, lambda choice: choice.quotable):
@@ -225,7 +224,7 @@ def render(chosen: Sequence[Choice]) -> tuple[str, list[Mention]]:
             numbers = mentions.setdefault(quotable.item.seq, [])
             runs = _runs(choice.passage for choice in choices if choice.passage)
             for n, (start, end, first, last) in enumerate(runs):
-                ref, changed = quotable.item.message.ref, quotable.stale is not None
+                ref, changed = quotable.item.message.ref, quotable.edited_since
                 span = (0, 0) if quotable.reading.is_page else (first, runs[-1][3])
                 title = "…" if n else wording.excerpt_title(ref, *span, changed)
                 text = PADDING.sub("", quotable.reading.text[start:end])
@@ -239,6 +238,11 @@ def render(chosen: Sequence[Choice]) -> tuple[str, list[Mention]]:
         Mention(seq, "excerpt" if lines or seq in pages else "line", tuple(lines))
         for seq, lines in mentions.items()
     ]
+
+
+def _ending(path: str) -> str:
+    """A file's name with its folder, which tells it from others of that name."""
+    return "/".join(path.split("/")[-2:])
 
 
 def _runs(passages: Iterable[Passage]) -> list[list[int]]:

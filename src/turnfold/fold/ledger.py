@@ -19,6 +19,10 @@ from turnfold.text import safe_text, shorten
 
 _LIST_KEY = re.compile(r"(?i)todo|task|plan|steps|checklist")
 _ADDS = re.compile(r"(?i)create|add|new")
+_ENDINGS = {
+    "done": re.compile(r"(?i)(?<!un)(?<!in)(?:complete|done|finish)"),
+    "removed": re.compile(r"(?i)delete|remove|cancel"),
+}
 _TEXT_KEYS = ("subject", "title", "content", "step", "task", "text", "name", "description")
 _STATUS_KEYS = ("status", "state", "done", "completed")
 _ID_KEY = re.compile(r"(?i)(?:task|todo|item)?_?id")
@@ -83,17 +87,19 @@ class Ledger(Struct):
                 self._set(str(item.get("id", place)), item)
         elif is_list_tool:
             given = [str(value) for key, value in arguments.items() if _ID_KEY.fullmatch(key)]
+            verb = f"{exchange.call.name} {arguments.get('action', '')}"
             if given and given[0] in self.todo:
-                self._set(given[0], arguments)
-            elif _ADDS.search(f"{exchange.call.name} {arguments.get('action', '')}"):
+                ending = next((each for each, says in _ENDINGS.items() if says.search(verb)), "")
+                self._set(given[0], arguments, ending)
+            elif _ADDS.search(verb):
                 made = _NEW_ID.search(exchange.text, 0, _LINE)
                 self._set(made[1] or made[2] if made else f"at {exchange.caller.seq}", arguments)
 
-    def _set(self, key: str, item: Json) -> None:
+    def _set(self, key: str, item: Json, ending: str = "") -> None:
         status, text = self.todo.get(key, ("pending", ""))
         keys = _TEXT_KEYS[:-1] if text else _TEXT_KEYS  # an update's description is not its title
         text = next((item[k] for k in keys if item.get(k) and isinstance(item[k], str)), text)
-        said = next((item[k] for k in _STATUS_KEYS if k in item), status)
+        said = next((item[k] for k in _STATUS_KEYS if k in item), ending or status)
         status = ("done" if said else "pending") if isinstance(said, bool) else str(said)
         if text:
             self.todo[safe_text(key)] = safe_text(status[:20]), safe_text(shorten(text, _LINE))

@@ -14,8 +14,8 @@ from turnfold.text import safe_text, shorten
 
 Kind = Literal["user", "system", "answer", "reply", "said", "did", "saw", "skill", "kept"]
 """The user's message; a later system message; the user's answer to a question tool; a closing
-reply; a remark on the way; a call that may have changed something; one that only looked; a skill
-that was loaded; a result under the rule `keep`."""
+reply; a remark on the way; a call that may have changed something; one that only looked, or whose
+edit the ledger lists; a skill that was loaded; a result under the rule `keep`."""
 
 _WRAPPED = re.compile(r"<[\w-][^>]*+>.*>|\[[^\n]*\]", re.DOTALL)
 _SENTENCE = re.compile(r"(?<=[.!?。！？])\s+|(?<=[。！？])|\n+")
@@ -128,7 +128,8 @@ def cites(text: str) -> bool:
 def _called(exchange: Exchange) -> Note:
     effect, caller, result = exchange.effect, exchange.caller, exchange.result
     what = wording.call_line(exchange.call.name, exchange.reading.gist)
-    kind: Kind = "saw" if effect.looks else "did"
+    is_in_ledger = effect.writes and not (effect.command or exchange.failed)
+    kind: Kind = "saw" if effect.looks or is_in_ledger else "did"
     text, ref = f"{what} → {exchange.outcome}", caller.message.ref
     if result and not exchange.failed:
         if exchange.rule == "keep" or effect.loads_skill:

@@ -102,8 +102,8 @@ def _read_call(call: ToolCall, reading: Reading) -> list[tuple[int, int]]:
     """Fills in what the call does, and gives the spans that may be quoted: never replaced text."""
     arguments = arguments_of(call)
     effect = reading.effect = effect_of(call.name, call.arguments)
-    about = effect.check or effect.writes or effect.arguments
-    name = "" if effect.check or effect.writes else call.name
+    subject = effect.check or effect.writes or (effect.shows_file and [effect.shows_file])
+    name, about = ("", subject) if subject else (call.name, effect.arguments)
     reading.topic = (
         "screen" if effect.shows_screen else f"{zlib.crc32(ascii((name, about)).encode()):x}"
     )

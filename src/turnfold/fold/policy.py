@@ -14,9 +14,9 @@ from turnfold.fold.entries import (
     lay,
     notice,
     opening_reply,
+    page_texts,
     shortened,
     size,
-    without_markup,
 )
 from turnfold.fold.steps import Step
 from turnfold.tokens import JOIN_OVERHEAD, MESSAGE_OVERHEAD, Count
@@ -92,8 +92,8 @@ class Policy:
         if step.kind == "user":
             return min(whole, int(free * tuning.WHOLE_ASK))
         if whole > free * tuning.WHOLE_STEP:
-            parts = ((piece.item, index) for piece in step.pieces for index in piece.parts)
-            whole -= sum(item.tokens[i] - without_markup(item, i, self.count) for item, i in parts)
+            pages = page_texts(step, self.count).items()
+            whole -= sum(item.tokens[part] - tokens for (item, part), (_, tokens) in pages)
         clipped = int(free * tuning.share(tuning.CLIPPED_STEP, free))
         return whole if whole <= free * tuning.WHOLE_STEP else clipped
 

@@ -79,7 +79,7 @@ class Chooser:
             line = self._lines[q]
             worth, cost = (0.0, 0.0) if line in told else (self._told(quotable, line), line.tokens)
             if cost and line.path in paths:
-                cost -= max(0, line.path.rfind("/")) / tuning.CHARACTERS_A_TOKEN
+                cost -= len(line.path.rsplit("/", 2)[0]) / tuning.CHARACTERS_A_TOKEN
             if p != _LINE and p not in has:
                 passage = quotable.reading.passages[p]
                 beside = p - 1 in has or p + 1 in has

@@ -63,14 +63,20 @@ class Exchange:
         return self.reading.topic
 
     @property
+    def page(self) -> Reading | None:
+        """Its result's text, if that is a web page. A local file may be edited, so it is none."""
+        effect, piece = self.effect, self.result
+        is_local = (effect.reads or effect.command) and not effect.shows_screen
+        if not piece or (is_local and "://" not in effect.arguments):
+            return None
+        page = piece.item.pages.get(piece.parts[0])
+        return None if page and self.failed else page
+
+    @property
     def seen(self) -> Reading:
-        """Its result. A web page is read by its text, unless it is a file that may be edited."""
+        """Its result, as an excerpt would quote it."""
         assert self.result
-        item, part = self.result.item, self.result.parts[0]
-        if part not in item.pages:
-            return item.reading(part)
-        is_file = self.effect.reads or (self.effect.command and self.effect.looks)
-        return item.reading(part) if is_file else item.pages[part]
+        return self.page or self.result.item.reading(self.result.parts[0])
 
     @property
     def answer(self) -> ToolResult | None:
@@ -148,6 +154,15 @@ class Step:
     @property
     def seq(self) -> int:
         return self.said[0].item.seq
+
+    def pages(self) -> dict[tuple[Item, int], Reading]:
+        """The web pages among its results and attachments, by their message and part."""
+        said = ((piece.item, part) for piece in self.said for part in piece.parts)
+        found = {(item, part): item.pages[part] for item, part in said if part in item.pages}
+        for each in self.exchanges:
+            if each.result and (page := each.page):
+                found[each.result.item, each.result.parts[0]] = page
+        return found
 
     def without_work(self) -> "Step":
         """The step without its calls and their results, but for those that loaded a tool."""

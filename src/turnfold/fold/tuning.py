@@ -59,7 +59,7 @@ FIRST_WORDS, CORRECTION = 3, 60
 OPENING_CHARACTERS = 110
 QUESTION_CHARACTERS = 160
 DETAIL_CHARACTERS = {"user": 800, "system": 1_600, "answer": 1_200, "reply": 600, "said": 400}
-NOTE_WORTH = {"user": 6, "system": 12, "answer": 20, "reply": 5, "said": 1, "did": 0.6, "saw": 0.3}
+NOTE_WORTH = {"user": 6, "system": 12, "answer": 20, "reply": 5, "said": 1, "did": 1, "saw": 0.3}
 """What the detail of each kind of note is worth. Notes compete by worth for each token."""
 FINDING = 5.0  # how much more a remark is worth when it cites its source
 NOTE_HALF_LIFE = 80  # steps
@@ -107,7 +107,7 @@ SPENT = 0.3  # a step of a finished subtask
 STEP, STEP_HALF_LIFE = 0.3, 8  # knowing that a step was taken
 VALUE = 3.0  # a whole path or command
 PATH = CHECK = 2.0  # in a step's line: a path against other names, and a check against other steps
-LONG_PATH = 30  # characters. Such a path is spelled out once, and then goes by its file's name
+LONG_PATH = 30  # characters. Such a path is spelled out once, and then goes by its end
 NAME = 0.5  # a name in an excerpt, against one in a step's line
 ANY_NAME, FRESH = 0.02, 0.08  # a name that the prompt lacks, in a step's line and in an excerpt
 WARM, MOST_HEAT = 0.2, 2.0

@@ -35,6 +35,7 @@ UNKNOWN = (
     "Check whether it took effect before you repeat it."
 )
 TOO_LARGE = "[… too large to show here …]"
+PAGE_FOLLOWS = '"(the page below)"'
 CHANGED = "edited since"
 SUMMARISE = (
     "Summarise this record of an agent's work so that the agent can carry on without it. Keep "

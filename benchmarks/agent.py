@@ -2,10 +2,11 @@
 
     python -m benchmarks.agent --base-url http://127.0.0.1:8080/v1 --model NAME
 
-Both arms get the tasks in `tasks.py`, the same four tools and sandbox, temperature 0, and the same
-limits on calls and output. The bare loop sends every message until a reply calls no tool. The agent
-also gets the command that a task on code names, as its check. A task on data is scored by the
-answer, and one on code by running it on other inputs. A second run carries on from `--results`.
+Both arms get the tasks in `tasks.py`, the same sandbox, temperature 0, and the same limits on calls
+and output. The bare loop has the sandbox's four tools, and sends every message until a reply calls
+none. The agent also gets the command that a task on code names, as its check. A task on data is
+scored by the answer, and one on code by running it on other inputs. A second run carries on from
+`--results`.
 """
 
 import argparse

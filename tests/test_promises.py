@@ -6,7 +6,7 @@ import os
 import re
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import turnfold
@@ -176,6 +176,11 @@ changes = st.one_of(
 @pytest.mark.filterwarnings("ignore::turnfold.TruncationWarning")
 @settings(max_examples=EXAMPLES)
 @given(histories, budgets, st.lists(changes, min_size=6, max_size=20))
+@example(  # the refusal lowers the budget and drops the correction that had sized the prompt
+    [{"role": "user", "content": ""}] * 4,
+    700,
+    [("append", 1), ("reply", 0.8), *[("append", 1)] * 3, ("overflow", 1)],
+)
 def test_the_promises_hold_while_everything_else_changes(history, budget, changes):
     conversation, tools = started(budget, model="gpt-5"), None
     prompt, sent, made_under, latest = conversation.prompt(), {}, {}, ""

@@ -166,3 +166,11 @@ def test_a_passage_in_a_dense_script_is_shortened_to_a_small_room(other, fact, q
     assert fact not in text_of(conversation.prompt())
     conversation.user(question)
     assert fact in text_of(conversation.prompt())
+
+
+@pytest.mark.parametrize("said", [QUESTION, "Restart the billing daemon that listens on a port."])
+def test_a_reminder_ends_on_a_short_question_and_never_repeats_an_order(said):
+    conversation = checked()
+    conversation.user(said)
+    (reminder,) = reminders(conversation.prompt())
+    assert FACT in reminder and reminder.endswith(said) == (said == QUESTION)

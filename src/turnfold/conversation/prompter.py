@@ -87,7 +87,9 @@ class Prompter:
     ) -> Prompt | None:
         """The prompt, or None if the log has moved since the snapshot was taken."""
         log, last = self._log, self._frame
-        if last and isinstance(decision, Grown) and not (now.has_news or decision.amended):
+        is_same = isinstance(decision, Grown) and not (now.has_news or decision.amended)
+        # One that was over today's budget by an earlier correction is recorded with its new size.
+        if last and is_same and last.last.tokens <= now.budget:
             self._core.asked = last.last
             return last.prompt()
         with log.writing():

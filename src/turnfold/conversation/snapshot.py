@@ -106,6 +106,7 @@ class LogSnapshot(Snapshot):
         self._core, self._context, self._log, self._items = core, context, log, items
         self._history, self._sent = core.history, core.sent
         self._settings = core.settings
+        self.budget = self._settings.budget
         self.taken_at = log.head, log.rollbacks
         self.tools, self.focus, self.count = request.tools, request.focus, core.count
         self.auto, self.rules = self._settings.auto, self._settings.results
@@ -278,11 +279,10 @@ class LogSnapshot(Snapshot):
         ]
 
     def _since(self, seq: int) -> list[Item] | None:
-        budget = self._settings.budget
         items, total = [], 0
         for item in self._items.newest_first(seq):
             items.append(item)
-            if (total := total + min(item.size, budget // 2)) > 3 * budget:
+            if (total := total + min(item.size, self.budget // 2)) > 3 * self.budget:
                 return None
         return items[::-1]
 

@@ -200,6 +200,7 @@ class Index(ABC):
         # A text that is gone is never found. But it must not be stored, nor take up much memory.
         if stored[: len(known)] != known or gone > (0 if self.scope else len(self._heads)):
             self._clear()
+        contents = None
         for number in stored[len(self._starts) :]:
             body = self._run(_BODY, shard=_CONTENTS, number=number)[0][0]
             contents = codec.decode(body, Contents)
@@ -208,6 +209,7 @@ class Index(ABC):
             for text in zip(*columns, strict=True):
                 self._stored.add(*text)
             self._read_when_stored |= contents.read
+        if contents:
             self._begin_segment(contents.own_calls)
 
     def _add(self, stream: int, seq: int, role: str, text: str) -> None:

@@ -8,10 +8,18 @@ from typing import Any
 from fastapi import FastAPI
 
 from turnfold.server.access import TOKEN_HEADER
-from turnfold.server.api import conversations, projects, prompts, state
+from turnfold.server.api import conversations, loops, plan, projects, prompts, values, workspace
 from turnfold.server.api.parameters import whole_segments
 
-_ROUTES = (projects.route, *conversations.ROUTES, prompts.route, *state.ROUTES)
+_ROUTES = (
+    projects.route,
+    *conversations.ROUTES,
+    prompts.route,
+    values.route,
+    plan.route,
+    loops.route,
+    workspace.route,
+)
 
 
 def add_api(app: FastAPI) -> None:

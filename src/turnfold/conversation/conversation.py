@@ -244,10 +244,10 @@ def require_user(conversation: Conversation, user: str | None, project: str | No
 
     One with no user may hold a stranger's text, so it is free for the taking only while blank.
     """
-    owner = conversation.user_id
-    is_other = user not in (None, owner) or project not in (None, conversation.project)
-    is_elsewhere = bool(conversation.project) and project not in (None, conversation.project)
-    if (is_other and owner) or (is_elsewhere and user is not None):
+    owner, home = conversation.user_id, conversation.project
+    is_elsewhere = project not in (None, home)
+    is_other = user not in (None, owner) or is_elsewhere
+    if (is_other and owner) or (is_elsewhere and home and user is not None):
         raise WrongUser(
             f"The conversation '{conversation.name}' belongs to another user or project. "
             "Choose another name."
